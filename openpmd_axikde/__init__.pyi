@@ -1,0 +1,15 @@
+from .beam import Beam as Beam
+from .density import phase_space_density as phase_space_density
+from .density import radial_density as radial_density
+from .deposition import Depositor as Depositor
+from .deposition import DepositReport as DepositReport
+from .deposition import Scheme as Scheme
+from .deposition import deposit as deposit
+from .deposition import register_scheme as register_scheme
+from .deposition import scheme_names as scheme_names
+from .grid import Grid as Grid
+from .io import read_beam as read_beam
+from .io import write_beam as write_beam
+from .spacecharge import space_charge_fields as space_charge_fields
+from .tomography import Profile as Profile
+from .tomography import reconstruct as reconstruct

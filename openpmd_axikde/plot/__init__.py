@@ -1,0 +1,1 @@
+"""Pictures of the results. This is the only package that imports matplotlib."""

@@ -1,0 +1,1 @@
+"""Hooks that run the deposit inside host codes."""
