@@ -1,0 +1,83 @@
+"""The potential of each radial mode along z: the solution of k²u − u″ = s.
+
+The source s is linear between the points and constant from the end points to the ends of the mesh.
+Its convolution with exp(−k|z|)/2k is exact and takes one sweep each way, so cells may be any number
+of times longer than wide. Lengths are in z steps, and arrays are (nz, modes).
+"""
+
+import numpy as np
+from scipy.special import exprel, hyp1f1
+
+from ..arrays import Floats
+from ..jit import inline, kernel
+
+
+def solve_open(source: Floats, k: Floats, inset: float) -> tuple[Floats, Floats, Floats]:
+    """Solve on an endless line, for points that start and stop `inset` inside the source's ends.
+
+    Return u; −u′ at the first and the last point, (2, modes); and u at the lower end, (modes,).
+    """
+    decay, near, far = _weights(k)
+    stub = inset * exprel(-k * inset) / (2 * k)
+    below, above = stub * source[0], stub * source[-1]
+    rising, falling = below.copy(), above.copy()
+    potential = np.zeros_like(source)
+    _sweep(source, decay, near, far, rising, potential, 1)
+    _sweep(source, decay, near, far, falling, potential, -1)
+
+    # The field of a cut-off end peaks within 1/k of it. Where that is less than a step, the mean
+    # over the last step takes its place, so that interpolation gives that step its true force.
+    exact = k * np.array([below - falling, rising - above])
+    mean = potential[[0, -2]] - potential[[1, -1]]
+    slopes = mean + (exact - mean) / (1 + k**4)
+    return potential, slopes, below + np.exp(-k * inset) * falling
+
+
+def solve_periodic(source: Floats, k: Floats) -> Floats:
+    """Solve on a ring of distinct points, and return u."""
+    weights = _weights(k)
+    closed = np.concatenate([source, source[:1]])
+    potential = np.zeros_like(closed)
+    for direction in (1, -1):
+        # A first lap finds what one period hands to the next; all earlier ones are a geometric sum.
+        carried = np.zeros_like(k)
+        _sweep(closed, *weights, carried, np.zeros_like(closed), direction)
+        carried /= -np.expm1(-k * len(source))
+        _sweep(closed, *weights, carried, potential, direction)
+    return potential[:-1]
+
+
+def _weights(k: Floats) -> tuple[Floats, Floats, Floats]:
+    """The decay over a step, and the potential at a point from each end of the step beside it."""
+    decay, whole = np.exp(-k), exprel(-k)
+    # ∫ t·exp(−kt) dt over the step: the closed form cancels for small k.
+    far = np.where(k < 1, hyp1f1(2, 3, -np.minimum(k, 1)) / 2, (whole - decay) / k)
+    return decay, (whole - far) / (2 * k), far / (2 * k)
+
+
+@inline
+def _flushed(value: float) -> float:
+    """Zero for a value that is about to become denormal, and slow."""
+    return value if abs(value) > 1e-200 else 0.0
+
+
+@kernel
+def _sweep(
+    source: Floats,
+    decay: Floats,
+    near: Floats,
+    far: Floats,
+    carried: Floats,
+    potential: Floats,
+    direction: int,
+) -> None:
+    """Add the potential of the charge behind each point; `carried` holds it from end to end."""
+    count, modes = source.shape
+    row = 0 if direction > 0 else count - 1
+    potential[row] += carried
+    for _ in range(count - 1):
+        behind, here, total = source[row], source[row + direction], potential[row + direction]
+        for m in range(modes):
+            carried[m] = _flushed(decay[m] * carried[m] + far[m] * behind[m] + near[m] * here[m])
+            total[m] += carried[m]
+        row += direction

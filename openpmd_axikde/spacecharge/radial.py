@@ -1,0 +1,72 @@
+"""Eigenmodes of the finite-volume radial Laplacian, from the axis to a grounded wall.
+
+Between the mesh and the wall lie rings that widen with radius, so a few dozen of them reach a wall
+far enough to stand for open space. Lengths are in radial steps: one set of modes serves every mesh
+with the same number of points, whatever its size.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal
+from scipy.special import j0
+
+from ..arrays import Floats
+from ..grid import Grid
+
+# Steps in log(r) outside the mesh grow by this factor, up to this size. Both set errors near 1e-4.
+_GROWTH = 1.15
+_WIDEST_STEP = 0.15
+# A wall on the last point is put this far outside it, in log(r), which saves a special case.
+_NARROWEST_GAP = 1e-12
+# LAPACK takes the coupling of rings beyond about ten times this radius for zero.
+_FARTHEST_RING = 1e7
+# No more than this many of the widest modes are changed by a distant wall.
+_WALL_MODES = 20
+
+
+@lru_cache(maxsize=4)
+def radial_modes(count: int, centering: str, wall: float) -> tuple[Floats, Floats]:
+    """Wavenumbers (modes,) and values on the mesh (count, modes), for a wall at `wall`·r_max.
+
+    The modes are orthonormal over the whole cross-section, weighted by area.
+    """
+    mesh = Grid(count - (centering == "node"), 0, 1, count, 2, centering)
+    r = mesh.r
+    # These couplings give a uniform beam its exact parabola, with the areas that hold its charge.
+    inner = 4 * np.cumsum(mesh.areas[:-1]) / np.diff(r**2)
+
+    steps = _outer_steps(1 / r[-1], max(np.log(wall * mesh.r_max / r[-1]), _NARROWEST_GAP))
+    skipped = np.count_nonzero(np.cumsum(steps) > np.log(_FARTHEST_RING / r[-1]))
+    steps = steps[: len(steps) - skipped]
+    rings = r[-1] * np.exp(np.cumsum(steps[:-1]))
+    couplings = np.concatenate([inner, 2 * np.pi / steps])
+    areas = np.concatenate([mesh.areas, np.pi * rings**2 * (steps[:-1] + steps[1:])])
+    areas[count - 1] += max(np.pi * (r[-1] ** 2 * (1 + steps[0]) - mesh.r_max**2), 0)
+
+    roots = np.sqrt(areas)
+    diagonal = (couplings + np.append(0, couplings[:-1])) / areas
+    beside = -couplings[:-1] / (roots[:-1] * roots[1:])
+    # This driver resolves the tiny eigenvalues of the widest modes; divide and conquer does not.
+    squares, vectors = eigh_tridiagonal(diagonal, beside, lapack_driver="stemr")
+    wavenumbers, modes = np.sqrt(squares), vectors[:count] / roots[:count, None]
+    if not skipped:
+        return wavenumbers, modes
+
+    # Far out the rings are copies of each other but for scale, and so are their modes. Each skipped
+    # ring adds one more copy, and shrinks the wavenumbers of the modes that touch the wall.
+    copies = np.append(np.arange(_WALL_MODES), np.full(skipped, _WALL_MODES))
+    shrink = np.exp(
+        -steps[-1] * np.append(np.full(_WALL_MODES, skipped), np.arange(skipped, 0, -1))
+    )
+    low = wavenumbers[copies] * shrink
+    wide = modes[0, copies] * shrink * j0(np.outer(r, low))
+    return np.append(low, wavenumbers[_WALL_MODES:]), np.hstack([wide, modes[:, _WALL_MODES:]])
+
+
+def _outer_steps(first: float, total: float) -> Floats:
+    """Growing steps that start near `first` and add up to `total`."""
+    steps = [min(first, _WIDEST_STEP)]
+    while sum(steps) < total:
+        steps.append(min(steps[-1] * _GROWTH, _WIDEST_STEP))
+    return np.array(steps) * (total / sum(steps))
