@@ -53,7 +53,9 @@ class Grid:
                     f"grid: {name} must be an integer from 2 to {MAX_AXIS_POINTS}, not {count!r}"
                 )
         if int(nr) * int(nz) > MAX_POINTS:
-            raise ValueError(f"grid: nr × nz = {nr} × {nz} is over the limit of {MAX_POINTS} points")
+            raise ValueError(
+                f"grid: nr × nz = {nr} × {nz} is over the limit of {MAX_POINTS} points"
+            )
         pair = tuple(centering) if isinstance(centering, tuple | list) else (centering, centering)
         if len(pair) != 2 or any(kind not in ("node", "cell") for kind in pair):
             raise ValueError(
@@ -70,7 +72,9 @@ class Grid:
             periodic_z=bool(periodic_z),
         )
         if self.dz < 4 * math.ulp(max(abs(self.z_min), abs(self.z_max))):
-            raise ValueError(f"grid: a z step of {self.dz:g} m is lost in rounding at z = {z_max} m")
+            raise ValueError(
+                f"grid: a z step of {self.dz:g} m is lost in rounding at z = {z_max} m"
+            )
         if not 1e-100 < self.dr * self.dr * self.dz < 1e100:
             raise ValueError(f"grid: steps of {self.dr:g} m and {self.dz:g} m are out of range")
 
@@ -91,7 +95,12 @@ class Grid:
     @property
     def dz(self) -> float:
         """The longitudinal step, m."""
-        return (self.z_max - self.z_min) / (self.nz - 1 + 2 * self.offsets[1])
+        return (self.z_max - self.z_min) / self.z_period
+
+    @property
+    def z_period(self) -> int:
+        """The number of steps from z_min to z_max: the distinct points of a periodic mesh."""
+        return self.nz - (self.centering[1] == "node")
 
     @cached_property
     def r(self) -> Floats:

@@ -1,0 +1,158 @@
+"""Running a scheme: once, in a loop, in chunks or across MPI ranks."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..arrays import Floats
+from ..grid import Grid
+from ..kde.bandwidth import Bandwidth, checked_bandwidth
+from ..kde.binning import Binned, bin_particles, particles_inside
+from .ranks import sum_over_ranks
+from .registry import find_scheme
+
+
+@dataclass(frozen=True)
+class DepositReport:
+    """What went into the last deposit."""
+
+    charge: float  # C on the mesh
+    count: int  # particles on the mesh
+    outside_count: int  # particles left out
+    outside_charge: float  # C left out
+    effective_count: float  # equal particles that would be as noisy
+    bandwidth: tuple[float, float] | None  # (h_r, h_z) in m; typical values for "auto"
+
+
+class Depositor:
+    """A reusable deposit on one grid. Call it with particles, or `add` chunks and `finish`.
+
+    `bandwidth` is "auto", "scott" or (h_r, h_z) in m. With `comm`, an mpi4py communicator, every
+    rank must finish each step, and each gets the density of all ranks' particles.
+    A step never depends on earlier ones. Give each thread its own Depositor.
+    """
+
+    report: DepositReport
+
+    def __init__(
+        self, grid: Grid, scheme: str = "axikde", bandwidth: Bandwidth = "auto", comm: Any = None
+    ) -> None:
+        if not isinstance(grid, Grid):
+            raise ValueError(f"grid must be a Grid, not {type(grid).__name__}")
+        self.grid = grid
+        self.scheme = scheme
+        self.bandwidth = checked_bandwidth(bandwidth)
+        self.comm = comm
+        self._stages = find_scheme(scheme)
+        self._binned: Binned | None = None
+        self._error: Exception | None = None
+
+    def __call__(
+        self,
+        x: ArrayLike,
+        y: ArrayLike | None,
+        z: ArrayLike,
+        q: ArrayLike,
+        out: NDArray | None = None,
+    ) -> Floats:
+        """The density of these particles in C/m³, (nr, nz): `add`, then `finish`."""
+        self.add(x, y, z, q)
+        return self.finish(out)
+
+    def add(
+        self, x: ArrayLike, y: ArrayLike | None, z: ArrayLike, q: ArrayLike, scale: float = 1.0
+    ) -> None:
+        """Bin more particles: x, y, z in m and charges q·scale in C, each (n,) or a number.
+
+        With y=None, x is the radius. Bad input drops the whole step; with `comm` the error is
+        raised by `finish`, on every rank.
+        """
+        earlier, self._binned = self._binned, None
+        try:
+            binned = self._bin(x, y, z, q, scale)
+        except Exception as error:
+            if self.comm is None:
+                raise
+            self._error = self._error or error
+        else:
+            self._binned = binned if earlier is None else earlier + binned
+
+    def finish(self, out: NDArray | None = None) -> Floats:
+        """Smooth what was added, set `report`, and start a new step.
+
+        Returns the density in C/m³, (nr, nz), written over `out` if that is given.
+        """
+        binned, error = self._binned or Binned.empty(self.grid), self._error
+        self._binned = self._error = None
+        error = error or _unusable(out, self.grid)
+        if self.comm is not None:
+            binned = sum_over_ranks(binned, error, self.comm)
+        elif error:
+            raise error
+        smoothed = self._stages.smooth(binned, self.bandwidth)
+        self.report = DepositReport(
+            float(binned.charge.sum()),
+            binned.count,
+            binned.outside_count,
+            binned.outside_charge,
+            binned.effective_count,
+            smoothed.bandwidth,
+        )
+        if out is None:
+            return smoothed.rho
+        out[...] = smoothed.rho
+        return out
+
+    def _bin(
+        self, x: ArrayLike, y: ArrayLike | None, z: ArrayLike, q: ArrayLike, scale: float
+    ) -> Binned:
+        assign = self._stages.assign
+        binned = bin_particles(x, y, z, q, self.grid, scale, nearest=assign == "nearest")
+        if callable(assign) and binned.count:
+            r, z, q = particles_inside(x, y, z, q, self.grid)
+            charge = assign(r, z, q * scale, self.grid)
+            if np.shape(charge) != self.grid.shape:
+                raise ValueError(
+                    f"the scheme {self.scheme!r} returned the shape {np.shape(charge)}, "
+                    f"not the grid's {self.grid.shape}"
+                )
+            binned.charge[...] = charge
+        return binned
+
+
+def deposit(
+    x: ArrayLike,
+    y: ArrayLike | None,
+    z: ArrayLike,
+    q: ArrayLike,
+    grid: Grid,
+    scheme: str = "axikde",
+    bandwidth: Bandwidth = "auto",
+) -> Floats:
+    """The charge density in C/m³, (nr, nz), of particles at x, y, z (m) with charges q (C).
+
+    Particles outside the grid are left out, with a warning; a Depositor reports them instead.
+    """
+    step = Depositor(grid, scheme, bandwidth)
+    rho = step(x, y, z, q)
+    if outside := step.report.outside_count:
+        warnings.warn(
+            f"{outside} of {outside + step.report.count} particles "
+            f"({step.report.outside_charge:.3g} C) are outside the grid and were left out",
+            stacklevel=2,
+        )
+    return rho
+
+
+def _unusable(out: NDArray | None, grid: Grid) -> ValueError | None:
+    if out is None or (
+        isinstance(out, np.ndarray)
+        and out.shape == grid.shape
+        and out.dtype.kind == "f"
+        and out.flags.writeable
+    ):
+        return None
+    return ValueError(f"out must be a writable float array of the grid's shape {grid.shape}")

@@ -1,0 +1,63 @@
+"""What a scheme is, and the schemes that come with the package."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ..arrays import Floats
+from ..grid import Grid
+from ..kde.bandwidth import Bandwidth, scott_bandwidth
+from ..kde.binning import Binned
+from ..kde.smoothing import filter_121, smooth
+
+# (r in m, z in m, q in C, each (n,); grid) to the charge of each point in C, (nr, nz).
+Assignment = Callable[[Floats, Floats, Floats, Grid], Floats]
+
+
+class Smoothed(NamedTuple):
+    """A density in C/m³, (nr, nz), and the bandwidths (h_r, h_z) in m that made it, if any."""
+
+    rho: Floats
+    bandwidth: tuple[float, float] | None = None
+
+
+def _unsmoothed(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
+    return Smoothed(binned.rho)
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A deposit in two stages.
+
+    `assign` puts particles on the mesh: "linear", "nearest", or a function that gets the checked
+    particles inside the mesh. It may run once a chunk or MPI rank; the results are added.
+    `smooth` then turns the sum into a density, once.
+    """
+
+    assign: Literal["linear", "nearest"] | Assignment = "linear"
+    smooth: Callable[[Binned, Bandwidth], Smoothed] = _unsmoothed
+    summary: str = ""
+
+    def __post_init__(self) -> None:
+        if not callable(self.assign) and self.assign not in ("linear", "nearest"):
+            raise ValueError(f'assign must be "linear", "nearest" or a function: {self.assign!r}')
+
+
+def _kde(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
+    if bandwidth == "auto":
+        bandwidth = (binned.grid.dr, binned.grid.dz)
+    if bandwidth == "scott":
+        bandwidth = scott_bandwidth(binned)
+    return Smoothed(smooth(binned.charge, binned.grid, bandwidth), bandwidth)
+
+
+def _filtered(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
+    return Smoothed(filter_121(binned.rho, binned.grid))
+
+
+BUILT_IN = {
+    "axikde": Scheme(smooth=_kde, summary="axisymmetric kernel density estimate"),
+    "cic": Scheme(summary="cloud in cell: linear in r and z"),
+    "cic-filtered": Scheme(smooth=_filtered, summary="cloud in cell, then a 1-2-1 filter"),
+    "ngp": Scheme(assign="nearest", summary="nearest grid point"),
+}

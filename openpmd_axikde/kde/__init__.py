@@ -1,0 +1,1 @@
+"""Binning and smoothing on the r–z mesh."""

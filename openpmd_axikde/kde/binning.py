@@ -1,0 +1,205 @@
+"""Particles to charge on the r–z mesh: the only step whose cost grows with the particle count."""
+
+import math
+import operator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..arrays import Floats, as_columns, require_finite
+from ..grid import Grid
+from ..jit import inline, kernel, parallel_map
+from .scatter import BLOCK, new_block, new_sums, place, scatter
+
+_SLICE = 2**16  # particles converted to float64 at a time; also the least that is worth a thread
+_PARTICLES_A_POINT = 16  # below this, a private mesh costs more than its thread gains
+_MAX_TASKS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """Charge on the mesh before smoothing. It adds up over chunks, species and MPI ranks."""
+
+    grid: Grid
+    sums: Floats  # (nr, nz, 2): Σq in C and Σq² in C², shared among the points
+    count: int = 0  # particles inside the mesh
+    outside_count: int = 0
+    outside_charge: float = 0.0  # C
+    positive: bool = False  # whether any particle inside has that sign
+    negative: bool = False
+
+    @classmethod
+    def empty(cls, grid: Grid) -> "Binned":
+        return cls(grid, np.zeros((*grid.shape, 2)))
+
+    @property
+    def charge(self) -> Floats:
+        """The charge of each point, C, (nr, nz)."""
+        return self.sums[..., 0]
+
+    @property
+    def squares(self) -> Floats:
+        """Σq² of each point, which is its shot noise, C², (nr, nz)."""
+        return self.sums[..., 1]
+
+    @property
+    def rho(self) -> Floats:
+        """The unsmoothed density, C/m³, (nr, nz)."""
+        return self.charge / self.grid.volumes
+
+    @property
+    def sign(self) -> int:
+        """+1 or −1 where all charges have that sign, else 0."""
+        return self.positive - self.negative
+
+    @property
+    def effective_count(self) -> float:
+        """The number of equal particles that would have the same relative noise."""
+        noise = self.squares.sum()
+        return float(np.abs(self.charge).sum() ** 2 / noise) if noise else 0.0
+
+    def __add__(self, other: "Binned") -> "Binned":
+        return Binned(
+            self.grid,
+            self.sums + other.sums,
+            self.count + other.count,
+            self.outside_count + other.outside_count,
+            self.outside_charge + other.outside_charge,
+            self.positive or other.positive,
+            self.negative or other.negative,
+        )
+
+
+def bin_particles(
+    x: ArrayLike,
+    y: ArrayLike | None,
+    z: ArrayLike,
+    q: ArrayLike,
+    grid: Grid,
+    scale: float = 1.0,
+    nearest: bool = False,
+) -> Binned:
+    """Share each charge q·scale linearly among its four nearest points, or give it to the nearest.
+
+    x, y and z are in m and q·scale in C, each (n,) or a number. Without y, x is the radius.
+    """
+    if y is None:
+        x, z, q = as_columns(x=x, z=z, q=q)
+        y = np.broadcast_to(0.0, len(x))
+    columns = as_columns(x=x, y=y, z=z, q=q)
+    total = len(columns[0])
+    mesh = _mesh_constants(grid)
+    direct = all(c.dtype == np.float64 and c.flags.c_contiguous for c in columns)
+
+    def task(span: tuple[int, int]) -> tuple[Floats, Floats]:
+        sums, tallies = new_sums(grid.nr, grid.nz + grid.periodic_z), np.zeros(4)
+        step = total + 1 if direct else _SLICE
+        for start in range(*span, step):
+            part = slice(start, min(start + step, span[1]))
+            tallies += _bin(*(_plain(c[part]) for c in columns), float(scale), mesh, nearest, sums)
+        return sums, tallies
+
+    # The split depends on the input alone, so any number of threads gives the same bits.
+    worth = total // max(_SLICE, _PARTICLES_A_POINT * grid.nr * grid.nz)
+    tasks = min(2 ** int(math.log2(max(worth, 1))), _MAX_TASKS)
+    results = parallel_map(task, list(pairwise(total * k // tasks for k in range(tasks + 1))))
+    sums, tallies = (reduce(operator.iadd, parts) for parts in zip(*results, strict=True))
+
+    positive, negative, outside, outside_charge = tallies
+    if not math.isfinite(outside_charge + sums.sum()):
+        require_finite(**dict(zip("xyzq", columns, strict=True)), scale=scale)
+        raise ValueError("the coordinates or charges are too large: their squares overflow")
+    if grid.periodic_z:
+        _close_period(sums, grid)
+    return Binned(
+        grid,
+        sums[: grid.nr, : grid.nz],
+        total - int(outside),
+        int(outside),
+        float(outside_charge),
+        bool(positive),
+        bool(negative),
+    )
+
+
+def particles_inside(
+    x: ArrayLike, y: ArrayLike | None, z: ArrayLike, q: ArrayLike, grid: Grid
+) -> tuple[Floats, Floats, Floats]:
+    """r (m), z (m) and q of the particles that `bin_particles` keeps; z is wrapped if periodic."""
+    x, y, z, q = (c.astype(float) for c in as_columns(x=x, y=0.0 if y is None else y, z=z, q=q))
+    r = np.sqrt(x * x + y * y)
+    inside = _is_inside.py_func(r, z, _mesh_constants(grid))  # type: ignore[attr-defined]
+    if grid.periodic_z:
+        z = grid.z_min + (z - grid.z_min) % (grid.z_max - grid.z_min)
+    return np.minimum(r[inside], grid.r_max), z[inside], q[inside]
+
+
+def _plain(column: NDArray) -> Floats:
+    # One array type for all input, so that the kernel is compiled once.
+    view = np.require(column, np.float64, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def _mesh_constants(grid: Grid) -> tuple[float, ...]:
+    # The slack keeps a particle at r_max inside, however its radius was rounded.
+    r_limit = grid.r_max * (1 + 2 * math.ulp(1.0))
+    z_limits = (-math.inf, math.inf) if grid.periodic_z else (grid.z_min, grid.z_max)
+    period = float(grid.z_period) if grid.periodic_z else 0.0
+    return r_limit, *z_limits, 1 / grid.dr, 1 / grid.dz, grid.z_min, *grid.offsets, period
+
+
+def _close_period(sums: Floats, grid: Grid) -> None:
+    sums[:, 0] += sums[:, grid.z_period]
+    if grid.z_period < grid.nz:  # both end nodes are this point, and each has half its volume
+        sums[:, 0] /= 2
+        sums[:, grid.z_period] = sums[:, 0]
+
+
+@inline
+def _is_inside(r: Any, z: Any, mesh: tuple[float, ...]) -> Any:
+    return (r <= mesh[0]) & (z >= mesh[1]) & (z <= mesh[2])
+
+
+@kernel
+def _bin(
+    x: Floats,
+    y: Floats,
+    z: Floats,
+    q: Floats,
+    scale: float,
+    mesh: tuple[float, ...],
+    nearest: bool,
+    sums: Floats,
+) -> tuple[int, int, int, float]:
+    """Add to `sums`. Return the counts of positive, negative and outside particles, and the
+    charge outside, which is NaN if a coordinate is not finite."""
+    per_dr, per_dz, z_min, r_offset, z_offset, period = mesh[3:]
+    per_period = 1.0 / period if period else 0.0
+    block = new_block()
+    positive = negative = outside = 0
+    outside_charge = 0.0
+    for start in range(0, len(x), BLOCK):
+        part = slice(start, start + BLOCK)
+        xs, ys, zs, qs = x[part], y[part], z[part], q[part]
+        for k in range(len(xs)):
+            r = np.sqrt(xs[k] * xs[k] + ys[k] * ys[k])
+            inside = _is_inside(r, zs[k], mesh)
+            charge = qs[k] * scale
+            kept = charge if inside else 0.0
+            row = r * per_dr - r_offset
+            column = (zs[k] - z_min) * per_dz - z_offset
+            column -= period * np.floor(column * per_period)
+            if nearest:
+                row, column = np.floor(row + 0.5), np.floor(column + 0.5)
+            place(block, k, sums, row, column, kept)
+            positive += kept > 0.0
+            negative += kept < 0.0
+            outside += not inside
+            outside_charge += (0.0 if inside else charge) + 0.0 * (r + zs[k])
+        scatter(block, len(xs), sums, (xs, ys, zs, qs))
+    return positive, negative, outside, outside_charge

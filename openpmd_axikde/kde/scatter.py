@@ -1,0 +1,114 @@
+"""The one linear-binning loop, for any 2D mesh.
+
+Callers work in blocks of BLOCK samples: a vectorised pass of their own finds the mesh coordinates
+and stores them with `place`, then `scatter` adds the block to the sums.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from ..arrays import Floats
+from ..jit import inline
+
+BLOCK = 512
+_LINE = 8  # doubles in a cache line
+
+
+def new_sums(rows: int, columns: int) -> Floats:
+    """Zeroed sums of weights [..., 0] and of squared weights [..., 1] for `scatter`.
+
+    The shape is (rows + 1, columns + 1, 2): the spare row and column take the far corners of
+    samples that sit exactly on the last point.
+    """
+    return np.zeros((rows + 1, columns + 1, 2))
+
+
+@inline
+def new_block() -> tuple[Any, Floats]:
+    """Scratch space for one block: each sample's corner, and its two fractions and weight."""
+    return np.empty(BLOCK, np.int32), np.empty((3, BLOCK))
+
+
+@inline
+def place(block: Any, k: int, sums: Floats, row: float, column: float, weight: float) -> None:
+    """Store sample k at fractional mesh coordinates. Any value, NaN too, is clamped to the mesh."""
+    corners, values = block
+    last_row, last_column = sums.shape[0] - 2.0, sums.shape[1] - 2.0
+    row = row if row > 0.0 else 0.0
+    row = row if row < last_row else last_row
+    column = column if column > 0.0 else 0.0
+    column = column if column < last_column else last_column
+    i, j = np.floor(row), np.floor(column)
+    corners[k] = np.int32(2.0 * (i * sums.shape[1] + j))
+    values[0, k] = row - i
+    values[1, k] = column - j
+    values[2, k] = weight
+
+
+@inline
+def scatter(block: Any, count: int, sums: Floats, sources: Any) -> None:
+    """Share the first `count` samples of the block among their four nearest points.
+
+    `sources` is a tuple of the slices that the block was made from. What follows them in memory is
+    fetched meanwhile, because this loop leaves the memory bus idle.
+    """
+    corners, values = block
+    stride = 2 * sums.shape[1]
+    whole = count - count % _LINE
+    for line in range(0, whole, _LINE):
+        for source in sources:
+            _prefetch(source, BLOCK + line)
+        for offset in range(_LINE):
+            k = np.uint64(line + offset)  # unsigned, so that no index wraps around
+            _add_sample(sums, corners[k], stride, values[0, k], values[1, k], values[2, k])
+    for rest in range(whole, count):
+        _add_sample(sums, corners[rest], stride, values[0, rest], values[1, rest], values[2, rest])
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+
+
+@intrinsic
+def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Hint that array[offset] will be read. An offset past the end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.bitcast(_address(context, builder, array, *arguments), byte)
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(hint, [address, word(0), word(3), word(1)])  # read, keep cached, data
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def _add_sample(typing: Any, sums: Any, corner: Any, stride: Any, f: Any, g: Any, w: Any) -> Any:
+    """Add w and w² to four points with two 4-wide additions, which numba would not emit itself."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, corner, stride, f, g, w = arguments
+        vector = ir.VectorType(ir.DoubleType(), 4)
+        one = ir.DoubleType()(1.0)
+
+        def pack(*lanes: Any) -> Any:
+            packed = vector(None)
+            for index, lane in enumerate(lanes):
+                packed = builder.insert_element(packed, lane, ir.IntType(32)(index))
+            return packed
+
+        signed = builder.fmul(pack(g, g, g, g), vector([-1.0, -1.0, 1.0, 1.0]))
+        shares = builder.fadd(signed, vector([1.0, 1.0, 0.0, 0.0]))
+        both = builder.fmul(shares, builder.fmul(pack(w, w, w, w), pack(one, w, one, w)))
+        far = builder.fmul(both, pack(f, f, f, f))
+        for offset, part in ((corner, builder.fsub(both, far)), (builder.add(corner, stride), far)):
+            address = _address(context, builder, sums, array, offset)
+            target = builder.bitcast(address, vector.as_pointer())
+            builder.store(builder.fadd(builder.load(target, align=8), part), target, align=8)
+
+    return types.void(sums, types.intp, types.intp, *[types.float64] * 3), generate
