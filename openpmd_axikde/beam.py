@@ -1,13 +1,24 @@
 """A bunch of macroparticles of one species."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
-from .arrays import Floats
+import numpy as np
+from numpy.typing import NDArray
+from scipy.constants import c
+
+from .arrays import Floats, as_columns, require_finite
+
+_PER_PARTICLE = ("x", "y", "z", "t", "weight", "px", "py", "pz")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Beam:
-    """Macroparticles of one species, in SI. Every array has shape (n,)."""
+    """Macroparticles of one species, in SI. Every array has shape (n,); a number fills one.
+
+    `charge` and `mass` are numbers, NaN where a file does not give them. They are arrays only if
+    they differ between particles, as in a partly ionised gas.
+    """
 
     x: Floats  # m
     y: Floats  # m
@@ -17,16 +28,111 @@ class Beam:
     px: Floats | None = None  # kg·m/s of one real particle
     py: Floats | None = None
     pz: Floats | None = None
-    charge: float  # C of one real particle, signed
-    mass: float  # kg of one real particle
+    charge: float | Floats  # C of one real particle, signed
+    mass: float | Floats  # kg of one real particle
     species: str = "beam"
+
+    def __post_init__(self) -> None:
+        if len({self.px is None, self.py is None, self.pz is None}) > 1:
+            raise ValueError("a beam needs all of px, py and pz, or none of them")
+        columns = self._columns()
+        for name, column in zip(columns, as_columns(**columns), strict=True):
+            object.__setattr__(self, name, column.astype(np.float64, copy=False))
+        if np.any(self.mass < 0):
+            raise ValueError("mass must not be negative")
+
+    def _columns(self) -> dict[str, Floats]:
+        varying = [name for name in ("charge", "mass") if np.ndim(getattr(self, name))]
+        named = {name: getattr(self, name) for name in (*_PER_PARTICLE, *varying)}
+        return {name: column for name, column in named.items() if column is not None}
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __repr__(self) -> str:
+        return f"<Beam {self.species!r} of {len(self)} macroparticles>"
+
+    def select(self, which: slice | NDArray) -> "Beam":
+        """The particles picked by a slice, a mask or indices."""
+        picked = {name: column[which] for name, column in self._columns().items()}
+        return replace(self, **picked)  # type: ignore[arg-type]
+
+    def require_finite(self) -> None:
+        """Raise ValueError naming the first array that holds NaN or infinity."""
+        require_finite(**self._columns())
+
+    def require_known(self, *names: str) -> None:
+        """Raise ValueError if the "charge" or the "mass", as named, is unknown."""
+        for name in names:
+            if np.isnan(getattr(self, name)).any():
+                raise ValueError(
+                    f"the {name} of species {self.species!r} is not recorded: name its particle, "
+                    'with --particle electron or read_beam(..., particle="electron")'
+                )
 
     @property
     def q(self) -> Floats:
         """The charge of each macroparticle, C, (n,)."""
+        self.require_known("charge")
         return self.charge * self.weight
 
     @property
     def total_charge(self) -> float:
         """The signed charge of the bunch, C."""
-        return float(self.charge * self.weight.sum())
+        return float(self.q.sum())
+
+    @property
+    def momenta(self) -> tuple[Floats, Floats, Floats]:
+        """(px, py, pz); raises ValueError for a beam that has none."""
+        if self.px is None or self.py is None or self.pz is None:
+            raise ValueError(f"species {self.species!r} has no momenta, and they are needed here")
+        return self.px, self.py, self.pz
+
+    @property
+    def energy(self) -> Floats:
+        """The total energy of one real particle, J, (n,)."""
+        px, py, pz = self.momenta
+        self.require_known("mass")
+        return c * np.sqrt(px * px + py * py + pz * pz + (self.mass * c) ** 2)
+
+    @property
+    def gamma(self) -> Floats:
+        """The Lorentz factor of each particle, (n,)."""
+        if np.any(self.mass == 0):
+            raise ValueError(f"species {self.species!r} is massless, so it has no Lorentz factor")
+        return self.energy / (self.mass * c**2)
+
+    def mean(self, values: Floats) -> float:
+        """The mean over the real particles of `values`, (n,); exact where all are equal."""
+        total = self.weight.sum()
+        if not total:
+            raise ValueError(f"species {self.species!r} has no weight: it holds no real particle")
+        return float(values[0] + (values - values[0]) @ self.weight / total)
+
+    def at_time(self, time: float | None = None) -> "Beam":
+        """The beam drifted in straight lines to one time in seconds, by default its mean time."""
+        time = self.mean(self.t) if time is None else time
+        if not math.isfinite(time):
+            self.require_finite()
+            raise ValueError(f"the time must be finite, not {time}")
+        if np.all(self.t == time):
+            return self
+        px, py, pz = self.momenta
+        path = (time - self.t) * c**2 / self.energy  # m per unit of momentum
+        x, y, z = self.x + path * px, self.y + path * py, self.z + path * pz
+        return replace(self, x=x, y=y, z=z, t=np.full(len(self), time))
+
+    def at_z(self, z: float | None = None) -> "Beam":
+        """The beam drifted in straight lines to one plane in metres, by default its mean z."""
+        z = self.mean(self.z) if z is None else z
+        if np.all(self.z == z):
+            return self
+        px, py, pz = self.momenta
+        if not (np.all(pz > 0) or np.all(pz < 0)):
+            raise ValueError(
+                f"species {self.species!r} cannot be drifted to one plane, because its particles "
+                "do not all move the same way along z"
+            )
+        path = (z - self.z) / pz
+        x, y, t = self.x + path * px, self.y + path * py, self.t + path * self.energy / c**2
+        return replace(self, x=x, y=y, z=np.full(len(self), z), t=t)

@@ -1,0 +1,132 @@
+"""The backend for standard openPMD files and streams, through openpmd-api."""
+
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import openpmd_api
+
+from ..arrays import Floats
+from .stored import ATTRIBUTES, RECORDS, Component, StoredIteration, StoredSpecies
+
+SCALAR = openpmd_api.Record_Component.SCALAR
+STREAM_WAIT = 60  # s for a stream's writer to appear
+
+# FBPIC and Wake-T give constant records the shape [1], for which openpmd-api drops the species.
+_OPTIONS = {"verify_homogeneous_extents": False, "defer_iteration_parsing": True}
+_LOCK = threading.RLock()  # the HDF5 inside openpmd-api is not thread-safe
+
+
+@contextmanager
+def calling_api(action: str) -> Iterator[None]:
+    """Call openpmd-api from one thread at a time, and raise its failures as OSError."""
+    try:
+        with _LOCK:
+            yield
+    except (openpmd_api.Error, RuntimeError, IndexError) as error:
+        text = re.sub(r"\x1b\[[\d;]*m", "", str(error)).split("[ADIOS2 EXCEPTION]")[-1]
+        raise OSError(f"cannot {action}: {' '.join(text.split())}") from error
+
+
+class ApiFile:
+    """One HDF5, ADIOS2 or JSON file, in any iteration encoding."""
+
+    access = openpmd_api.Access.read_only
+
+    def __init__(self, path: Path) -> None:
+        self._reading = partial(calling_api, f"read {path} as openPMD")
+        with self._reading():
+            self._series = openpmd_api.Series(str(path), self.access, _OPTIONS)
+
+    @property
+    def labels(self) -> Sequence[int] | Iterator[int]:
+        return sorted(self._series.iterations)
+
+    def _iteration(self, label: int) -> openpmd_api.Iteration:
+        return self._series.iterations[label].open()
+
+    @contextmanager
+    def open(self, label: int) -> Iterator[StoredIteration]:
+        with self._reading():
+            iteration = self._iteration(label)
+            unit = iteration.time_unit_SI
+            species = {name: self._species(group) for name, group in iteration.particles.items()}
+            stored = StoredIteration(iteration.time * unit, iteration.dt * unit, species)
+        try:
+            yield stored
+        finally:
+            with self._reading():
+                iteration.close()
+
+    def close(self) -> None:
+        with self._reading():
+            self._series.close()
+
+    def _species(self, group: openpmd_api.ParticleSpecies) -> StoredSpecies:
+        components = {}
+        for name in RECORDS.intersection(group):
+            record = group[name]
+            stated = {"macroWeighted", "weightingPower"} <= set(record.attributes)
+            weighted = stated and record.get_attribute("macroWeighted")
+            power = record.get_attribute("weightingPower") if weighted else 0.0
+            for axis, column in record.items():
+                constant = column.constant and not column.empty
+                components[name if axis == SCALAR else f"{name}/{axis}"] = Component(
+                    tuple(column.shape),
+                    column.unit_SI,
+                    power,
+                    float(column.get_attribute("value"))
+                    if constant
+                    else partial(self._load, column),
+                )
+        names = ATTRIBUTES.intersection(group.attributes)
+        return StoredSpecies(components, {name: group.get_attribute(name) for name in names})
+
+    def _load(
+        self, column: openpmd_api.Record_Component, spans: Sequence[range], out: Floats
+    ) -> None:
+        with self._reading():
+            if column.dtype.kind not in "fiub":
+                raise ValueError(f"a particle record holds {column.dtype}, not real numbers")
+            stored = out if column.dtype == out.dtype else np.empty(len(out), column.dtype)
+            filled = 0
+            for span in spans:
+                column.load_chunk(stored[filled : filled + len(span)], [span.start], [len(span)])
+                filled += len(span)
+            self._series.flush()
+        if stored is not out:
+            out[:] = stored
+
+
+class ApiStream(ApiFile):
+    """An ADIOS2 SST stream, whose iterations are read as they come."""
+
+    access = openpmd_api.Access.read_linear
+
+    def __init__(self, path: Path) -> None:
+        # ADIOS2 would wait too, but deaf to Ctrl-C.
+        deadline = time.monotonic() + STREAM_WAIT
+        while not path.exists():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"no writer opened the stream {path} within {STREAM_WAIT} s")
+            time.sleep(0.05)
+        super().__init__(path)
+
+    @property
+    def labels(self) -> Iterator[int]:
+        with self._reading():
+            steps = iter(self._series.read_iterations())
+        while True:
+            with self._reading():
+                self._current = next(steps, None)
+            if self._current is None:
+                return
+            yield self._current.iteration_index
+
+    def _iteration(self, label: int) -> openpmd_api.Iteration:
+        return self._current

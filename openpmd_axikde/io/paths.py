@@ -1,0 +1,58 @@
+"""From what a user types, a file, a %T pattern or a folder, to the files of a series."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+ITERATION_MARK = re.compile(r"%(\d*)T")
+ADIOS2_SUFFIXES = (".bp", ".bp4", ".bp5")
+_SUFFIXES = (".h5", ".hdf5", ".json", *ADIOS2_SUFFIXES)
+_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
+
+
+def with_iteration(path: Path, label: int) -> Path:
+    """The path with %T, or a padded form such as %06T, replaced by the iteration number."""
+    name = ITERATION_MARK.sub(lambda mark: str(label).zfill(int(mark[1] or 0)), path.name)
+    return path.with_name(name)
+
+
+def find_files(path: Path) -> dict[int, Path]:
+    """The files that `path` stands for, by the number in their names."""
+    if ITERATION_MARK.search(path.name):
+        return _matching(path)
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
+    if not path.is_dir() or path.suffix in ADIOS2_SUFFIXES:
+        return {0: path}
+    choices = _series_in(path, depth=2)
+    if not choices:
+        raise FileNotFoundError(f"{path} holds no openPMD file ({', '.join(_SUFFIXES)})")
+    if len(choices) > 1:
+        raise ValueError(f"{path} holds several series; choose {', '.join(map(str, choices))}")
+    return find_files(choices[0])
+
+
+def _matching(pattern: Path) -> dict[int, Path]:
+    before, padding, after = ITERATION_MARK.split(pattern.name, maxsplit=1)
+    name = re.compile(rf"{re.escape(before)}(\d{{{int(padding or 1)},}}){re.escape(after)}")
+    files: dict[int, Path] = {}
+    for file in pattern.parent.iterdir() if pattern.parent.is_dir() else ():
+        if match := name.fullmatch(file.name):
+            other = files.setdefault(int(match[1]), file)
+            if other != file:
+                raise ValueError(f"{other} and {file} are both iteration {int(match[1])}")
+    if not files:
+        raise FileNotFoundError(f"no file matches {pattern}")
+    return dict(sorted(files.items()))
+
+
+def _series_in(folder: Path, depth: int) -> list[Path]:
+    """The files and patterns in the folder or else below it, where codes keep their `hdf5/`."""
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    groups = defaultdict(list)
+    for entry in entries:
+        if entry.suffix.lower() in _SUFFIXES:
+            groups[entry.with_stem(_LAST_NUMBER.sub("%T", entry.stem))].append(entry)
+    if groups or not depth:
+        return [pattern if len(files) > 1 else files[0] for pattern, files in groups.items()]
+    return [found for entry in entries if entry.is_dir() for found in _series_in(entry, depth - 1)]

@@ -1,0 +1,135 @@
+"""Opening a series, and choosing its iterations and species."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from ..beam import Beam
+from ..species import find_species
+from .api import ApiStream
+from .dialects import dialect_of
+from .paths import find_files
+from .reader import ParticleReader
+from .sources import NumberedFiles, open_file
+from .stored import NoLiveParticles, Source, StoredIteration
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """An open iteration."""
+
+    label: int
+    stored: StoredIteration
+
+    @property
+    def species(self) -> list[str]:
+        """The names of its species."""
+        return sorted(self.stored.species)
+
+    def reader(self, species: str | None = None, particle: str | None = None) -> ParticleReader:
+        """A reader for one species; None stands for the only one.
+
+        `particle`, such as "electron", supplies a charge and a mass that the file lacks.
+        """
+        if not self.species:
+            raise NoLiveParticles(f"iteration {self.label} holds no particle species")
+        choices = ", ".join(self.species)
+        if species is None and len(self.species) > 1:
+            raise ValueError(f"there are several species, so choose one: {choices}")
+        wanted = self.species[0] if species is None else species
+        alike = [name for name in self.species if name.casefold() == wanted.casefold()]
+        name = alike[0] if len(alike) == 1 else wanted
+        if name not in self.species:
+            raise ValueError(f"there is no species {species!r}; the choices are {choices}")
+        kind = None if particle is None else find_species(particle)
+        return ParticleReader(dialect_of(name, self.stored.species[name], self.stored.time, kind))
+
+
+class BeamSeries:
+    """The particles in a file, a %T pattern, a folder or an ADIOS2 stream (.sst)."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.is_stream = self.path.suffix == ".sst"
+        self._source: Source
+        if self.is_stream:
+            self.files = [self.path]
+            self._source = ApiStream(self.path)
+        else:
+            files = find_files(self.path)
+            self.files = list(files.values())
+            self._source = NumberedFiles(files) if len(files) > 1 else open_file(self.files[0])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._source.close()
+
+    def labels(self, iteration: int | range | None = None) -> Sequence[int] | Iterator[int]:
+        """The iteration numbers: all, those in a range, or one, which if negative counts back.
+
+        For a stream they come from an iterator that waits for each step.
+        """
+        if self.is_stream:
+            return self._stream_labels(iteration)
+        labels = list(self._source.labels)
+        if not labels:
+            raise ValueError(f"{self.path} holds no readable iteration")
+        if iteration is None:
+            return labels
+        if isinstance(iteration, range):
+            chosen = [label for label in labels if label in iteration]
+        elif -len(labels) <= iteration < 0:
+            chosen = [labels[iteration]]
+        else:
+            chosen = [label for label in labels if label == iteration]
+        if not chosen:
+            shown = labels if len(labels) <= 12 else [*labels[:6], "…", *labels[-3:]]
+            which = "in that range" if isinstance(iteration, range) else iteration
+            raise ValueError(
+                f"{self.path} has no iteration {which}; it has {', '.join(map(str, shown))}"
+            )
+        return chosen
+
+    def _stream_labels(self, iteration: int | range | None) -> Iterator[int]:
+        if isinstance(iteration, int):
+            if iteration < 0:
+                raise ValueError("a stream cannot be counted from its end: name the iteration")
+            iteration = range(iteration, iteration + 1)
+        found = False
+        for label in self._source.labels:
+            if iteration is None or label in iteration:
+                found = True
+                yield label
+            if iteration is not None and label >= iteration.stop - 1:
+                break
+        if not found:
+            raise ValueError(f"the stream {self.path} ended without the iteration asked for")
+
+    @contextmanager
+    def open(self, label: int) -> Iterator[Iteration]:
+        """Open one of the `labels`. Its readers are valid until the block ends."""
+        with self._source.open(label) as stored:
+            yield Iteration(label, stored)
+
+
+def read_beam(
+    path: str | os.PathLike[str],
+    species: str | None = None,
+    iteration: int | None = None,
+    particle: str | None = None,
+) -> Beam:
+    """Read the live particles of one species, as recorded and in SI.
+
+    `path` is a file, a %T pattern or a folder. `species` may be left out if there is only one.
+    `iteration` is the number that the code gave it, by default the last. `particle`, such as
+    "electron", supplies a charge and a mass that the file lacks.
+    """
+    with BeamSeries(path) as series:
+        label = next(iter(series.labels(-1 if iteration is None else iteration)))
+        with series.open(label) as opened:
+            return opened.reader(species, particle).read()
