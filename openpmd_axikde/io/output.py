@@ -104,6 +104,8 @@ def store(
     component.reset_dataset(openpmd_api.Dataset(array.dtype, list(shape)))
     component.unit_SI = 1.0
     if array.ndim:
-        component.store_chunk(np.require(array, requirements="CW").reshape(shape))
+        # openpmd-api compares dtypes by identity, which one that was ever pickled fails.
+        plain = np.require(array, requirements="CW").view(array.dtype.type)
+        component.store_chunk(plain.reshape(shape))
     else:
         component.make_constant(array.item())

@@ -88,11 +88,8 @@ class BeamSeries:
         else:
             chosen = [label for label in labels if label == iteration]
         if not chosen:
-            shown = labels if len(labels) <= 12 else [*labels[:6], "…", *labels[-3:]]
             which = "in that range" if isinstance(iteration, range) else iteration
-            raise ValueError(
-                f"{self.path} has no iteration {which}; it has {', '.join(map(str, shown))}"
-            )
+            raise ValueError(f"{self.path} has no iteration {which}; it has {listed(labels)}")
         return chosen
 
     def _stream_labels(self, iteration: int | range | None) -> Iterator[int]:
@@ -116,6 +113,17 @@ class BeamSeries:
         with self._source.open(label) as stored:
             yield Iteration(label, stored)
 
+    def read(self, species: str | None, iteration: int | None, particle: str | None) -> Beam:
+        """All the live particles of one species and iteration: see `read_beam`."""
+        label = next(iter(self.labels(-1 if iteration is None else iteration)))
+        with self.open(label) as opened:
+            return opened.reader(species, particle).read()
+
+
+def listed(labels: Sequence[int]) -> str:
+    """The iteration numbers as text, shortened if they are many."""
+    return ", ".join(map(str, labels if len(labels) <= 12 else [*labels[:6], "…", *labels[-3:]]))
+
 
 def read_beam(
     path: str | os.PathLike[str],
@@ -130,6 +138,4 @@ def read_beam(
     "electron", supplies a charge and a mass that the file lacks.
     """
     with BeamSeries(path) as series:
-        label = next(iter(series.labels(-1 if iteration is None else iteration)))
-        with series.open(label) as opened:
-            return opened.reader(species, particle).read()
+        return series.read(species, iteration, particle)

@@ -1,0 +1,5 @@
+"""`python -m openpmd_axikde` is `axikde`."""
+
+from .cli.main import main
+
+main()

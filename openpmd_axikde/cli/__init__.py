@@ -1,0 +1,1 @@
+"""The `axikde` command. Heavy modules are imported only once a command runs."""

@@ -1,0 +1,42 @@
+"""`axikde convert`."""
+
+from pathlib import Path
+
+import click
+
+from ..options import PATH, file_argument, particle_option
+
+
+@click.command("convert")
+@file_argument
+@click.option("--output", "-o", type=PATH, required=True, help="The beam file to write.")
+@click.option(
+    "--code",
+    "--to",
+    default="openpmd",
+    show_default=True,
+    help="The code that will load it: openpmd (also warpx, fbpic, wake-t), impactx or cheetah.",
+)
+@click.option("--species", "-s", help="The species, if there are several.")
+@click.option("--iteration", "-i", type=int, help="The iteration's number.  [default: the last]")
+@particle_option
+def command(
+    file: Path,
+    output: Path,
+    code: str,
+    species: str | None,
+    iteration: int | None,
+    particle: str | None,
+) -> None:
+    """Rewrite a beam in the form that a simulation code loads."""
+    from ...io import BeamSeries, write_beam
+    from ...io.output import check_output
+    from ...io.paths import with_iteration
+    from ..messages import quantity
+
+    output = with_iteration(output, 0)
+    with BeamSeries(file) as series:
+        check_output(output, series.files)
+        beam = series.read(species, iteration, particle)
+    write_beam(beam, output, code, {"source": file.name})
+    click.echo(f"Wrote {len(beam)} particles, {quantity(beam.total_charge, 'C')}, to {output}")

@@ -1,0 +1,57 @@
+"""The entry point: finds the commands, and turns a user's mistake into one message."""
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+from typing import Any
+
+import click
+
+from . import commands
+
+
+class Commands(click.Group):
+    """The modules of `commands`, each imported when it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        return importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click ends quietly
+            raise
+        except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:
+            if ctx.params["debug"]:
+                raise
+            cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+            raise click.ClickException(cause) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="openpmd_axikde")
+@click.option("--debug", is_flag=True, help="Show tracebacks and the messages of HDF5 and ADIOS2.")
+def axikde(debug: bool) -> None:
+    """Smooth axisymmetric densities from openPMD particles, and beams from wire scans."""
+
+
+def main() -> None:
+    """Run `axikde` as a process of its own."""
+    # Unwind on a polite kill too, so that no draft is left behind.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if "--debug" not in sys.argv:
+        _mute_native_libraries()
+    axikde()
+
+
+def _mute_native_libraries() -> None:
+    """HDF5 and ADIOS2 print pages to descriptor 2 as they fail. Python gets a copy of it."""
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

@@ -1,0 +1,1 @@
+"""From particles in a file to results, in chunks: what the commands compute."""

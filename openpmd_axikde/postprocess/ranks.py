@@ -1,0 +1,54 @@
+"""Sharing the reading between MPI ranks, so that an error on one ends them all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from ..extras import needs_extra
+
+Value = TypeVar("Value")
+
+
+class Ranks:
+    """The processes that work on one file: those of an mpi4py communicator, or this one alone."""
+
+    def __init__(self, comm: Any = None) -> None:
+        self.comm = comm
+        self.rank: int = 0 if comm is None else comm.rank
+        self.size: int = 1 if comm is None else comm.size
+        self._shared_error: BaseException | None = None
+
+    @classmethod
+    def launched(cls) -> "Ranks":
+        """All the ranks if MPICH's or Open MPI's launcher started several, else this process."""
+        size = int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or 1)
+        if size == 1:
+            return cls()
+        with needs_extra("mpi"):
+            from mpi4py import MPI
+        return cls(MPI.COMM_WORLD)
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value, on every rank. If one of them is an exception, all raise it."""
+        values = [value] if self.comm is None else self.comm.allgather(value)
+        for item in values:
+            if isinstance(item, Exception):
+                self._shared_error = item
+                raise item
+        return values
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """A block that fails on every rank if it fails on one.
+
+        The failed rank meets the others at their next `gather`, so any other collective call in
+        the block must come straight after one.
+        """
+        try:
+            yield
+        except Exception as error:
+            if self.comm is not None and error is not self._shared_error:
+                self.gather(error)
+            raise
+        self.gather(None)
