@@ -1,0 +1,145 @@
+"""MENT: the maximum-entropy density in its exact form, the prior times one factor a measurement.
+
+Its integrals are sums over particles from a proposal: a Gaussian in 2D, and a trained flow above.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp, ndtri
+from tqdm import tqdm
+
+from ..arrays import Floats
+from ..jit import parallel_map
+from .flow import RidgeFlow
+from .priors import Gaussian, Prior, standard_log_prob
+from .problem import Problem
+from .projection import Projector
+from .quadrature import Cloud, normal_points
+from .reweighting import reweight
+
+TURNS = 16  # that stand for a full turn of a round beam
+CHUNK = 2**15
+MAX_POSITIONS = 2**26  # particles times channels, held in memory
+WIDE_SHARE = 0.15  # of the proposal, drawn wider so that the tails are seen
+LEAST_ACCEPTANCE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class ProductForm:
+    """exp(ln prior − Σ potential(measured coordinates) − log_norm), in whitened coordinates."""
+
+    kind: ClassVar[str] = "product-form"
+    projector: Projector
+    potential: Floats
+    prior: Prior | None  # None is the standard normal
+    proposal: RidgeFlow
+    log_norm: float = 0.0
+    log_ceiling: float = 0.0  # of the density over the proposal's, for rejection sampling
+
+    def log_prior(self, points: NDArray) -> Floats:
+        if self.prior is None:
+            return standard_log_prob(points)
+        return self.prior.log_prob(self.projector.frame.place(points))
+
+    def log_prob(self, points: NDArray) -> Floats:
+        parts = np.split(points, range(CHUNK, len(points), CHUNK))
+        potentials = [self.projector(part).potential(self.potential) for part in parts]
+        return self.log_prior(points) - np.concatenate(potentials) - self.log_norm
+
+    def propose(self, normal: NDArray) -> tuple[NDArray, Floats]:
+        """Particles and ln of their density, from standard normal numbers (n, d + 1)."""
+        dimension = normal.shape[1] - 1
+        narrow, wide = 1 + 0.3 / dimension, 1 + 3 / dimension
+        base = normal[:, 1:] * np.where(normal[:, :1] < ndtri(WIDE_SHARE), wide, narrow)
+        mixture = np.logaddexp(
+            standard_log_prob(base / narrow) + np.log((1 - WIDE_SHARE) / narrow**dimension),
+            standard_log_prob(base / wide) + np.log(WIDE_SHARE / wide**dimension),
+        )
+        points, log_density = self.proposal.transform(base)
+        return points, log_density + mixture - standard_log_prob(base)
+
+    def sample(self, count: int, rng: np.random.Generator) -> NDArray:
+        dimension = self.projector.gain.shape[1]
+
+        def accepted(rng: np.random.Generator) -> NDArray:
+            points, log_density = self.propose(rng.standard_normal((CHUNK, dimension + 1)))
+            ratio = self.log_prob(points) - log_density - self.log_ceiling
+            return points[ratio > -rng.standard_exponential(CHUNK)]
+
+        samples, found = [np.empty((0, dimension), np.float32)], 0
+        while found < count:
+            streams = rng.spawn(int((count - found) * np.exp(self.log_ceiling) / CHUNK) + 1)
+            own = self.prior is None and not self.projector.functions  # users' code gets one thread
+            samples += parallel_map(accepted, streams) if own else map(accepted, streams)
+            found = sum(map(len, samples))
+        return np.concatenate(samples)[:count]
+
+    def state(self) -> dict[str, NDArray]:
+        if self.prior is not None or self.projector.functions:
+            raise ValueError(
+                'a "ment" result holds your map or prior object, and code is never saved: '
+                'save its samples, or use method="ment-flow"'
+            )
+        projector = self.projector
+        return self.proposal.state() | {
+            "gain": projector.gain,
+            "bias": projector.bias,
+            "shapes": projector.shapes,
+            "turns": np.array(projector.turns),
+            "potential": self.potential,
+            "logs": np.array([self.log_norm, self.log_ceiling]),
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, NDArray], dimension: int) -> "ProductForm":
+        frame, turns = Gaussian(np.zeros(dimension), np.eye(dimension)), int(state["turns"])
+        projector = Projector(state["gain"], state["bias"], state["shapes"], turns, frame)
+        potential, (log_norm, log_ceiling) = state["potential"], state["logs"]
+        counts = projector.shapes[projector.shapes != 0]  # the kernels trust these
+        sound = potential.shape == (projector.size,) and turns in (0, TURNS)
+        sound &= projector.gain.shape == (len(counts), dimension) and (counts >= 3).all()
+        sound &= projector.shapes.shape[1] == 2 and projector.shapes[:, 0].all()
+        if not (sound and 0 <= log_ceiling <= -np.log(LEAST_ACCEPTANCE)):
+            raise ValueError("the product form's arrays do not match each other")
+        proposal = RidgeFlow.restore(state, dimension)
+        return cls(projector, potential, None, proposal, log_norm, log_ceiling)
+
+
+def solve(
+    problem: Problem, proposal: RidgeFlow, rng: np.random.Generator, progress: tqdm
+) -> tuple[ProductForm, Cloud]:
+    """Find the factors, and return them with the weighted particles that they were fitted on."""
+    projector, prior = problem.projector(TURNS), problem.working_prior
+    form = ProductForm(projector, np.zeros(0), None if prior is problem.frame else prior, proposal)
+    affordable = MAX_POSITIONS // (len(projector.gain) * max(projector.turns, 1))
+    count = min(2**15 if problem.dimension == 2 else 2**18, 1 << affordable.bit_length() - 1)
+    points, log_density = form.propose(normal_points(count, problem.dimension + 1, rng))
+    log_weights, landing = form.log_prior(points) - log_density, projector(points)
+    if not np.isfinite(log_weights.max()):
+        raise ValueError("the prior is NaN or zero where the profiles put the beam")
+
+    iterations = (10, 20, 30)
+    progress.reset(total=sum(iterations))
+    progress.set_description("factors")
+    potential, weights = reweight(
+        landing, log_weights, problem.constraints, iterations, progress.update
+    )
+    log_norm = logsumexp(log_weights - landing.potential(potential)) - np.log(count)
+    form = replace(form, potential=potential, log_norm=log_norm, log_ceiling=_log_ceiling(weights))
+    if 1 / np.sum(weights**2) < LEAST_ACCEPTANCE / 4 * count:
+        raise ValueError(
+            '"ment" did not converge: a few particles took all the weight. The profiles may '
+            'contradict each other in shape, which method="ment-flow" tolerates'
+        )
+    return form, Cloud(points, weights)
+
+
+def _log_ceiling(weights: Floats) -> float:
+    """ln of the lowest cap on the weights, over their mean, that takes off only 1e-4 of the beam."""
+    descending = np.sort(weights)[::-1]
+    removed = np.cumsum(descending) - descending * np.arange(1, len(weights) + 1)
+    cap = descending[np.searchsorted(removed, 1e-4) - 1] * len(weights)
+    return float(np.log(np.clip(cap, 1, 0.999 / LEAST_ACCEPTANCE)))

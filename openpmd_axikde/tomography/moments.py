@@ -1,0 +1,213 @@
+"""The beam's first and second moments, from the centroids and sizes of its profiles."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, compress
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.optimize import brentq
+
+from ..arrays import Floats
+from .priors import Gaussian
+from .samples import Mask
+
+NAMES = ("x", "x'", "y", "y'", "z", "delta")
+OUTLIER = 2.5  # a reading that is off by more errors than this loses weight
+PRIOR_WEIGHT = 10.0  # in particles: the prior holds a correlation to about 0.3
+SLACK = 2e-3  # no optics are known well enough to hold a variance to less than this share
+LOOSE = 0.3  # a correlation with a larger error is undetermined
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """Measured values with their errors, each (k,)."""
+
+    value: Floats
+    scale: Floats  # the size that a relative error refers to
+    noise: Floats
+    doubt: Floats  # a bound on what unseen tails or nonlinear optics may have changed
+
+    @property
+    def error(self) -> Floats:
+        return np.sqrt(self.noise**2 + self.doubt**2 + (1e-5 * self.scale) ** 2)
+
+    def weights(self, excess: Floats) -> Floats:
+        """1/σ for a fit. Wide bounds rank the readings, but must not hand the fit to its prior."""
+        tighten = min(1, 0.01 / np.median(self.error / self.scale))
+        return ((tighten * self.error) ** 2 + excess**2 + (SLACK * self.scale) ** 2) ** -0.5
+
+    def excess(self, fitted: Floats, freedom: int) -> Floats:
+        """The error that each reading needs beyond its own for the fit to be credible.
+
+        It is a common share of `scale` (Paule and Mandel), and more for outliers.
+        """
+        residual, freedom = self.value - fitted, max(freedom, 1)
+
+        def chi2(share: float) -> float:
+            squares = residual**2 / (self.error**2 + (share**2 + SLACK**2) * self.scale**2)
+            return float(np.minimum(squares, max(OUTLIER**2, 2 * freedom / len(squares))).sum())
+
+        share = 0.0
+        if chi2(0) > freedom + 2 * np.sqrt(2 * freedom):
+            largest = np.linalg.norm(residual / self.scale)
+            share = brentq(lambda share: chi2(share) - freedom, 0, 2 * largest, rtol=1e-3)
+        own = np.sqrt(
+            np.maximum((residual / OUTLIER) ** 2 - self.error**2 - (SLACK * self.scale) ** 2, 0)
+        )
+        return np.maximum(share * self.scale, own)
+
+    def contradicts(self, fitted: Floats, least: float) -> Mask:
+        """Which readings miss the fit by 5 errors, and by `least` times their scale."""
+        return np.abs(self.value - fitted) > np.maximum(5 * self.error, least * self.scale)
+
+    def correction(self, fitted: Floats, excess: Floats) -> Floats:
+        """The part of each residual that is a fault of the reading, not its noise."""
+        fault = excess**2 + (SLACK * self.scale) ** 2
+        return (fitted - self.value) * fault / (fault + self.error**2)
+
+
+class SecondMoments:
+    """Fits of a covariance Σ to readings of left·Σ·right, where both are (k, d)."""
+
+    def __init__(self, left: Floats, right: Floats, readings: Readings, round_: bool) -> None:
+        self.readings = readings
+        self.pairs, basis = _basis(left.shape[1], round_)
+        # No coordinate can be much larger than the narrowest profile that sees it allows.
+        reach = (np.abs(left) / np.sqrt(readings.scale)[:, None] * (left == right)).max(axis=0)
+        reach = np.tile(np.maximum(reach[:2], reach[2:]), 2) if round_ else reach
+        self.units = 1 / np.where(reach > 0, reach, 1)
+        self.basis = basis * np.outer(self.units, self.units)
+        self.design = np.einsum("ki,pij,kj->kp", left, self.basis, right)
+        _, strengths, directions = np.linalg.svd(self.design / readings.scale[:, None])
+        rank = int((strengths > 1e-11 * strengths[0]).sum())
+        self.freedom = len(left) - rank
+        self.unseen = np.linalg.norm(directions[rank:], axis=0) > 1e-4
+        self.is_size = np.array([i == j for i, j in self.pairs])
+
+    def names(self, which: Mask) -> tuple[str, ...]:
+        return tuple(map(moment_name, compress(self.pairs, which)))
+
+    def predict(self, covariance: Floats) -> Floats:
+        return self.design @ self._parameters(covariance)
+
+    def fit(self, prior: Gaussian | None) -> tuple[Floats, Floats]:
+        """A positive-definite covariance, and the excess errors that the readings need.
+
+        Without a prior, it is the least-squares fit, and every size must be seen. With one, it is
+        the Gaussian closest to the prior that has the measured sizes.
+        """
+        covariance = np.diag(self.units**2)
+        excess = 0.02 * self.readings.scale
+        for _ in range(15):
+            covariance = self._solve(covariance, self.readings.weights(excess), prior)
+            before, excess = excess, self.readings.excess(self.predict(covariance), self.freedom)
+            if np.all(np.abs(excess - before) < 0.1 * np.hypot(excess, self.readings.error)):
+                break
+        return covariance, excess
+
+    def loose(self, covariance: Floats, excess: Floats) -> Mask:
+        """Which moments the readings leave undetermined, near `covariance`."""
+        # Optics are never known well enough for a moment to rest on differences of under 0.5%.
+        scale = self.readings.scale
+        error = np.hypot(np.clip(self.readings.noise, 0.005 * scale, 0.05 * scale), excess)
+        in_plane = covariance * _same_plane(len(covariance))
+        metric = self._metric(np.linalg.cholesky(in_plane)) / np.sqrt(2)
+        before = np.linalg.norm(np.linalg.pinv(metric), axis=1)
+        system = np.vstack([self.design / error[:, None], metric])
+        after = np.linalg.norm(np.linalg.pinv(system), axis=1)
+        across = np.array([i // 2 != j // 2 for i, j in self.pairs])
+        return np.where(across, after > LOOSE * before, self.unseen | (after > 0.6 * before))
+
+    def without(self, covariance: Floats, loose: Mask) -> Floats:
+        """The covariance with its `loose` correlations set to zero, still positive definite."""
+        kept = np.tensordot(self._parameters(covariance) * (self.is_size | ~loose), self.basis, 1)
+        in_plane = kept * _same_plane(len(kept))
+        margin = eigh(covariance, covariance * _same_plane(len(kept)), eigvals_only=True)[0]
+        while eigh(kept, in_plane, eigvals_only=True)[0] < margin / 2:
+            kept = in_plane + 0.9 * (kept - in_plane)
+        return kept
+
+    def response(self, covariance: Floats, excess: Floats) -> Floats:
+        """How the fit moves with each reading, (k, d, d)."""
+        weights = self.readings.weights(excess)
+        metric = self._metric(np.linalg.cholesky(covariance)) * np.sqrt(PRIOR_WEIGHT / 2)
+        inverse = np.linalg.pinv(np.vstack([self.design * weights[:, None], metric]))
+        return np.tensordot((inverse[:, : len(weights)] * weights).T, self.basis, 1)
+
+    def _parameters(self, covariance: Floats) -> Floats:
+        return np.array([covariance[i, j] / (self.units[i] * self.units[j]) for i, j in self.pairs])
+
+    def _metric(self, factor: Floats) -> Floats:
+        """The basis in the coordinates that `factor` whitens, (d², parameters)."""
+        inverse = np.linalg.inv(factor)
+        return (inverse @ self.basis @ inverse.T).reshape(len(self.basis), -1).T
+
+    def _solve(self, covariance: Floats, weights: Floats, prior: Gaussian | None) -> Floats:
+        """Newton's method on χ²/2 plus a weight times the divergence from the prior.
+
+        Without a prior, the divergence's −ln det remains as a barrier.
+        """
+        root = np.sqrt((1 if prior is None else PRIOR_WEIGHT) / 2)
+        for _ in range(100):
+            factor = np.linalg.cholesky(covariance)
+            metric, pull = self._metric(factor), np.eye(len(factor))
+            if prior is not None:
+                relative = prior.inverse @ factor
+                pull -= relative.T @ relative
+            residual = (self.readings.value - self.predict(covariance)) * weights
+            system = np.vstack([self.design * weights[:, None], root * metric])
+            norms = np.linalg.norm(system, axis=0)
+            step = np.linalg.lstsq(system / norms, np.r_[residual, root * pull.ravel()])[0] / norms
+            strain = np.linalg.eigvalsh((metric @ step).reshape(factor.shape))
+            covariance = covariance + np.tensordot(step, self.basis, 1) / max(1, -strain[0] / 0.7)
+            if np.abs(strain).max() < 1e-3:
+                break
+        return covariance
+
+
+def fit_mean(
+    rows: Floats, readings: Readings, reference: Gaussian, *, fixed: bool
+) -> tuple[Floats, Floats]:
+    """The mean closest to the reference's that has the measured centroids, and their excess errors.
+
+    With `fixed`, the mean is that of the reference whatever they say.
+    """
+    design = rows @ reference.factor * (not fixed)
+    residual = readings.value - rows @ reference.mean
+    freedom = len(rows) - np.linalg.matrix_rank(design / readings.scale[:, None], tol=1e-3)
+    mean, excess = reference.mean, 0.02 * readings.scale
+    for _ in range(8):
+        weights = readings.weights(excess)
+        system = np.vstack([design * weights[:, None], np.eye(len(mean))])
+        shift = np.linalg.lstsq(system, np.r_[residual * weights, np.zeros(len(mean))])[0]
+        mean = reference.mean + reference.factor @ shift
+        before, excess = excess, readings.excess(rows @ mean, freedom)
+        if np.allclose(excess, before, rtol=0.1, atol=0):
+            break
+    return mean, excess
+
+
+def moment_pairs(dimension: int) -> list[tuple[int, int]]:
+    return list(combinations_with_replacement(range(dimension), 2))
+
+
+def moment_name(pair: tuple[int, int]) -> str:
+    first, second = (NAMES[index] for index in pair)
+    return f"<{first}^2>" if first == second else f"<{first} {second}>"
+
+
+def _basis(dimension: int, round_: bool) -> tuple[list[tuple[int, int]], Floats]:
+    """The independent moments, and the symmetric matrix that each one multiplies."""
+    pairs = moment_pairs(2 if round_ else dimension)
+    pairs += [(0, 3)] * round_  # the angular momentum
+    basis = np.zeros((len(pairs), dimension, dimension))
+    for matrix, (i, j) in zip(basis, pairs, strict=True):
+        matrix[i, j] = matrix[j, i] = 1
+    if round_:
+        basis[:3, 2:, 2:] = basis[:3, :2, :2]
+        basis[3, 1, 2] = basis[3, 2, 1] = -1
+    return pairs, basis
+
+
+def _same_plane(dimension: int) -> Floats:
+    return np.kron(np.eye(dimension // 2), np.ones((2, 2)))

@@ -1,0 +1,48 @@
+"""Maximum entropy on a fixed set of particles: the convex dual problem."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ..arrays import Floats
+from .projection import Constraints, Landing
+
+
+def reweight(
+    landing: Landing,
+    log_weights: Floats,
+    constraints: Constraints,
+    iterations: tuple[int, ...],
+    on_step: Callable[[], object] = lambda: None,
+) -> tuple[Floats, Floats]:
+    """The nodes' potential that tilts the weights until they fit, and the tilted weights.
+
+    The multipliers λ minimise ln Σ exp(log_weights − potential) + λ·mass + ridge·λ²/2, by L-BFGS.
+    It restarts, rescaled, for each entry of `iterations`.
+    """
+
+    def tilt(multipliers: Floats) -> tuple[float, Floats]:
+        exponent = log_weights - landing.potential(constraints.blur(multipliers))
+        top = exponent.max()
+        weights = np.exp(exponent - top)
+        return top + np.log(weights.sum()), weights / weights.sum()
+
+    def dual(scaled: Floats, scale: Floats) -> tuple[float, Floats]:
+        multipliers = constraints.without_gain(scaled * scale)
+        log_sum, weights = tilt(multipliers)
+        residual = constraints.blur(landing.masses(weights)) - constraints.ridge * multipliers
+        on_step()
+        value = log_sum + multipliers @ (constraints.mass + constraints.ridge * multipliers / 2)
+        return value, scale * (constraints.goal(residual) - residual)
+
+    multipliers = np.zeros(len(constraints.mass))
+    _, weights = tilt(multipliers)
+    for count in iterations:
+        masses = constraints.blur(landing.masses(weights))
+        scale = (np.maximum(masses, constraints.mass) + constraints.ridge) ** -0.5
+        options = {"maxiter": count, "maxfun": 2 * count, "gtol": 1e-5}
+        found = minimize(dual, multipliers / scale, scale, "L-BFGS-B", jac=True, options=options)
+        multipliers = constraints.without_gain(found.x * scale)
+        _, weights = tilt(multipliers)
+    return constraints.blur(multipliers), weights

@@ -1,0 +1,113 @@
+"""What a row of samples says about itself: its bins, its noise and where it holds beam."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy.ndimage import binary_dilation, uniform_filter
+
+from ..arrays import Floats
+
+MEDIAN_CHI2 = 0.4549  # of one degree of freedom
+FAINT = 1e-5  # of the peak: less than this is no beam, even without noise
+COUNTING_FLOOR = 2e-8  # no profile is taken for more exact than a histogram of 1/this particles
+
+Mask = NDArray[np.bool_]
+
+
+class Noise:
+    """variance = given + constant + proportional·level, above a floor, for a peak of 1."""
+
+    def __init__(self, given: Floats, constant: float, proportional: float, signal: Floats) -> None:
+        self.given, self.terms = given, np.array([constant, proportional])
+        # The first estimate is robust. What lies far above it is a sharp edge, not noise.
+        self.limits = 4 * self.terms
+        self.counting = COUNTING_FLOOR * np.abs(signal).sum()
+
+    def variance(self, level: Floats) -> Floats:
+        return FAINT**2 + self.given + self.terms[0] + (self.counting + self.terms[1]) * level
+
+    def refine(self, level: Floats, residual: Floats, leverage: Floats) -> None:
+        """One step towards the restricted maximum likelihood of the two estimated terms."""
+        variance = self.variance(level)
+        found, expected = (residual / variance) ** 2, np.maximum(1 - leverage, 1e-6) / variance
+        ratios = found.sum() / expected.sum(), (found @ level) / (expected @ level)
+        self.terms = np.minimum(self.terms * ratios, self.limits)
+
+
+def bin_widths(position: Floats, signal: Floats) -> Floats:
+    """The widths of the bins at the ascending centres `position`.
+
+    Uneven centres do not fix their bins: the edges may lie midway, the bins may touch with each
+    centre in the middle, or equal bins may be missing. The one that leaves the density smoothest wins.
+    """
+    steps = np.diff(position)
+    midway = np.gradient(position)
+    if np.ptp(steps) < 0.02 * steps.mean():
+        return np.full(len(position), steps.mean())
+    # Touching bins obey w[i] + w[i+1] = 2·step[i], which leaves an alternating term free.
+    signs = (-1.0) ** np.arange(len(position))
+    touching = -signs * np.r_[0, np.cumsum(2 * steps * signs[:-1])]
+    touching -= signs * np.median(np.diff(touching) / np.diff(signs))
+    candidates = [midway, np.full(len(position), np.median(steps))]
+    if (touching > 0).all():
+        candidates.append(touching)
+
+    def roughness(widths: Floats) -> float:
+        density = signal / widths
+        return float(np.abs(differences(position, density, 2)).sum() / np.abs(density).sum())
+
+    return min(candidates, key=roughness)
+
+
+def differences(position: Floats, values: Floats, order: int) -> Floats:
+    """Divided differences of the given order, scaled to keep the rms of white noise."""
+    windows = sliding_window_view(position, order + 1)
+    gaps = (windows[:, :, None] - windows[:, None, :]) / np.ptp(windows, axis=1)[:, None, None]
+    weights = 1 / (gaps + np.eye(order + 1)).prod(axis=2)
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True)
+    return (weights * sliding_window_view(values, order + 1)).sum(axis=1)
+
+
+def noise_model(squares: Floats, level: Floats) -> tuple[float, float]:
+    """Robust a and b in variance = a + b·level, from squared differences and levels up to 1."""
+    quiet = level <= max(0.03, np.quantile(level, 0.25))
+    loud = level > 0.1
+    constant = np.median(squares[quiet]) / MEDIAN_CHI2
+    if loud.sum() < 12:  # so coarse that the differences show the shape
+        return constant, 0.0
+    return constant, np.median(squares[loud] / level[loud]) / MEDIAN_CHI2 - constant
+
+
+def profile_noise(position: Floats, signal: Floats, widths: Floats) -> tuple[float, float]:
+    """A first estimate of a and b in variance = a + b·signal, for a signal that peaks at 1."""
+    order = 4
+    negative = signal[signal < 0]
+    below_zero = float(negative @ negative) / max(len(negative), 1)
+    if len(signal) < 3 * order:
+        return below_zero, 0.0
+    scale = sliding_window_view(widths, order + 1).mean(axis=1)
+    squares = (scale * differences(position, signal / widths, order)) ** 2
+    level = sliding_window_view(signal, order + 1).mean(axis=1)
+    constant, proportional = noise_model(squares, level)
+    # Constant noise also shows as scatter among the faintest samples. A coarse shape does not.
+    if not len(negative):
+        constant = min(constant, (10 * np.quantile(signal, 0.2)) ** 2)
+    return max(constant, below_zero), max(proportional, 0.1 * constant)
+
+
+def holds_beam(signal: Floats, variance: Floats) -> Mask:
+    """Where the signal, of any dimension and with a peak of 1, stands out of its noise.
+
+    Averages over ever more samples are tried on what is left, so that a faint wide halo is found.
+    """
+    threshold = 2 + np.sqrt(2 * np.log(signal.size))
+    found = np.zeros(signal.shape, bool)
+    size = 1
+    while size == 1 or size <= min(signal.shape) // 4:
+        rest = ~binary_dilation(found)  # the foot of a peak is no halo
+        mean = uniform_filter(signal * rest, size, mode="constant")
+        scatter = uniform_filter(variance * rest, size, mode="constant")
+        noise = np.sqrt(np.abs(scatter) / size**signal.ndim)
+        found |= mean > threshold * noise + FAINT
+        size = 2 * size + 1
+    return found

@@ -1,0 +1,119 @@
+"""Error bars, from resampling the measurements."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from ..arrays import Floats
+from .optics import turn
+from .priors import Gaussian
+from .problem import Problem
+from .projection import GOLDEN_ANGLE, Constraints
+from .quadrature import Cloud
+from .reweighting import reweight
+from .ellipse import Twiss, twiss_values
+
+REPLICAS = 4000
+REWEIGHTINGS = 32
+PARTICLES = 2**15
+
+
+class DensityBand(NamedTuple):
+    """A density along one coordinate, with the band that noise alone allows, each (bins,).
+
+    The band says nothing of how far the beam may differ where the profiles do not constrain it.
+    """
+
+    density: Floats
+    low: Floats
+    high: Floats
+    label: str = "noise only"
+
+
+class Uncertainty:
+    """Replicas of a reconstruction, each for another draw of the measurements' errors."""
+
+    def __init__(self, problem: Problem, cloud: Cloud, covariance: Floats, seed: int) -> None:
+        self._problem, self._cloud, self._covariance, self._seed = problem, cloud, covariance, seed
+
+    @cached_property
+    def covariances(self) -> Floats:
+        """The covariance of each replica, (replicas, d, d).
+
+        They hold the noise, each profile's `size_error`, and the scatter of profiles that contradict
+        each other.
+        """
+        problem, rng = self._problem, np.random.default_rng([self._seed, 1])
+        moments, nominal = problem.moments, self._covariance
+        response = moments.response(problem.frame.covariance, problem.excess)
+        # The scatter is itself estimated from the residuals, which makes its errors Student's.
+        freedom = max(moments.freedom, 3)
+        errors = problem.excess * np.sqrt(freedom / rng.chisquare(freedom, (REPLICAS, 1)))
+        through_moments = problem.linear and problem.determined
+        errors = np.hypot(errors, moments.readings.noise if through_moments else problem.jitter)
+        changes = np.tensordot(errors * rng.standard_normal(errors.shape), response, 1)
+        if not through_moments:
+            cloud, factor = self._cloud.head(PARTICLES), problem.frame.factor
+            start = cloud.moments(problem.axisymmetric)[1]
+            ends = [Cloud(cloud.points, w).moments(problem.axisymmetric)[1] for w in self._weights]
+            mixing = rng.standard_normal((REPLICAS, REWEIGHTINGS)) / np.sqrt(REWEIGHTINGS)
+            changes += np.tensordot(mixing, factor @ (ends - start) @ factor.T, 1)
+        # Applied as an exponential, so that every replica is positive definite.
+        frame = Gaussian.of(np.zeros(len(nominal)), nominal)
+        values, vectors = np.linalg.eigh(frame.inverse @ changes @ frame.inverse.T)
+        factors = frame.factor @ (vectors * np.exp(np.clip(values, -10, 10) / 2)[:, None])
+        return factors @ factors.transpose(0, 2, 1)
+
+    def interval(self, plane: str = "x", level: float = 0.9) -> tuple[Twiss, Twiss]:
+        """The lower and the upper ends of the central intervals that hold `level` of the replicas."""
+        tail = _tail(level)
+        low, high = np.quantile(twiss_values(self.covariances, plane), [tail, 1 - tail], axis=1)
+        return Twiss(*low.tolist()), Twiss(*high.tolist())
+
+    def std(self, plane: str = "x") -> Twiss:
+        """The 1σ errors: half the widths of the 68% intervals."""
+        low, high = self.interval(plane, 0.6827)
+        return Twiss(*(np.subtract(high, low) / 2).tolist())
+
+    def density_band(self, axis: int, edges: ArrayLike, level: float = 0.9) -> DensityBand:
+        """The density of coordinate number `axis` in the bins between `edges`, in SI."""
+        points, edges = self._cloud.points, np.asarray(edges, float)
+        if axis not in range(points.shape[1]):
+            raise ValueError(f"axis must be from 0 to {points.shape[1] - 1}, not {axis!r}")
+        if self._problem.axisymmetric:
+            points = turn(points, GOLDEN_ANGLE * np.arange(len(points)))
+        values = self._problem.frame.place(points)[:, axis]
+
+        def density(weights: Floats) -> Floats:
+            return np.histogram(values[: len(weights)], edges, weights=weights)[0] / np.diff(edges)
+
+        centre = density(self._cloud.weights)
+        reach = -ndtri(_tail(level)) * np.std([density(w) for w in self._weights], axis=0, ddof=1)
+        return DensityBand(centre, np.maximum(centre - reach, 0), centre + reach)
+
+    @cached_property
+    def _weights(self) -> list[Floats]:
+        """The particles' weights after the least change that follows each draw of the noise."""
+        problem, rng = self._problem, np.random.default_rng([self._seed, 2])
+        cloud = self._cloud.head(PARTICLES)
+        landing = problem.projector()(cloud.points)
+        fitted = problem.constraints.split(problem.constraints.blur(landing.masses(cloud.weights)))
+        log_weights, replicas = np.log(cloud.weights + 1e-300), []
+        for _ in range(REWEIGHTINGS):
+            targets = [
+                replace(target, mass=mass + np.clip(target.noise(rng), -0.9 * mass, 0.9 * mass))
+                for target, mass in zip(problem.targets, fitted, strict=True)
+            ]
+            constraints = Constraints([replace(t, mass=t.mass / t.mass.sum()) for t in targets])
+            replicas.append(reweight(landing, log_weights, constraints, (15,))[1])
+        return replicas
+
+
+def _tail(level: float) -> float:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, not {level}")
+    return (1 - level) / 2
