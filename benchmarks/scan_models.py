@@ -1,0 +1,125 @@
+"""Synthetic wire scans with known answers, for the benchmarks and the tests.
+
+A beam is a mixture of Gaussians, so each profile is known in closed form.
+"""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import ndtr
+
+PROTON_BETA_GAMMA = 0.0730482  # at 2.5 MeV
+ANGLES = {"x": 0.0, "y": np.pi / 2, "u": np.pi / 4}
+TWISS = [(3e-6, 2.0, -0.8), (2e-6, 1.2, 0.5)]  # emittance, β and α of x and y
+# Each part's share, centre and size, the last two in σ of the normalised coordinates.
+BEAMS = {
+    "gaussian": [(1.0, (0, 0, 0, 0), 1.0)],
+    "halo": [(0.92, (0, 0, 0, 0), 1.0), (0.08, (0, 0, 0, 0), 2.5)],
+    "skewed": [(0.7, (0, 0, 0, 0), 1.0), (0.3, (1.2, 0.6, -0.8, 1.0), 1.2)],
+    "beamlet": [(0.96, (0, 0, 0, 0), 1.0), (0.04, (6, 4, 0, 0), 0.8)],
+    "twin": [(0.6, (0, 0, 0, 0), 1.0), (0.4, (5, -3, 2, 2), 0.8)],
+}
+
+
+def rotation(emittance, beta, alpha, phase):
+    """A 2×2 matrix that advances this beam's phase and leaves it with another β."""
+    normalise = np.array([[1, 0], [alpha, beta]]) / np.sqrt(beta)
+    cos, sin = np.cos(phase), np.sin(phase)
+    size = np.sqrt(2 + np.sin(3 * phase))
+    return np.diag([size, 1 / size]) @ np.array([[cos, sin], [-sin, cos]]) @ normalise
+
+
+@dataclass(frozen=True)
+class Model:
+    """A scan of 2.5 MeV protons in a dispersive line, and its faults."""
+
+    beam: str = "gaussian"
+    steps: int = 8
+    planes: str = "xy"
+    points: int = 64
+    window: tuple[float, float] = (-5.0, 5.0)  # in rms sizes
+    noise: float = 0.005  # of the peak
+    baseline: float = 0.02  # of the peak, at most
+    sigma_delta: float = 2e-3
+    dispersion: tuple[float, ...] = (0.6, 0.2, 0.0, 0.0)
+    r16: float = 0.8  # m, at most
+    seed: int = 0
+    settings: str = field(default="", repr=False)  # more of scan.toml
+
+    def matrices(self):
+        found = []
+        for step in range(self.steps):
+            phase = np.pi * step / self.steps
+            matrix = block_diag(
+                rotation(*TWISS[0], phase), rotation(*TWISS[1], 0.3 + 0.9 * phase), np.eye(2)
+            )
+            matrix[0, 5] = self.r16 * np.sin(1.0 + 2 * phase)
+            found.append(matrix)
+        return found
+
+    def parts(self):
+        """Shares, (k,), and the means, (k, 4), and covariances, (k, 4, 4), about the centroid."""
+        roots = [np.sqrt(e / beta) * np.array([[beta, 0], [-alpha, 1]]) for e, beta, alpha in TWISS]
+        root = block_diag(*roots)
+        shares, centres, sizes = map(np.array, zip(*BEAMS[self.beam], strict=True))
+        means = (centres - shares @ centres) @ root.T
+        return shares, means, sizes[:, None, None] ** 2 * (root @ root.T)
+
+    def covariance(self):
+        """The true betatron covariance, (4, 4)."""
+        shares, means, covariances = self.parts()
+        return np.tensordot(shares, covariances + means[:, :, None] * means[:, None, :], 1)
+
+    def emittances(self):
+        covariance = self.covariance()
+        return np.sqrt([np.linalg.det(covariance[i : i + 2, i : i + 2]) for i in (0, 2)])
+
+    def projection(self, step, plane):
+        """The shares, means and σ of the parts on a wire, dispersion included, and their rms."""
+        matrix, angle = self.matrices()[step], ANGLES[plane]
+        row = np.cos(angle) * matrix[0] + np.sin(angle) * matrix[2]
+        spread = (row[:4] @ self.dispersion + row[5]) * self.sigma_delta
+        shares, means, covariances = self.parts()
+        means, variances = means @ row[:4], covariances @ row[:4] @ row[:4] + spread**2
+        return shares, means, np.sqrt(variances), np.sqrt(shares @ (variances + means**2))
+
+    def traces(self, shot=0):
+        """{(step, plane): (position in m, signal)}, with offsets, gains, baselines and noise."""
+        rng = np.random.default_rng([self.seed, shot])
+        traces = {}
+        for step in range(self.steps):
+            for plane in self.planes:
+                shares, means, sigmas, rms = self.projection(step, plane)
+                edges = rms * (np.linspace(*self.window, self.points + 1) + rng.uniform(-0.1, 0.1))
+                signal = np.diff(ndtr((edges[:, None] - means) / sigmas) @ shares)
+                signal = signal / signal.max() + self.noise * rng.normal(size=self.points)
+                signal = rng.uniform(500, 1000) * (signal + self.baseline * rng.uniform(-1, 1))
+                position = (edges[1:] + edges[:-1]) / 2 + rng.uniform(-5e-3, 5e-3)
+                traces[step, plane] = position, signal
+        return traces
+
+    def write(self, folder, shots=None):
+        """Write the scan's three files, from a list of `traces()`; return that of scan.toml."""
+        folder = Path(folder)
+        lines = ["step,shot,plane,position_mm,signal"]
+        for shot, traces in enumerate(shots or [self.traces()]):
+            for (step, plane), (position, signal) in traces.items():
+                rows = zip(position, signal, strict=True)
+                lines += [f"{step},{shot},{plane},{1e3 * x:.6f},{y:.4f}" for x, y in rows]
+        (folder / "profiles.csv").write_text("\n".join(lines) + "\n")
+        lines = ["step," + ",".join(f"R{i}{j}" for i in range(1, 7) for j in range(1, 7))]
+        for step, matrix in enumerate(self.matrices()):
+            lines.append(f"{step}," + ",".join(f"{value:.12g}" for value in matrix.ravel()))
+        (folder / "optics.csv").write_text("\n".join(lines) + "\n")
+        (folder / "scan.toml").write_text(
+            'profiles = "profiles.csv"\noptics = "optics.csv"\nu_angle = "45 deg"\n[beam]\n'
+            'species = "proton"\nkinetic_energy = "2.5 MeV"\ncharge = "50 pC"\nsigma_z = "3 mm"\n'
+            f'sigma_delta = {self.sigma_delta}\ndispersion_x = "{self.dispersion[0]} m"\n'
+            f"dispersion_xp = {self.dispersion[1]}\n{self.settings}\n"
+        )
+        return folder / "scan.toml"
+
+    def but(self, **changes):
+        return replace(self, **changes)

@@ -1,0 +1,168 @@
+"""Side peaks, and whether each is a beamlet or a ghost.
+
+A ghost is what a wire picks up while another one crosses the beam. It is faint, and unlike a
+beamlet it has no place in phase space: the other profiles lack the charge that it would put there.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import find_peaks, peak_widths
+
+from ...arrays import Floats
+from .curve import Curve
+
+_FAINT = 0.1  # of the main peak; crosstalk reaches 5%
+_FAR = 10  # σ of the core
+_TRIALS = 20_000  # places in phase space tried for a beamlet
+
+
+@dataclass(frozen=True, eq=False)
+class SidePeak:
+    """A peak that a deep valley parts from the main one."""
+
+    centre: float  # m
+    sigma: float  # m
+    height: float  # of the main peak
+    samples: slice
+
+    def __str__(self) -> str:
+        return f"a side peak of {self.height:.1%} at {self.centre * 1e3:.4g} mm"
+
+
+class Peaks(NamedTuple):
+    """The side peaks of one profile."""
+
+    beamlets: list[SidePeak]
+    ghosts: dict[SidePeak, str]  # with the evidence
+
+
+def classify(
+    curves: Sequence[Curve], suspects: Sequence[Curve], row_of: Callable[[str, str], Floats]
+) -> list[Peaks]:
+    """The side peaks of each curve; only those of the `suspects` can be ghosts.
+
+    `row_of(step, plane)` is the (4,) row that projects phase space on a wire.
+    """
+    found = {curve: Peaks(side_peaks(curve), {}) for curve in curves}
+    rows = {curve: row_of(curve.step, curve.plane) for curve in curves}
+
+    def convict(curve: Curve, peak: SidePeak, evidence: str) -> None:
+        found[curve].beamlets.remove(peak)
+        found[curve].ghosts[peak] = evidence
+
+    for curve in suspects:
+        for peak in list(found[curve].beamlets):
+            if evidence := _misplaced(peak, curve, curves):
+                convict(curve, peak, evidence)
+    # Ghosts can vouch for one another, so the test is repeated without those already found.
+    while True:
+        witnesses = {curve: erase(curve, list(found[curve].ghosts)) for curve in curves}
+        contradicted = [
+            (curve, peak)
+            for curve in suspects
+            for peak in found[curve].beamlets
+            if _is_contradicted(
+                peak,
+                curve,
+                rows[curve],
+                {
+                    witnesses[one]: rows[one]
+                    for one in curves
+                    if one.plane == curve.plane and one is not curve
+                },
+            )
+        ]
+        if not contradicted:
+            return list(found.values())
+        for curve, peak in contradicted:
+            convict(curve, peak, "the other profiles lack it")
+
+
+def side_peaks(curve: Curve) -> list[SidePeak]:
+    """The significant peaks besides the main one."""
+    smooth, noise = curve.smoothed(0.75 * curve.core.sigma)
+    smooth -= max(np.quantile(smooth, 0.2), 0)  # the baseline so far is the lower end's
+    main = int(smooth.argmax())
+    padded = np.pad(np.maximum(smooth, 0), 1)  # so that a peak may touch an end
+    found = []
+    for top in find_peaks(padded, height=np.pad(6 * noise, 1), prominence=0.7 * padded)[0] - 1:
+        if top == main:
+            continue
+        low, high = sorted((top, main))
+        valley = low + int(smooth[low:high].argmin())
+        ends = np.ravel(peak_widths(padded, [top + 1])[2:]) - 1
+        left, right = np.interp(ends, np.arange(len(smooth)), curve.position)
+        sigma = max((right - left) / 2.355, 0.5 * curve.widths[top])
+        centre = (left + right) / 2
+        start, stop = np.searchsorted(curve.position, [centre - 3.5 * sigma, centre + 3.5 * sigma])
+        samples = (
+            slice(max(start, valley + 1), stop) if top > main else slice(start, min(stop, valley))
+        )
+        found.append(SidePeak(centre, sigma, smooth[top] / smooth[main], samples))
+    return found
+
+
+def erase(curve: Curve, peaks: Sequence[SidePeak]) -> Curve:
+    """The curve with these peaks made empty holes."""
+    hidden = np.zeros(len(curve.signal), bool)
+    for peak in peaks:
+        hidden[peak.samples] = True
+    return replace(
+        curve,
+        signal=np.where(hidden, 0.0, curve.signal),
+        error=np.where(hidden, np.inf, curve.error),
+    )
+
+
+def _misplaced(peak: SidePeak, curve: Curve, curves: Sequence[Curve]) -> str | None:
+    """Why the peak is a ghost whatever the optics, if it is."""
+    for other in curves:
+        if peak.height < 0.5 and curve.meets(peak.centre, other):
+            return f"the {other.plane} wire crosses the beam there"
+    distance = abs(peak.centre - curve.core.centre) / curve.core.sigma
+    return (
+        f"it is {distance:.0f}σ from the beam" if peak.height < _FAINT and distance > _FAR else None
+    )
+
+
+def _is_contradicted(
+    peak: SidePeak, curve: Curve, row: Floats, others: Mapping[Curve, Floats]
+) -> bool:
+    """Whether a faint peak is missing from the other profiles wherever in phase space it lies.
+
+    `others` has the rest of its plane, with the (4,) row that projects phase space on each.
+    """
+    if peak.height >= _FAINT or len(others) < 2:
+        return False
+    # Offsets in σ of each profile are combinations of a few orthonormal patterns.
+    scaled = np.array([line / one.core.sigma for one, line in [(curve, row), *others.items()]])
+    scaled = scaled[:, np.abs(scaled).max(axis=0) > 1e-9 * np.abs(scaled).max()]
+    patterns, weights, _ = np.linalg.svd(
+        scaled / np.linalg.norm(scaled, axis=0), full_matrices=False
+    )
+    patterns = patterns[:, weights > 1e-3 * weights[0]]
+    own = patterns[0]
+    if own @ own < 1e-12:
+        return False
+    offset = (peak.centre - curve.core.centre) / curve.core.sigma
+    trials = np.random.default_rng(0).normal(size=(_TRIALS, len(own)))
+    trials *= offset / math.sqrt(own @ own)
+    trials += np.outer(offset - trials @ own, own / (own @ own))
+
+    offsets = trials @ patterns[1:].T
+    offsets = offsets[np.abs(offsets).max(axis=1) < 1.2 * _FAR]
+    # The beamlet's height over the core's, were it nowhere narrower than the beam.
+    height = peak.height * min(peak.sigma / curve.core.sigma, 1.0)
+    against, seen = np.zeros((2, len(offsets)))
+    for other, offset_there in zip(others, offsets.T, strict=True):
+        where = other.core.centre + other.core.sigma * offset_there
+        smooth, noise = other.smoothed(other.core.sigma)
+        room = np.interp(where, other.position, smooth + noise) / other.core.peak
+        inside = (where > other.position[0]) & (where < other.position[-1])
+        seen += inside
+        against += inside & (room < 0.6 * height)
+    return not np.any((against <= 0.1 * len(others)) & (seen >= 0.7 * len(others)))

@@ -1,0 +1,170 @@
+"""Cleaning one shot: its axis, sign, rough baseline, holes, spikes and noise."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.interpolate import Akima1DInterpolator
+from scipy.ndimage import find_objects, label, median_filter
+
+from ...arrays import Floats
+from ..settings import Cleaning
+from ..trace import Trace
+from .curve import Action, Curve, clipped_rms, noise_level, roughness
+
+MIN_SAMPLES = 5
+# A run below the first share of the peak, between samples above the second, is a dropout.
+_DROPOUTS = ((0.01, 0.15), (0.1, 0.35))
+
+
+def split_sweeps(trace: Trace) -> Iterator[Trace]:
+    """A trace that crosses the beam several times, as one shot a crossing."""
+    starts, direction = [0], 0.0
+    for index, sign in enumerate(np.sign(np.diff(trace.position)).tolist(), 1):
+        if sign * direction < 0:
+            starts.append(index)
+            direction = 0.0
+        else:
+            direction = direction or sign
+    parts = [slice(*ends) for ends in pairwise([*starts, len(trace.position)])]
+    if len(parts) == 1 or not all(
+        part.stop - part.start >= 2 * MIN_SAMPLES
+        and np.ptp(trace.position[part]) > 0.7 * np.ptp(trace.position)
+        for part in parts
+    ):
+        yield trace
+        return
+    for number, part in enumerate(parts, 1):
+        yield replace(
+            trace,
+            shot=f"{trace.shot}.{number}" if trace.shot else str(number),
+            position=trace.position[part],
+            signal=trace.signal[part],
+            error=None if trace.error is None else trace.error[part],
+        )
+
+
+def tidy(trace: Trace, options: Cleaning, actions: list[Action]) -> tuple[Curve, float] | None:
+    """The trace as a curve and the baseline taken off it, or None if it holds nothing."""
+
+    def note(kind: str, detail: str) -> None:
+        actions.append(Action(kind, trace.name, detail))
+
+    valid = np.isfinite(trace.position) & np.isfinite(trace.signal)
+    position, index, counts = np.unique(
+        trace.position[valid], return_inverse=True, return_counts=True
+    )
+    if len(position) < MIN_SAMPLES or np.ptp(trace.signal[valid]) == 0:
+        reason = f"only {len(position)} samples" if len(position) < MIN_SAMPLES else "a flat signal"
+        note("dead", f"left out: {reason}")
+        return None
+    signal = np.bincount(index, trace.signal[valid]) / counts
+    if counts.max() > 1:
+        note("axis", f"averaged the samples at {np.sum(counts > 1)} repeated positions")
+    elif np.any(np.diff(index) < 0):
+        note("axis", "put the positions in rising order")
+
+    baseline = 0.0
+    if options.baseline:
+        if _points_down(signal):
+            signal = -signal
+            note("polarity", "the beam's signal is negative; changed its sign")
+        baseline = min(np.median(end) for end in _ends(signal))
+    signal = signal - baseline
+    noise = noise_level(signal)
+    good = ~_glitches(signal, noise) if options.holes else np.ones(len(signal), bool)
+    if not good.all():
+        note("holes", f"ignored {np.sum(~good)} dropouts or spikes")
+
+    complete, rows = _complete_grid(position)
+    if missing := max(len(complete) - len(position), np.sum(~valid)):
+        note("holes", f"{missing} samples are missing")
+    filled = Akima1DInterpolator(position[good], signal[good], method="makima")(
+        np.clip(complete, position[good][0], position[good][-1])
+    )
+    error = np.full(len(complete), np.inf)
+    if options.noise:
+        noise = options.noise * max(np.abs(filled).max(), noise)
+        error[rows[good]] = noise
+    elif trace.error is not None:
+        if not np.all(trace.error[valid] >= 0):
+            raise ValueError(f"the errors of {trace.name} must be numbers, and not negative")
+        given = np.sqrt(np.bincount(index, trace.error[valid] ** 2)) / counts
+        error[rows[good]] = np.where(given > 0, given, noise)[good]
+    else:
+        error[rows[good]] = _errors(filled, noise)[rows[good]]
+    curve = Curve(
+        step=trace.step,
+        plane=trace.plane,
+        name=trace.name,
+        position=complete,
+        signal=filled,
+        error=error,
+        noise=noise,
+        travel_scale=trace.travel_scale,
+    )
+    if not curve.is_even:
+        note("axis", "uneven steps: each signal is read as the density at its position")
+    return curve, float(baseline)
+
+
+def _ends(signal: Floats) -> tuple[Floats, Floats]:
+    count = max(len(signal) // 10, 1)
+    return signal[:count], signal[-count:]
+
+
+def _points_down(signal: Floats) -> bool:
+    level = np.median(np.concatenate(_ends(signal)))
+    smooth = median_filter(signal, 3)
+    below, above = np.maximum(level - smooth, 0), np.maximum(smooth - level, 0)
+    return bool(below @ below > 4 * above @ above)
+
+
+def _errors(signal: Floats, noise: float) -> Floats:
+    """The noise, plus a part that grows with the signal if the core is rougher than the tails."""
+    bright = signal[3:-3] > 0.25 * signal.max()
+    if bright.sum() < 8 or signal.max() <= 0:  # too few samples to tell noise from shape
+        return np.full(len(signal), noise)
+    excess = max(clipped_rms(roughness(signal, 6)[bright]) ** 2 - (1.5 * noise) ** 2, 0.0)
+    return np.sqrt(noise**2 + excess * np.maximum(signal, 0) / signal[3:-3][bright].mean())
+
+
+def _glitches(signal: Floats, noise: float) -> np.ndarray:
+    """Samples that no resolved beam explains: spikes, dips, and abrupt runs without signal."""
+    smooth = median_filter(signal, 5, mode="mirror")
+    peak = smooth.max()
+    bad = np.zeros(len(signal), bool)
+    if peak < 8 * noise or np.sum(smooth > peak / 2) < 5:
+        return bad
+    jump = np.abs(signal - smooth)
+    bad = jump > np.maximum(0.5 * np.maximum(signal, smooth), max(0.05 * peak, 6 * noise))
+    # A narrow beamlet also stands above the median, but it lifts its neighbours.
+    neighbours = np.convolve(signal - smooth.clip(max=signal), [1, 0, 1], mode="same")
+    shoulders = np.convolve(signal, [0.5, 0, 0.5], mode="same")
+    bad &= (signal < smooth) | ((neighbours < 0.25 * jump) & (shoulders < 0.5 * signal))
+    for floor, wall in _DROPOUTS:
+        for (run,) in find_objects(label(signal < floor * peak + 3 * noise)[0]):
+            # A wide empty stretch lies between beamlets, however sharp their edges.
+            short = run.stop - run.start <= np.sum(smooth > peak / 2)
+            if short and run.start > 0 and run.stop < len(signal):
+                bad[run] |= min(signal[run.start - 1], signal[run.stop]) > wall * peak + 6 * noise
+    for (run,) in find_objects(label(bad & (signal < smooth + noise))[0]):
+        # The valley between two peaks has walls that go on rising on both sides.
+        walls = np.pad(signal, 2, mode="edge")[
+            [run.start, run.start + 1, run.stop + 3, run.stop + 2]
+        ]
+        if min(walls[0] - walls[1], walls[2] - walls[3]) > 3 * noise:
+            bad[run] = False
+    return bad if np.sum(~bad) >= MIN_SAMPLES else np.zeros(len(signal), bool)
+
+
+def _complete_grid(position: Floats) -> tuple[Floats, np.ndarray]:
+    """An even grid with its missing positions put back, and the rows of the given ones in it."""
+    steps = np.diff(position)
+    multiples = steps / np.median(steps)
+    whole = np.round(multiples)
+    if np.abs(multiples - whole).max() > 0.05 or whole.min() < 1 or whole.sum() > 2 * len(steps):
+        return position, np.arange(len(position))
+    rows = np.concatenate([[0], np.cumsum(whole)]).astype(int)
+    return np.interp(np.arange(rows[-1] + 1), rows, position), rows

@@ -1,0 +1,110 @@
+"""Comparing shots: leaving out those without beam, and averaging the rest."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.ndimage import uniform_filter1d
+
+from .curve import Curve, noise_level
+
+_DETECTION = 8  # σ of noise; high, since camera noise is correlated
+_WEAK_SHOT = 0.25  # of the area of the same wire's other shots
+_WEAK_CHANNEL = 0.1  # of the area of the scan's strong profiles; gains differ by 2 or 3
+_ODD_WIDTH = 1.5  # times wider or narrower than the same wire's other shots
+
+
+def by_profile(curves: Sequence[Curve]) -> list[list[Curve]]:
+    """The shots of each step and plane."""
+    groups = defaultdict(list)
+    for curve in curves:
+        groups[curve.step.casefold(), curve.plane].append(curve)
+    return list(groups.values())
+
+
+def significance(curve: Curve) -> float:
+    """The signal near the core over its noise."""
+    if curve.area <= 0:
+        return 0.0
+    smooth, noise = curve.smoothed(3 * curve.core.sigma)
+    # The baseline so far is the lower end's, so pure noise lies a little above it.
+    floor = max(float(np.quantile(smooth, 0.1)), 0.0)
+    return float(max(((smooth - floor) / noise).max(), curve.core.peak / curve.noise))
+
+
+def without_beam(curves: Sequence[Curve]) -> dict[Curve, str]:
+    """The dead channels, empty shots and stray shots, each with the evidence."""
+    strength = {curve: significance(curve) for curve in curves}
+    dead = {curve: "no beam above the noise" for curve in curves if strength[curve] < _DETECTION}
+    live = [curve for curve in curves if curve not in dead]
+    if not live:
+        return dead
+    typical_area = np.quantile([curve.area for curve in live], 0.75)
+    typical_strength = np.quantile([strength[curve] for curve in live], 0.75)
+    for curve in live:
+        # A low gain shrinks the noise too; a dead channel that picks up crosstalk keeps its noise.
+        share = curve.area / typical_area
+        if share < _WEAK_CHANNEL and strength[curve] < _WEAK_CHANNEL * typical_strength:
+            dead[curve] = f"a dead channel or an empty shot, with {share:.1%} of the usual signal"
+    for curve, other in permutations([curve for curve in live if curve.travel_scale], 2):
+        brightest = curve.position[curve.signal.argmax()]
+        if curve.area < _WEAK_SHOT * other.area and curve.meets(brightest, other):
+            dead[curve] = f"a dead channel, with only crosstalk from the {other.plane} wire"
+    for shots in by_profile([curve for curve in live if curve not in dead]):
+        area = np.quantile([shot.area for shot in shots], 0.75)
+        sigma = np.median([shot.core.sigma for shot in shots])
+        strongest = max(strength[shot] for shot in shots)
+        for shot in shots:
+            if shot.area < _WEAK_SHOT * area and strength[shot] < 0.5 * strongest:
+                dead[shot] = f"{shot.area / area:.0%} of the signal of the other shots"
+            elif len(shots) > 2 and abs(math.log(shot.core.sigma / sigma)) > math.log(_ODD_WIDTH):
+                dead[shot] = f"{shot.core.sigma / sigma:.1f} times as wide as the other shots"
+    return dead
+
+
+def average(shots: Sequence[Curve], align: bool) -> Curve:
+    """The mean of shots of one wire, scaled to one area and, if `align`, moved to one centre.
+
+    Its errors are those of the noise or, where that is larger, of the scatter between shots.
+    """
+    first = max(shots, key=lambda shot: np.isfinite(shot.error).sum())
+    name = f"{first.step} {first.plane}"
+    if len(shots) == 1:
+        return replace(first, name=name)
+    area = np.mean([shot.area for shot in shots])
+    signals, weights, variances = np.zeros((3, len(shots), len(first.position)))
+    for row, shot in enumerate(shots):
+        position = first.position + align * (shot.core.centre - first.core.centre)
+        inside = np.clip(position, shot.position[0], shot.position[-1])
+        gain = shot.area / area if min(shot.area, area) > 0 else 1.0
+        nearest = (
+            np.interp(inside, shot.position, np.arange(len(shot.position))).round().astype(int)
+        )
+        error = shot.error[nearest] / gain
+        measured = np.isfinite(error) & (np.abs(position - inside) < 0.5 * shot.widths[nearest])
+        signals[row] = CubicSpline(shot.position, shot.signal)(inside) / gain
+        weights[row] = measured * (gain / shot.noise) ** 2
+        variances[row] = np.where(measured, error, 0.0) ** 2
+    count = np.count_nonzero(weights, axis=0)
+    # Shots differ in shape as well as in noise, so none may outweigh the others by much.
+    weights = np.minimum(weights, 2 * np.median(weights.max(axis=1)))
+    weights /= np.where(count, weights.sum(axis=0), 1.0)
+    signal = np.where(count, (weights * signals).sum(axis=0), first.signal)
+    scatter = (weights * (signals - signal) ** 2).sum(axis=0) / np.maximum(count - 1, 1)
+    variance = np.maximum((weights**2 * variances).sum(axis=0), uniform_filter1d(scatter, 5))
+    # A camera's fixed pattern is the same in every shot, and does not average out.
+    single = float(np.median([shot.noise for shot in shots]))
+    noise = float(np.clip(noise_level(signal), single / math.sqrt(len(shots)), single))
+    sigmas = np.array([shot.core.sigma for shot in shots])
+    return replace(
+        first,
+        name=name,
+        signal=signal,
+        error=np.where(count, np.maximum(np.sqrt(variance), noise), np.inf),
+        noise=noise,
+        size_error=float(sigmas.std(ddof=1) / sigmas.mean()) / math.sqrt(len(shots)),
+    )

@@ -1,0 +1,183 @@
+"""Reading profiles: long tables, one column a profile, one file a profile, and PTA text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .pta import is_pta, parse_pta
+from .settings import Detector, Source
+from .tables import Table, heading, is_number, is_workbook, label, read_tables, read_text
+from .trace import Trace
+from .units import unit_factor
+
+MAX_TRACES = 10_000
+STEP = r"step|scanner|setting|name"
+_POSITION = r"(?:wire[ _])?position|pos"
+_SIGNAL = r"signal|counts|intensity|amplitude|current"
+_ERROR = r"(?:signal[ _])?error|uncertainty"
+_PLANES = {"x": "x", "h": "x", "horizontal": "x", "y": "y", "v": "y", "vertical": "y"}
+_PLANES |= {"u": "u", "diagonal": "u"}
+_PLANE_WORD = re.compile(rf"(?<![a-z])({'|'.join(_PLANES)})(?![a-z])", re.IGNORECASE)
+_SHOT_WORD = re.compile(r"(?<![a-z])shot[\s_]*(\w+?)(?![a-z0-9])", re.IGNORECASE)
+
+
+def read_profiles(source: Source, detector: Detector) -> list[Trace]:
+    """The traces in one file, with positions in metres along each plane's own axis."""
+    path = Path(source.file)
+    if not is_workbook(path) and is_pta(content := read_text(path)):
+        traces = [
+            replace(trace, step=label(f"{source.step} {trace.step}")) if source.step else trace
+            for trace in parse_pta(content, str(path))
+        ]
+    else:
+        tables = read_tables(path, source.sheet, _is_header)
+        if not tables and (source.step or source.plane):
+            tables = [_with_header(table) for table in read_tables(path, source.sheet, None)]
+        if not tables:
+            raise ValueError(
+                f"{path} has no column of positions; expected a header such as "
+                "step,plane,position_mm,signal"
+            )
+        traces = [trace for table in tables for trace in _traces(table, source, detector)]
+    scales = {"x": detector.scale_x, "y": detector.scale_y, "u": detector.scale_u}
+    return [
+        replace(
+            trace,
+            position=trace.position * scales[trace.plane],
+            travel_scale=trace.travel_scale and trace.travel_scale / scales[trace.plane],
+        )
+        for trace in traces
+    ]
+
+
+def _position_heading(cell: str) -> tuple[str | None, str] | None:
+    """The plane, if it names one, and the unit of a heading such as position_mm or "x (mm)"."""
+    if found := heading(cell, _POSITION):
+        return None, found[1]
+    if (found := heading(cell, rf"[xyu][ _](?:{_POSITION})|[xyu]")) and (
+        len(found[0]) > 1 or re.fullmatch("[cmuµμn]?m", found[1])
+    ):
+        return found[0][0], found[1]
+    return None
+
+
+def _is_header(cells: list[str]) -> bool:
+    # A line of export details, such as "Position unit, mm" or "Position, 12.5", is no header.
+    names = [cell for cell in cells if cell]
+    found = next(filter(None, map(_position_heading, names)), None)
+    return len(names) > 1 and found is not None and not re.search(r"[:,;\t]|unit", found[1])
+
+
+def _with_header(table: Table) -> Table:
+    used = [column for column in range(len(table.header)) if any(table.texts(column))]
+    if len(used) != 2:
+        raise ValueError(f"{table.origin} has {len(used)} columns; name them in a header row")
+    names = dict(zip(used, ["position", "signal"], strict=True))
+    return replace(table, header=[names.get(column, "") for column in range(len(table.header))])
+
+
+def _traces(table: Table, source: Source, detector: Detector) -> Iterator[Trace]:
+    columns = {
+        "step": table.find_first(STEP.split("|")),
+        "plane": table.find_first(["plane", "axis"]),
+        "shot": table.find("shot"),
+    }
+    keys = {name: table.labels(column) for name, column in columns.items() if column is not None}
+    groups = defaultdict(list)
+    for row in range(len(table.rows)):
+        groups[tuple(cells[row] for cells in keys.values())].append(row)
+    signals = list(_signal_columns(table, set(columns.values()), "plane" in keys))
+    if len(groups) * len(signals) > MAX_TRACES:
+        raise ValueError(f"{table.origin} holds more than the limit of {MAX_TRACES:,} traces")
+    error_column = table.find(rf"(?:{_ERROR})(?: ?[(\[].*[)\]])?") if len(signals) == 1 else None
+    error = None if error_column is None else table.numbers(error_column)
+    given = {name: getattr(source, name) for name in columns if getattr(source, name)}
+    positions = {column: _positions(table, column, detector) for column, _, _ in signals}
+    for position_column, signal_column, named in signals:
+        signal = table.numbers(signal_column)
+        for values, rows in groups.items():
+            # A sheet's name counts only for what nothing else says.
+            labels = _labels_in(table.sheet or "") | given | named
+            labels |= dict(zip(keys, values, strict=True))
+            for name in ("step", "plane"):
+                if name not in labels:
+                    raise ValueError(
+                        f"{table.origin} does not say which {name} the column "
+                        f"{table.header[signal_column]} is; add a {name} column, name it like "
+                        f'x_3, or put {{{name}}} in the file pattern: "scan_{{step}}_{{plane}}.csv"'
+                    )
+            if (plane := _PLANES.get(labels["plane"].lower())) is None:
+                raise table.error(rows[0], columns["plane"] or 0, "is not x, y or u")
+            used = np.array(rows)
+            used = used[~(np.isnan(positions[position_column][used]) & np.isnan(signal[used]))]
+            yield Trace(
+                step=label(labels["step"]),
+                plane=plane,
+                shot=label(labels["shot"]) if "shot" in labels else None,
+                position=positions[position_column][used],
+                signal=signal[used],
+                error=None if error is None else error[used],
+            )
+
+
+def _signal_columns(
+    table: Table, skipped: set[int | None], has_planes: bool
+) -> Iterator[tuple[int, int, dict[str, str]]]:
+    """For each column of signals: its column of positions, itself, and the labels in their names."""
+    positions = {
+        i: found[0] for i, cell in enumerate(table.header) if (found := _position_heading(cell))
+    }
+    others = [i for i, cell in enumerate(table.header) if cell and i not in {*positions, *skipped}]
+    others = [i for i in others if not heading(table.header[i], _ERROR)]
+    plain = [i for i in others if heading(table.header[i], _SIGNAL)]
+    with_plane = [i for i in others if _PLANE_WORD.search(re.sub(r"[(\[].*", "", table.header[i]))]
+    if has_planes and len(positions) > 1:  # other columns, such as x_mm, are notes
+        positions = {i: None for i, plane in positions.items() if plane is None}
+    if has_planes and plain:
+        plain = [i for i in plain if re.fullmatch(_SIGNAL, table.header[i], re.I)] or plain
+        with_plane = []
+        if len(plain) > 1 or len(positions) != 1:
+            raise ValueError(f"{table.origin} must have one column of positions and one of signals")
+    chosen = with_plane or plain or [i for i in others if any(map(is_number, table.texts(i)))]
+    if not chosen or (has_planes and not plain and table.find("step") is not None):
+        raise ValueError(f"{table.origin} has no column called signal")
+    for column in chosen:
+        position = max((i for i in positions if i < column), default=min(positions))
+        name = table.header[column]
+        named = _labels_in(name) if with_plane or len(chosen) > 1 else {}
+        if plane := positions[position]:
+            named = {"plane": plane} | named
+        yield position, column, named
+
+
+def _labels_in(name: str) -> dict[str, str]:
+    """The step, plane and shot in a name such as "x_3", "WS01 y" or "step 3 x shot 2"."""
+    labels = {}
+    name = re.sub(rf"[(\[].*[)\]]|(?<![a-z])(?:{_SIGNAL}|step)(?![a-z])", " ", name, flags=re.I)
+    for field, word in {"shot": _SHOT_WORD, "plane": _PLANE_WORD}.items():
+        # "H" or "V" may be part of a name like WS_H_2, so x, y and u go first.
+        if matches := sorted(word.finditer(name), key=lambda m: m[1].lower() not in "xyu"):
+            labels[field] = matches[0][1]
+            name = name[: matches[0].start()] + name[matches[0].end() :]
+    if step := name.strip(" _.:,/").rstrip("- "):
+        labels["step"] = step
+    return labels
+
+
+def _positions(table: Table, column: int, detector: Detector) -> np.ndarray:
+    name = table.header[column]
+    _, unit = _position_heading(name) or (None, "")
+    try:
+        factor = unit_factor(unit, "m") if unit else detector.position_unit
+    except ValueError as error:
+        raise ValueError(f"{table.origin}: in the column {name}, {error}") from None
+    if factor is None:
+        raise ValueError(
+            f"{table.origin} does not give the unit of its positions; call the column for example "
+            'position_mm, or set position_unit = "mm" under [detector]'
+        )
+    return table.numbers(column) * factor

@@ -1,0 +1,155 @@
+"""The numbers of the report, as plain data that goes to JSON as it is."""
+
+import dataclasses
+import json
+import math
+import os
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from scipy.constants import c
+
+from ..arrays import Floats
+from ..beam import Beam
+from ..files import atomic_path
+from ..tomography import Longitudinal, Reconstruction, Twiss, twiss
+from .scan import CleanScan
+
+FORMAT_VERSION = 1
+CONFIDENCE = 0.9
+_WIDE_GAP = 90.0  # degrees of phase advance that no profile looks from
+
+Report = dict[str, Any]
+
+
+def build_report(
+    cleaned: CleanScan, result: Reconstruction, longitudinal: Longitudinal, beam: Beam
+) -> Report:
+    """What the scan says of the beam, how well it fits, and what it leaves open. SI units."""
+    settings = cleaned.scan.settings
+    beta_gamma = settings.beam.beta_gamma
+    bars = result.uncertainty()
+    planes = {}
+    for plane in "xy":
+        low, high = bars.interval(plane, level=CONFIDENCE)
+        planes[plane] = {
+            **_twiss_values(result.twiss(plane), beta_gamma),
+            "low": _twiss_values(low, beta_gamma),
+            "high": _twiss_values(high, beta_gamma),
+            "moment_fit": _twiss_values(twiss(result.moment_covariance, plane), beta_gamma),
+            "written": _written(beam, plane),
+            **_coverage(result.phase_advances(plane)),
+        }
+    report = {
+        "format": FORMAT_VERSION,
+        "version": version("openpmd_axikde"),
+        "method": settings.fit.method,
+        "seed": settings.fit.seed,
+        "axisymmetric": settings.fit.axisymmetric,
+        "beam": {
+            "species": beam.species,
+            "kinetic_energy_eV": settings.beam.energy,
+            "beta_gamma": beta_gamma,
+            "charge_C": beam.total_charge,
+            "particles": len(beam),
+        },
+        "confidence": CONFIDENCE,
+        **planes,
+        "longitudinal": _longitudinal(result, longitudinal),
+        "covariance": result.covariance.tolist(),
+        "relative_entropy": result.relative_entropy,
+        "profiles": [
+            {
+                "name": fit.name,
+                "shots": measured.shots,
+                "measured_rms_m": np.asarray(fit.measured_size).tolist(),
+                "fitted_rms_m": np.asarray(fit.simulated_size).tolist(),
+                "chi2_per_point": fit.chi2,
+            }
+            for fit, measured in zip(
+                result.fits, [*cleaned.profiles, *cleaned.screens], strict=True
+            )
+        ],
+        "undetermined": list(result.undetermined),
+        "contradicting": list(result.contradicting),
+        "cleaning": [action._asdict() for action in cleaned.actions],
+        "inputs": {path.as_posix(): digest for path, digest in cleaned.scan.files.items()},
+    }
+    return report | {"caveats": _caveats(report)}
+
+
+def write_report(report: Report, path: str | os.PathLike[str]) -> None:
+    """Write the report as JSON, whole or not at all."""
+    with atomic_path(path) as draft:
+        content = json.dumps(report, indent=1, ensure_ascii=False, allow_nan=False, default=float)
+        draft.write_text(content + "\n", encoding="utf-8")
+
+
+def _twiss_values(values: Twiss, beta_gamma: float) -> dict[str, float]:
+    return {
+        "norm_emittance_m": values.emittance * beta_gamma,
+        "emittance_m": values.emittance,
+        "beta_m": values.beta,
+        "alpha": values.alpha,
+    }
+
+
+def _written(beam: Beam, plane: str) -> dict[str, float]:
+    """The size and emittance of the particles themselves, dispersion included."""
+    momentum = beam.momenta["xy".index(plane)] / (beam.mass * c)
+    covariance = np.cov(getattr(beam, plane), momentum)
+    return {
+        "rms_m": math.sqrt(covariance[0, 0]),
+        "norm_emittance_m": math.sqrt(max(np.linalg.det(covariance), 0.0)),
+    }
+
+
+def _coverage(advances: Floats) -> dict[str, Any]:
+    """The directions from which a plane was seen, and the widest that were missed, in degrees."""
+    angles = np.degrees(np.sort(advances[np.isfinite(advances)]))
+    gap = float(np.diff(angles, append=angles[0] + 180).max()) if len(angles) else None
+    return {"phase_advances_deg": angles.tolist(), "largest_gap_deg": gap}
+
+
+def _longitudinal(result: Reconstruction, stated: Longitudinal) -> dict[str, Any]:
+    if result.dimension == 4:
+        return {"origin": "assumed", **dataclasses.asdict(stated)}
+    sigma_z, sigma_delta = np.sqrt(np.diag(result.covariance)[4:])
+    chirp = result.covariance[4, 5] / sigma_z**2
+    return {
+        "origin": "reconstructed",
+        "sigma_z": sigma_z,
+        "sigma_delta": sigma_delta,
+        "chirp": chirp,
+    }
+
+
+def _caveats(report: Report) -> list[str]:
+    """What the scan cannot determine, in sentences."""
+    caveats = []
+    coupling = [name for name in report["undetermined"] if "x" in name and "y" in name]
+    if coupling:
+        caveats.append(
+            f"The x–y coupling is undetermined: the scan does not fix {', '.join(coupling)}, so "
+            "the 4D emittance is not measured."
+        )
+    if others := [name for name in report["undetermined"] if name not in coupling]:
+        caveats.append(f"{', '.join(others)} are undetermined, and come from the prior.")
+    if report["axisymmetric"]:
+        caveats.append("The beam is assumed to be round.")
+    for plane in "xy":
+        gap = report[plane]["largest_gap_deg"]
+        if gap is not None and gap > _WIDE_GAP:
+            caveats.append(
+                f"No profile covers {gap:.0f}° of the 180° of phase advance in {plane}; the "
+                "emittance is sensitive to the optics, and detail in that range is missing."
+            )
+    if names := report["contradicting"]:
+        listed = ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
+        caveats.append(
+            f"No beam fits every profile to its noise ({listed}); the error bars include this."
+        )
+    if report["longitudinal"]["origin"] == "assumed":
+        caveats.append("The longitudinal plane and the dispersion are assumed, not measured.")
+    return caveats
