@@ -6,9 +6,8 @@ import warnings
 from pathlib import Path
 
 import pywarpx
-from timing import print_table, threads
-
 from axikde_plugins import warpx
+from timing import print_table, threads
 
 simulation = runpy.run_path(str(Path(__file__).parents[1] / "examples/warpx_hook.py"))["simulation"]
 

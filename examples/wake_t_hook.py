@@ -7,11 +7,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from axikde_plugins import wake_t
 from scipy.constants import c, e
 from scipy.stats import norm, qmc
 from wake_t import ParticleBunch, PlasmaStage
 
-from axikde_plugins import wake_t
 from openpmd_axikde.plot.style import SIGNED_COLORMAP, new_figure, save_figure
 
 SIGMA_R, SIGMA_Z, CHARGE, PLASMA_DENSITY = 10e-6, 10e-6, 20e-12, 1e23

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pywarpx
+from axikde_plugins import warpx
 from pywarpx import picmi
 from scipy.constants import c
 
-from axikde_plugins import warpx
 from openpmd_axikde.plot.style import SIGNED_COLORMAP, new_figure, save_figure
 
 SIGMA, SIZE, ELECTRONS = 1e-3, 5e-3, 1e8

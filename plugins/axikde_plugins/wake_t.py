@@ -37,7 +37,7 @@ _GUARDS = 2
 class Hook:
     """An installed hook, and a context manager that uninstalls it."""
 
-    def __init__(self, scheme: str, bandwidth: str | tuple[float, float]) -> None:
+    def __init__(self, scheme: str, bandwidth: ak.Bandwidth) -> None:
         self.deposits = 0  # how many it has served
         self._scheme, self._bandwidth = scheme, bandwidth
         self._undo = ExitStack()
@@ -93,7 +93,7 @@ class Hook:
         return len(x) == count and not depositor.report.outside_count
 
 
-def install(scheme: str = "axikde", bandwidth: str | tuple[float, float] = "auto") -> Hook:
+def install(scheme: str = "axikde", bandwidth: ak.Bandwidth = "auto") -> Hook:
     """Make Wake-T's quasi-static model deposit its bunches with `scheme`, on every grid.
 
     `bandwidth` is as for `Depositor`. The plasma keeps Wake-T's own deposit.

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from scipy.constants import e
-
 from axikde_plugins import wake_t as plugin
+from scipy.constants import e
 
 wake_t = pytest.importorskip("wake_t")
 ion = wake_t.physics_models.plasma_wakefields.qs_rz_baxevanis_ion

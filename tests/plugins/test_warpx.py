@@ -36,6 +36,8 @@ electrons.profile = parse_density_function
 electrons.density_function(x,y,z) = "1e15*exp(-(x*x+y*y+z*z)/2e-6)"
 electrons.momentum_distribution_type = constant
 electrons.uz = 2
+electrons.addRealAttributes = first_z
+electrons.attribute.first_z(x,y,z,ux,uy,uz,t) = z
 """
 
 

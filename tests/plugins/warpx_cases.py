@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pywarpx
+from axikde_plugins import warpx
 from pywarpx import callbacks, picmi
 from scipy.constants import c
-
-from axikde_plugins import warpx
 
 SIGMA, SIZE = 1e-3, 5e-3
 

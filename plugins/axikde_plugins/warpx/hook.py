@@ -13,7 +13,7 @@ from .stand_ins import StandIns
 def install(
     sim: Any,
     scheme: str = "axikde",
-    bandwidth: str | tuple[float, float] = "auto",
+    bandwidth: ak.Bandwidth = "auto",
     species: Any = None,
 ) -> "Hook":
     """Make WarpX solve for its fields from the charge as `scheme` deposits it.
@@ -59,7 +59,7 @@ class Hook:
     """An installed hook. `solves` counts the field solves that it has served."""
 
     def __init__(
-        self, library: Any, scheme: str, bandwidth: str | tuple[float, float], species: list | None
+        self, library: Any, scheme: str, bandwidth: ak.Bandwidth, species: list | None
     ) -> None:
         from pywarpx.callbacks import callback_instances
 

@@ -28,6 +28,7 @@ class StandIns:
         self.depositor = depositor
         self._moving = moving
         self._waiting: Any = None
+        self._buffer = np.empty((3, 0))
 
     def swap_in(self, z_min: float) -> None:
         """Deposit the particles on the depositor's grid, with its origin at `z_min` (m)."""
@@ -35,7 +36,7 @@ class StandIns:
         tiles = [tile.soa() for tile in container.iterator(level=0) if tile.size]
         if not tiles:
             return
-        r, z, weight = (np.concatenate(self._views(tiles, name)) for name in ("r", "z", "w"))
+        r, z, weight = self._joined(tiles)
         momentum = self._mean_momentum(tiles) if self._moving else np.zeros(3)
         if container.has_int_comp(_LEVEL):
             weight *= np.concatenate([self._levels(tile) for tile in tiles])
@@ -56,6 +57,16 @@ class StandIns:
             _move_tiles(self._waiting, self.container)
             self._waiting = None
 
+    def _joined(self, tiles: list[Any]) -> Floats:
+        """A copy of r, z and the weights, (3, n): one deposit is quicker than one for each tile."""
+        count = sum(tile.size for tile in tiles)
+        if count > self._buffer.shape[1]:  # fresh memory would cost more than the deposit
+            self._buffer = np.empty((3, count + count // 8))
+        joined = self._buffer[:, :count]
+        for row, name in zip(joined, ("r", "z", "w"), strict=True):
+            np.concatenate(self._views(tiles, name), out=row)
+        return joined
+
     def _views(self, tiles: list[Any], name: str) -> list[Floats]:
         index = self.container.get_real_comp_index(name)
         return [np.asarray(tile.get_real_data(index)) for tile in tiles]
@@ -68,7 +79,7 @@ class StandIns:
         total, count = np.zeros(3), 0
         for ux, uy, uz in zip(*(self._views(tiles, u) for u in ("ux", "uy", "uz")), strict=True):
             scale = 1 / np.sqrt(c**2 + ux * ux + uy * uy + uz * uz)
-            total += (ux * scale).sum(), (uy * scale).sum(), (uz * scale).sum()
+            total += ux @ scale, uy @ scale, uz @ scale
             count += len(ux)
         beta = total / count
         return c * beta / math.sqrt(1 - beta @ beta)
