@@ -33,3 +33,7 @@ from .tomography import Profile as Profile
 from .tomography import Reconstruction as Reconstruction
 from .tomography import Screen as Screen
 from .tomography import reconstruct as reconstruct
+from .io import BeamSeries as BeamSeries
+from .species import find_species as find_species
+from .species import Species as Species
+from .kde.bandwidth import Bandwidth as Bandwidth

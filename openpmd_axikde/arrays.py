@@ -33,3 +33,10 @@ def require_finite(**named: ArrayLike) -> None:
             index = int(np.argmin(finite))
             kind = "NaN" if np.isnan(np.ravel(values)[index]) else "infinity"
             raise ValueError(f"{name} must be finite, but holds {kind} at index {index}")
+
+
+def plain(column: NDArray) -> Floats:
+    """A contiguous, read-only float64 view or copy: one type, so that a kernel compiles once."""
+    view = np.require(column, np.float64, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view

@@ -1,6 +1,7 @@
 """Running a scheme: once, in a loop, in chunks or across MPI ranks."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,7 @@ class Depositor:
         self._stages = find_scheme(scheme)
         self._binned: Binned | None = None
         self._error: Exception | None = None
+        self._local_bandwidth: Callable[[], tuple[Floats, Floats]] | None = None
 
     def __call__(
         self,
@@ -93,6 +95,7 @@ class Depositor:
         elif error:
             raise error
         smoothed = self._stages.smooth(binned, self.bandwidth)
+        self._local_bandwidth = smoothed.local_bandwidth
         self.report = DepositReport(
             float(binned.charge.sum()),
             binned.count,
@@ -105,6 +108,13 @@ class Depositor:
             return smoothed.rho
         out[...] = smoothed.rho
         return out
+
+    def local_bandwidth(self) -> tuple[Floats, Floats]:
+        """h_r and h_z in m at each point in the last step, each (nr, nz): what "auto" chose."""
+        if self._local_bandwidth:
+            return self._local_bandwidth()
+        h_r, h_z = self.report.bandwidth or (0.0, 0.0)
+        return np.full(self.grid.shape, h_r), np.full(self.grid.shape, h_z)
 
     def _bin(
         self, x: ArrayLike, y: ArrayLike | None, z: ArrayLike, q: ArrayLike, scale: float

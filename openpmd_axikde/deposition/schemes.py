@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from ..arrays import Floats
 from ..grid import Grid
+from ..kde.adaptive import adaptive_density
 from ..kde.bandwidth import Bandwidth, scott_bandwidth
 from ..kde.binning import Binned
 from ..kde.smoothing import filter_121, smooth
@@ -19,6 +20,7 @@ class Smoothed(NamedTuple):
 
     rho: Floats
     bandwidth: tuple[float, float] | None = None
+    local_bandwidth: Callable[[], tuple[Floats, Floats]] | None = None  # where it varies
 
 
 def _unsmoothed(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
@@ -45,7 +47,10 @@ class Scheme:
 
 def _kde(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
     if bandwidth == "auto":
-        bandwidth = (binned.grid.dr, binned.grid.dz)
+        rho, choice = adaptive_density(binned)
+        return (
+            Smoothed(rho, choice.typical(), choice.local) if choice else Smoothed(rho, (0.0, 0.0))
+        )
     if bandwidth == "scott":
         bandwidth = scott_bandwidth(binned)
     return Smoothed(smooth(binned.charge, binned.grid, bandwidth), bandwidth)

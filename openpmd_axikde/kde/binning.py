@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from ..arrays import Floats, as_columns, require_finite
+from ..arrays import Floats, as_columns, plain, require_finite
 from ..grid import Grid
 from ..jit import inline, kernel, parallel_map
 from .scatter import BLOCK, new_block, new_sums, place, scatter
@@ -100,7 +100,7 @@ def bin_particles(
         step = total + 1 if direct else _SLICE
         for start in range(*span, step):
             part = slice(start, min(start + step, span[1]))
-            tallies += _bin(*(_plain(c[part]) for c in columns), float(scale), mesh, nearest, sums)
+            tallies += _bin(*(plain(c[part]) for c in columns), float(scale), mesh, nearest, sums)
         return sums, tallies
 
     # The split depends on the input alone, so any number of threads gives the same bits.
@@ -136,13 +136,6 @@ def particles_inside(
     if grid.periodic_z:
         z = grid.z_min + (z - grid.z_min) % (grid.z_max - grid.z_min)
     return np.minimum(r[inside], grid.r_max), z[inside], q[inside]
-
-
-def _plain(column: NDArray) -> Floats:
-    # One array type for all input, so that the kernel is compiled once.
-    view = np.require(column, np.float64, ["C", "A"]).view()
-    view.flags.writeable = False
-    return view
 
 
 def _mesh_constants(grid: Grid) -> tuple[float, ...]:

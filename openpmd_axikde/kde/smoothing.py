@@ -14,26 +14,25 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..grid import Grid
-from ..jit import kernel
+from .shares import Shares, collect, spread
 
 # Linear binning has already added between 0 and 1/4 cell² of variance to each particle.
 # Taking off this much gives the smallest worst error for a single particle.
-_BINNING_VARIANCE = 1 / 7
+_BINNING_VARIANCE = 0.135
 _REACH = 6.5  # standard deviations at which a Gaussian is cut off
 _WIDEST = 3.0  # mesh lengths; a wider kernel gives the same flat result
 
 
 class _Relay(NamedTuple):
-    index: NDArray[np.intp]  # (n, taps): the relay points that each mesh point feeds
-    shares: Floats  # (n, taps), rows sum to one
+    shares: Shares  # from the mesh points; each gives away all it has
     sizes: Floats  # the area (m²) or length (m) that each relay point stands for
 
 
 def smooth(charge: Floats, grid: Grid, bandwidth: tuple[float, float]) -> Floats:
     """The density (C/m³) of binned `charge` (C), both (nr, nz), with bandwidths (h_r, h_z) in m."""
     across, along = _radial_relay(grid, bandwidth[0]), _axial_relay(grid, bandwidth[1])
-    relayed = _spread(*along, _spread(*across, np.ascontiguousarray(charge)).T.copy())
-    return _collect(*across[:2], _collect(*along[:2], relayed).T.copy())
+    relayed = spread(across.shares, along.shares, charge) / np.outer(across.sizes, along.sizes)
+    return collect(across.shares, along.shares, relayed)
 
 
 def filter_121(rho: Floats, grid: Grid) -> Floats:
@@ -102,32 +101,7 @@ def _window(centres: Floats, width: float) -> NDArray[np.intp]:
     return np.rint(centres).astype(np.intp) + np.arange(-reach, reach + 1)
 
 
-def _relay(index: NDArray[np.intp], weights: Floats, mesh_sizes: Floats) -> _Relay:
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    sizes = np.bincount(index.ravel(), (shares * mesh_sizes[:, None]).ravel())
-    return _Relay(index, shares, sizes)
-
-
-@kernel
-def _spread(index: NDArray[np.intp], shares: Floats, sizes: Floats, charge: Floats) -> Floats:
-    density = np.zeros((len(sizes), charge.shape[1]))
-    for point in range(len(index)):
-        source = charge[point]
-        for tap in range(index.shape[1]):
-            target = density[index[point, tap]]
-            share = shares[point, tap] / sizes[index[point, tap]]
-            for k in range(len(source)):
-                target[k] += share * source[k]
-    return density
-
-
-@kernel
-def _collect(index: NDArray[np.intp], shares: Floats, relayed: Floats) -> Floats:
-    density = np.zeros((len(index), relayed.shape[1]))
-    for point in range(len(index)):
-        target = density[point]
-        for tap in range(index.shape[1]):
-            source, share = relayed[index[point, tap]], shares[point, tap]
-            for k in range(len(source)):
-                target[k] += share * source[k]
-    return density
+def _relay(targets: NDArray[np.intp], weights: Floats, mesh_sizes: Floats) -> _Relay:
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    sizes = np.bincount(targets.ravel(), (weights * mesh_sizes[:, None]).ravel())
+    return _Relay(Shares(targets, weights, len(sizes)), sizes)

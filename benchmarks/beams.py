@@ -1,0 +1,79 @@
+"""Test beams whose exact cell averages are known, with random or quiet starts.
+
+Each beam is a table of densities on a fine mesh over r ≤ 5, |z| ≤ 5. The table is the truth: it is
+sampled exactly, and averaged exactly over the cells of any mesh whose faces it shares.
+"""
+
+from functools import cache
+
+import numpy as np
+from scipy.stats import qmc
+
+import openpmd_axikde as ak
+
+FINE = ak.Grid(5.0, -5.0, 5.0, 1024, 2048, centering="cell")
+_R_FACES = np.linspace(0, 5, FINE.nr + 1)
+_RINGS = np.diff(_R_FACES**2)
+
+
+def _bell(r, z, width, length):
+    return np.exp(-0.5 * (r / width) ** 2 - 0.5 * (z / length) ** 2) / (width**2 * length)
+
+
+SMOOTH = {
+    "Gaussian": lambda r, z: _bell(r, z, 1, 1),
+    "core and halo": lambda r, z: 0.8 * _bell(r, z, 0.6, 0.8) + 0.2 * _bell(r, z, 1.6, 1.4),
+    "hollow": lambda r, z: np.exp(-0.5 * ((r - 1.4) / 0.35) ** 2 - 0.5 * z**2),
+    "trumpet": lambda r, z: _bell(r, z, 0.9 + 0.45 * np.tanh(z), 1),
+    "driver and witness": lambda r, z: 3 * _bell(r, z - 1, 1, 0.8) + _bell(r, z + 2, 0.4, 0.35),
+}
+ROUGH = {
+    "uniform cylinder": lambda r, z: (r < 2.02) & (np.abs(z) < 1.74),
+    "uniform ellipsoid": lambda r, z: r**2 + z**2 < 5,
+    "cone": lambda r, z: (r < 0.6 * (z + 2.5)) & (z < 1.6),
+    "microbunched": lambda r, z: _bell(r, z, 1, 1) * (1 + 0.5 * np.cos(18 * z)),
+    "curved ripples": lambda r, z: _bell(r, z, 1, 1) * (1 + 0.3 * np.cos(7 * z + 2 * r**2)),
+    "pencil": lambda r, z: _bell(r, z, 0.12, 1.2),
+    "spike": lambda r, z: 0.9 * _bell(r, z, 1, 1) + 0.1 * _bell(r, z - 0.7, 0.15, 0.05),
+}
+SHAPES = SMOOTH | ROUGH
+
+
+def mesh(nr, nz):
+    return ak.Grid(5.0, -5.0, 5.0, nr, nz)
+
+
+@cache
+def _table(shape):
+    """The share of the charge in each fine cell, and its running sum along r, slice by slice."""
+    share = SHAPES[shape](FINE.r[:, None], FINE.z) * _RINGS[:, None]
+    share /= share.sum()
+    return share, np.concatenate([[0], np.cumsum(share.T)])
+
+
+def sample(shape, count, seed, start="random"):
+    """x, y, z of `count` particles; `start` is "random", "Halton" or "Sobol"."""
+    if start == "random":
+        unit = np.random.default_rng(seed).random((count, 3))
+    elif start == "Halton":
+        unit = qmc.Halton(3, seed=seed).random(count)
+    else:
+        unit = qmc.Sobol(3, seed=seed).random_base2((count - 1).bit_length())[:count]
+    running = _table(shape)[1]
+    slices = running[:: FINE.nr]
+    column = np.interp(unit[:, 0] * running[-1], slices, np.arange(FINE.nz + 1))
+    j = np.minimum(column.astype(int), FINE.nz - 1)
+    level = slices[j] + unit[:, 1] * (slices[j + 1] - slices[j])
+    row = np.interp(level, running, np.arange(len(running))) - j * FINE.nr
+    r = np.sqrt(np.interp(row, np.arange(FINE.nr + 1), _R_FACES**2))
+    angle = 2 * np.pi * unit[:, 2]
+    return r * np.cos(angle), r * np.sin(angle), -5 + column * FINE.dz
+
+
+@cache
+def cell_averages(shape, grid):
+    """The exact mean density of a unit charge over the cell around each point, (nr, nz)."""
+    rows = np.abs(FINE.r - grid.r[:, None]) < grid.dr / 2
+    columns = np.abs(FINE.z - grid.z[:, None]) < grid.dz / 2
+    volumes = np.outer(rows @ (np.pi * _RINGS), columns.sum(axis=1) * FINE.dz)
+    return rows @ _table(shape)[0] @ columns.T / volumes

@@ -1,0 +1,102 @@
+"""The "auto" bandwidth: each band of detail is kept only where it stands above its own noise.
+
+Bands in r and in z are independent, so the kernel can be narrow across an edge and wide along it.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats
+from ..grid import Grid
+from .bands import Bands, axial_bands, radial_bands
+from .bandwidth import scott_bandwidth
+from .binning import Binned
+from .gains import patch_gains
+from .patches import Patches, patches_of
+from .shares import Shares, collect, spread
+from .support import confine
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """What "auto" kept, as the bandwidths of the plain Gaussian kernel that passes as much noise."""
+
+    grid: Grid
+    gains: Floats  # (radial patches, axial patches)
+    weights: Floats  # Σq² of each patch
+
+    def typical(self) -> tuple[float, float]:
+        """(h_r, h_z) in m, over the whole beam."""
+        across, along = map(patches_of, _bands_of(self.grid))
+        kept = spread(across.whole, along.whole, self.gains * self.weights)
+        kept /= spread(across.whole, along.whole, self.weights)
+        h_r, h_z = self._bandwidths(kept.max(axis=1), kept.max(axis=0))
+        return float(h_r), float(h_z)
+
+    def local(self) -> tuple[Floats, Floats]:
+        """h_r and h_z in m at each point, each (nr, nz). Far from any particle they mean little."""
+        across, along = (_by_band(patches_of(bands)) for bands in _bands_of(self.grid))
+        shape = (self.grid.nr, len(along[0].targets))
+        in_r, in_z = np.zeros((*shape, len(across))), np.zeros((*shape, len(along)))
+        for j, k in np.ndindex(len(across), len(along)):
+            kept = collect(across[j], along[k], self.gains)
+            np.maximum(in_r[..., j], kept, out=in_r[..., j])
+            np.maximum(in_z[..., k], kept, out=in_z[..., k])
+        h_r, h_z = self._bandwidths(in_r, in_z)
+        return _all_points(h_r, self.grid), _all_points(h_z, self.grid)
+
+    def _bandwidths(self, in_r: Floats, in_z: Floats) -> tuple[Floats, Floats]:
+        # A Gaussian of h cells passes 1/(2√π·h) of all modes.
+        radial, axial = (bands.powers.mean(axis=1) for bands in _bands_of(self.grid))
+        scale = 1 / (2 * math.sqrt(math.pi))
+        return scale * self.grid.dr / (in_r @ radial), scale * self.grid.dz / (in_z @ axial)
+
+
+def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
+    """The density in C/m³, (nr, nz), and what was chosen, unless there is no charge."""
+    grid = binned.grid
+    radial, axial = _bands_of(grid)
+    if not binned.squares.any():
+        return binned.rho, None
+    across, along = patches_of(radial), patches_of(axial)
+    distinct = np.s_[:, : len(axial.positions)]
+    roots = np.sqrt(grid.areas[:, None] * (grid.dz if grid.periodic_z else grid.lengths))
+    # The charge scale is taken out, so that no power of it can underflow.
+    unit = math.sqrt(binned.squares.sum())
+    variance = (binned.squares / grid.volumes)[distinct] / unit**2
+
+    details = radial.split(axial.split(binned.rho[distinct] * (roots / unit)))
+    weights = spread(across.points, along.points, variance * roots**2)
+    gains = patch_gains(
+        spread(across.samples, along.samples, details * details),
+        spread(across.noise, along.noise, variance),
+        weights,
+        across,
+        along,
+    )
+    details *= collect(across.samples, along.samples, gains)
+    rho = _all_points(axial.merge(radial.merge(details)) * (unit / roots), grid)
+
+    if sign := binned.sign:
+        rho = sign * confine(sign * rho, sign * binned.charge, grid, scott_bandwidth(binned))
+    return rho, Choice(grid, gains, weights)
+
+
+def _bands_of(grid: Grid) -> tuple[Bands, Bands]:
+    return (
+        radial_bands(grid.nr, grid.centering[0]),
+        axial_bands(grid.nz, grid.centering[1], grid.periodic_z),
+    )
+
+
+def _all_points(values: Floats, grid: Grid) -> Floats:
+    """Repeat the first column of a periodic mesh's distinct points as its last node."""
+    return values if values.shape[1] == grid.nz else np.hstack([values, values[:, :1]])
+
+
+def _by_band(patches: Patches) -> list[Shares]:
+    targets, weights, size = patches.points
+    taps = (np.s_[:, 2 * band : 2 * band + 2] for band in range(len(patches.modes)))
+    return [Shares(targets[pair].copy(), weights[pair].copy(), size) for pair in taps]

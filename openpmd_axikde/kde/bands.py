@@ -1,0 +1,135 @@
+"""One axis of the mesh, split into bands of detail an octave wide.
+
+On the mesh's own eigenmodes the ring kernel (in z, the Gaussian) is exp(−x), x = (kh)²/2. Times the
+first terms of exp(x) it is free of bias to that order. The differences of such kernels along a
+ladder of bandwidths are the bands. Each is sampled no more finely than it needs, and together they
+form a tight frame: `merge` undoes `split`, and only the last band carries charge.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+from scipy import fft
+from scipy.linalg import eigh_tridiagonal
+from scipy.special import gammaincc
+
+from ..arrays import Floats
+from ..grid import Grid
+
+MAX_RADIAL_POINTS = 4097
+_ORDER = 6  # terms of the bias correction
+_FIRST_CUT = 1.25  # wavenumber, in radians a cell, that parts the finest band from the next
+_TAIL = 1e-4  # where a kernel's spectrum is cut off
+_MATRIX_POINTS = 320  # up to here one matrix product is faster than an FFT for each band
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """The bands of one axis, finest first. They act on (r, z) arrays of density times √volume."""
+
+    split: Callable[[Floats], Floats]  # from the axis's n points to the samples of all bands
+    merge: Callable[[Floats], Floats]  # its transpose and inverse
+    samples: list[int]
+    powers: Floats  # (bands, modes): each band's share of each mode
+    noise: Floats  # (bands, n): each band's share of the shot noise of a point
+    positions: Floats  # (n,): of the points, as fractions of the axis
+    periodic: bool = False
+
+
+@lru_cache(maxsize=4)
+def radial_bands(points: int, centering: str) -> Bands:
+    if points > MAX_RADIAL_POINTS:
+        raise ValueError(
+            f'bandwidth "auto" takes nr up to {MAX_RADIAL_POINTS}, not {points}: '
+            "use a coarser grid, or give a bandwidth"
+        )
+    grid = Grid(1.0, 0.0, 1.0, points, 2, centering)
+    modes = _radial_modes(grid)
+    wavenumbers = np.pi * grid.dr * np.arange(points)
+    powers = _ladder(wavenumbers)
+    rows = []
+    for window in _windows(powers):
+        count = max(len(window), 2)
+        # Mode for mode, a coarser mesh has the same shapes, so its points sample the band.
+        coarse = modes if count == points else _radial_modes(Grid(1.0, 0.0, 1.0, count, 2, "cell"))
+        rows.append((coarse[:, : len(window)] * window) @ modes[:, : len(window)].T)
+    noise = (powers * _binning_response(wavenumbers)) @ modes.T**2
+    matrix, samples = np.vstack(rows), [len(row) for row in rows]
+    return Bands(matrix.__matmul__, matrix.T.__matmul__, samples, powers, noise, grid.r)
+
+
+@lru_cache(maxsize=4)
+def axial_bands(points: int, centering: str, periodic: bool) -> Bands:
+    """For a periodic axis, the bands of its distinct points."""
+    grid = Grid(1.0, 0.0, 1.0, 2, points, centering)
+    if periodic:
+        points = grid.z_period
+        wavenumbers = 2 * np.pi * fft.rfftfreq(points)
+        to_modes = from_band = partial(fft.rfft, norm="ortho")
+        to_points = to_band = partial(fft.irfft, norm="ortho")
+    else:
+        wavenumbers = np.pi * grid.dz * np.arange(points)
+        kind = 1 if centering == "node" else 2
+        to_modes, to_points = (partial(f, type=kind, norm="ortho") for f in (fft.dct, fft.idct))
+        from_band, to_band = (partial(f, norm="ortho") for f in (fft.dct, fft.idct))
+    powers = _ladder(wavenumbers)
+    windows = _windows(powers)
+    samples = [fft.next_fast_len(len(window) * (1 + periodic), real=True) for window in windows]
+    if periodic:  # an even mesh's last mode has no sine, so only that mesh can sample it
+        samples = [min(count, points) for count in samples]
+
+    def split(values: Floats) -> Floats:
+        spectrum = to_modes(values)
+        pairs = zip(windows, samples, strict=True)
+        return np.hstack([to_band(spectrum[:, : len(w)] * w, n=count) for w, count in pairs])
+
+    def merge(details: Floats) -> Floats:
+        spectrum = np.zeros((len(details), len(wavenumbers)), complex if periodic else float)
+        for window, band in zip(windows, np.hsplit(details, np.cumsum(samples[:-1])), strict=True):
+            spectrum[:, : len(window)] += from_band(band)[:, : len(window)] * window
+        return to_points(spectrum, n=points)
+
+    transforms = split, merge
+    if points <= _MATRIX_POINTS:
+        matrix = split(np.eye(points))
+        transforms = matrix.__rmatmul__, matrix.T.__rmatmul__
+    if periodic:  # a sine beside each cosine
+        powers, wavenumbers = (
+            np.repeat(a, 2, -1)[..., 1 : points + 1] for a in (powers, wavenumbers)
+        )
+    noise = np.outer(powers @ _binning_response(wavenumbers) / points, np.ones(points))
+    positions = np.arange(points) / points if periodic else grid.z
+    return Bands(*transforms, samples, powers, noise, positions, periodic)
+
+
+def _ladder(wavenumbers: Floats) -> Floats:
+    """Each band's share of each mode, (bands, modes); a column sums to one."""
+    kernels, cut = [np.ones_like(wavenumbers)], _FIRST_CUT
+    while len(wavenumbers) > 1 and cut > 0.75 * wavenumbers[1]:
+        response = gammaincc(_ORDER, _ORDER * (wavenumbers / cut) ** 2)
+        kernels.append(np.maximum(response - _TAIL, 0) / (1 - _TAIL))
+        cut /= 2
+    return -np.diff(kernels, axis=0, append=0.0)
+
+
+def _windows(powers: Floats) -> list[Floats]:
+    return [np.trim_zeros(np.sqrt(power), "b") for power in powers]
+
+
+def _binning_response(wavenumbers: Floats) -> Floats:
+    """The spectrum of white noise after linear binning."""
+    return (2 + np.cos(wavenumbers)) / 3
+
+
+def _radial_modes(grid: Grid) -> Floats:
+    """Orthonormal eigenvectors of the finite-volume Laplacian with closed ends, in columns."""
+    faces, roots = grid.r[1:] + grid.r[:-1], np.sqrt(grid.areas)
+    diagonal = (np.append(faces, 0) + np.append(0, faces)) / grid.areas
+    modes = eigh_tridiagonal(diagonal, -faces / (roots[1:] * roots[:-1]))[1]
+    # The flat mode alone may carry charge, to more digits than the eigensolver gives.
+    flat = roots / np.linalg.norm(roots)
+    modes -= np.outer(flat, flat @ modes)
+    modes[:, 0] = flat
+    return modes * np.sign(modes[0])
