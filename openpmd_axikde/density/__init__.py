@@ -1,0 +1,5 @@
+"""Radial and phase-space densities of axisymmetric beams, and the kernels behind them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

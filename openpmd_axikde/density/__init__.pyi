@@ -1,0 +1,13 @@
+from .estimate import Density as Density
+from .functions import phase_space_density as phase_space_density
+from .functions import radial_density as radial_density
+from .histogram import histogram_density as histogram_density
+from .kernels import full_kernel as full_kernel
+from .kernels import generalized_bessel_i0 as generalized_bessel_i0
+from .kernels import log_full_kernel as log_full_kernel
+from .kernels import log_generalized_bessel_i0 as log_generalized_bessel_i0
+from .kernels import log_radial_kernel as log_radial_kernel
+from .kernels import log_reduced_kernel as log_reduced_kernel
+from .kernels import radial_kernel as radial_kernel
+from .kernels import reduced_kernel as reduced_kernel
+from .particles import Source as Source

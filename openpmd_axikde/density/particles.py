@@ -1,0 +1,232 @@
+"""Particles as the estimators take them: in chunks, checked, and in polar coordinates."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..arrays import Floats, as_columns, require_finite
+from ..beam import Beam
+from ..jit import kernel, parallel_map
+from ..arrays import plain
+
+# The rows of a polar block: radius, radial velocity, tangential velocity r·θ′, z and weight.
+R, RP, TANGENTIAL, Z, WEIGHT = range(5)
+ROWS = {"r": R, "rp": RP, "thetap": TANGENTIAL, "z": Z}
+VELOCITIES = (RP, TANGENTIAL)
+
+Columns = dict[str, NDArray]  # x and y, and any of xp, yp, pz, z and weights; each (n,)
+
+# Particles in a polar block. It stays in the cache, if its rows are not a power of two apart.
+_SLICE = 2**15 + 72
+_PILOT_SIZE = 2**14
+_PILOT_CANDIDATES = 2**17
+_TASK_SIZE = 2**16  # the fewest particles that are worth a thread
+_MAX_TASKS = 16
+_TASK_MEMORY = 2**27  # bytes, for the private sums of all tasks
+_FORWARD_SHARE = 0.95
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over the particles, with weights in units of `Source.unit_weight`."""
+
+    weight: float
+    squared_weight: float
+
+    @property
+    def effective_count(self) -> float:
+        """The number of equal particles that would have the same noise."""
+        return self.weight**2 / self.squared_weight
+
+
+@dataclass(frozen=True)
+class Source:
+    """About `count` particles, which `chunks` yields as often as asked, and a sample of them.
+
+    Where the columns hold pz, the velocities are xp/pz and yp/pz, and a particle that does not
+    move forwards is left out.
+    """
+
+    count: int
+    sample: Columns
+    chunks: Callable[[], Iterable[Columns]]
+
+    @classmethod
+    def of(cls, **arrays: ArrayLike | None) -> "Source":
+        """Particles held in memory. Arrays given as None are left out."""
+        given = {name: values for name, values in arrays.items() if values is not None}
+        columns = dict(zip(given, as_columns(**given), strict=True))
+        return cls(len(columns["x"]), columns, lambda: [columns])
+
+    @cached_property
+    def _candidates(self) -> tuple[NDArray[np.intp], Floats]:
+        """The indices and weights of a part of the sample that is quick to search."""
+        count = len(self.sample["x"])
+        if not count:
+            raise ValueError("there are no particles, so there is no density")
+        weights = self.sample.get("weights", np.broadcast_to(1.0, count))
+        most = _PILOT_CANDIDATES if "weights" in self.sample else _PILOT_SIZE
+        picks = (_spread_evenly(most) * count).astype(np.intp) if count > most else np.arange(count)
+        if not weights[picks].any():
+            picks = np.arange(count)
+        weights = weights[picks].astype(float, copy=False)
+        if not np.isfinite(weights).all():
+            require_finite(weights=self.sample["weights"])
+        if not weights.any():
+            raise ValueError("the weights are all zero, so there is no density")
+        return picks, weights
+
+    @cached_property
+    def unit_weight(self) -> float:
+        """A large weight, with its sign: charges serve as weights, and no square underflows."""
+        weights = self._candidates[1]
+        return float(max(weights.max(), weights.min(), key=abs))
+
+    @cached_property
+    def pilot(self) -> Floats:
+        """A polar block of particles with positive weights that stands for the whole beam."""
+        picks, weights = self._candidates
+        if np.count_nonzero(weights) > _PILOT_SIZE:
+            # Drawing in proportion to weight finds the few that matter, if few do.
+            cumulative = np.cumsum(np.abs(weights / self.unit_weight))
+            drawn = np.searchsorted(cumulative, _spread_evenly(_PILOT_SIZE) * cumulative[-1])
+            drawn, repeats = np.unique(drawn, return_counts=True)
+            picks, weights = picks[drawn], repeats * self.unit_weight
+        columns = {name: column[picks] for name, column in self.sample.items()}
+        block = np.zeros((5, len(picks)))
+        self._to_polar(columns | {"weights": weights}, slice(None), block, self.sample)
+        if not block[WEIGHT].any():
+            raise ValueError("no particle moves forwards, so there are no slopes: use momenta")
+        return block.compress(block[WEIGHT] > 0, axis=1)
+
+    @cached_property
+    def effective_count(self) -> float:
+        """An estimate of `Totals.effective_count` that needs no pass over the particles."""
+        weights = self._candidates[1] / self.unit_weight
+        return float(self.count * weights.mean() ** 2 / np.mean(weights**2))
+
+    def accumulate(
+        self, new_sums: Callable[[], Floats], add: Callable[[Floats, Floats], object]
+    ) -> tuple[list[Floats], Totals]:
+        """Pass all the particles as polar blocks to `add(sums, block)`, which may overwrite them.
+
+        Returns the private sums of each task. The split into tasks depends on the input alone, so
+        any number of threads gives the same bits.
+        """
+        sums = [new_sums()]
+        affordable = min(_TASK_MEMORY // sums[0].nbytes, self.count // sums[0].size, _MAX_TASKS)
+        totals = np.zeros(2)
+        scratch: list[Floats] = []
+
+        def task(chunk: Columns, share: tuple[int, tuple[int, int]]) -> Floats:
+            index, (first, last) = share
+            tallies = np.zeros(2)
+            for start in range(first, last, _SLICE):
+                size = min(_SLICE, last - start)
+                block = scratch[index] if size == _SLICE else np.zeros((5, size))
+                tallies += self._to_polar(chunk, slice(start, start + size), block, chunk)
+                add(sums[index], block)
+            return tallies
+
+        self.unit_weight  # noqa: B018 (found once, before the threads need it)
+        for chunk in self.chunks():
+            count = len(chunk["x"])
+            tasks = 2 ** int(math.log2(max(min(count // _TASK_SIZE, affordable), 1)))
+            sums += [new_sums() for _ in range(tasks - len(sums))]
+            scratch += [np.zeros((5, _SLICE)) for _ in range(tasks - len(scratch))]
+            shares = enumerate(pairwise(count * k // tasks for k in range(tasks + 1)))
+            totals += np.sum(parallel_map(partial(task, chunk), list(shares)), axis=0)
+        return sums, Totals(*map(float, totals))
+
+    def _to_polar(
+        self, columns: Columns, part: slice, block: Floats, whole: Columns
+    ) -> tuple[float, float]:
+        """Fill `block`; return Σw and Σw². A value that is not finite is looked up in `whole`."""
+        names = "x", "y", "xp", "yp", "pz", "z", "weights"
+        arrays = (plain(columns[name][part]) if name in columns else _ABSENT for name in names)
+        weight, squares, negative, check = _to_polar(*arrays, 1 / self.unit_weight, block)
+        if not math.isfinite(check + squares):
+            require_finite(**whole)
+            raise ValueError("the coordinates or weights are too large: their squares overflow")
+        if negative:
+            raise ValueError("the weights have both signs, but a density needs them to have one")
+        return weight, squares
+
+
+def beam_columns(beam: Beam, coordinates: Iterable[str], momenta: bool) -> Columns:
+    """The arrays of a beam that these coordinates need; velocities are `momenta` or slopes."""
+    columns = {"x": beam.x, "y": beam.y, "weights": beam.weight}
+    if "rp" in coordinates:
+        columns["xp"], columns["yp"], pz = beam.momenta
+        if not momenta:
+            columns["pz"] = pz
+    if "z" in coordinates:
+        columns["z"] = beam.z
+    return columns
+
+
+def moves_forwards(beam: Beam) -> bool:
+    """Whether slopes describe the beam: nearly all of it is within 45° of the +z direction."""
+    stride = len(beam) // _PILOT_CANDIDATES + 1
+    px, py, pz, weight = (column[::stride] for column in (*beam.momenta, beam.weight))
+    forwards = pz * np.abs(pz) > px * px + py * py
+    return bool(np.abs(weight) @ forwards >= _FORWARD_SHARE * np.abs(weight).sum())
+
+
+@cache
+def _spread_evenly(count: int) -> Floats:
+    """One number in each of `count` equal parts of (0, 1), placed so that no period aliases."""
+    parts = np.arange(count)
+    offsets = (parts + 1) * _GOLDEN
+    return (parts + offsets - np.floor(offsets)) / count
+
+
+_ABSENT = plain(np.empty(0))
+
+
+@kernel
+def _to_polar(
+    x: Floats,
+    y: Floats,
+    xp: Floats,
+    yp: Floats,
+    pz: Floats,
+    z: Floats,
+    weights: Floats,
+    weight_scale: float,
+    block: Floats,
+) -> tuple[float, float, int, float]:
+    """Return Σw, Σw², the number of negative weights, and a sum that is finite if all input is."""
+    r, radial, tangential, w = block[R], block[RP], block[TANGENTIAL], block[WEIGHT]
+    check = total = squares = 0.0
+    negative = 0
+    for k in range(len(x)):
+        r[k] = np.sqrt(x[k] * x[k] + y[k] * y[k])
+        w[k] = weights[k] * weight_scale if len(weights) else 1.0
+        check += r[k]
+    for k in range(len(xp)):
+        # On the axis any direction serves as the radial one.
+        cos, sin = (x[k] / r[k], y[k] / r[k]) if r[k] > 0.0 else (1.0, 0.0)
+        radial[k] = xp[k] * cos + yp[k] * sin
+        tangential[k] = yp[k] * cos - xp[k] * sin
+        check += xp[k] * xp[k] + yp[k] * yp[k]
+    for k in range(len(pz)):
+        per_pz = 1.0 / pz[k] if pz[k] > 0.0 else 0.0
+        radial[k] *= per_pz
+        tangential[k] *= per_pz
+        w[k] *= pz[k] > 0.0
+        check += pz[k]
+    for k in range(len(z)):
+        block[Z, k] = z[k]
+        check += z[k] * z[k]
+    for k in range(len(x)):
+        total += w[k]
+        squares += w[k] * w[k]
+        negative += w[k] < 0.0
+    return total, squares, negative, check
