@@ -102,6 +102,10 @@ def test_cic_gives_warpx_its_own_fields_and_particles(compared, setup):
     np.testing.assert_allclose(hooked["particles"], native["particles"], rtol=1e-7, atol=1e-12)
 
 
+def test_each_species_is_reported(compared):
+    assert compared["two species"][1]["counts"].tolist() == [3000, 0, 2000]
+
+
 def test_the_users_callbacks_see_the_real_particles(compared):
     _, hooked = compared["lab frame"]
     assert hooked["seen"].tolist() == [hooked["particles"].shape[1]] * 6

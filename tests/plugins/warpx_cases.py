@@ -86,6 +86,7 @@ def script(
     pywarpx.warpx.filter_npass_each_dir = [0, 1]
     pywarpx.warpx.do_moving_window = window  # WarpX would keep the value of an earlier case
     sim.add_species(bunch("electrons", "electron", 3000, gamma, 0, spread, 1), layout=None)
+    sim.add_species(picmi.Species("positron", "absent"), layout=None)
     if second:
         options = {"charge_state": 2} if second == "ionisable" else {}
         options |= {"warpx_do_not_deposit": True} if second == "silent" else {}
@@ -143,7 +144,10 @@ def run(hook=None, steps=3, inputs=None, late=False, undo=False, **options):
         [[tile[name] for name in ("r", "z", "uz", "w", "first_z")] for tile in tiles]
     )
     sim.finalize()
-    return result | {"seen": seen, "solves": installed.solves if installed else 0}
+    if installed:
+        result["counts"] = [report.count for report in installed.reports.values()]
+        result["solves"] = installed.solves
+    return result | {"seen": seen}
 
 
 if __name__ == "__main__":

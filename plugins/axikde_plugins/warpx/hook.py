@@ -82,7 +82,8 @@ class Hook:
     @property
     def reports(self) -> dict[str, ak.DepositReport]:
         """The last deposit of each species. Its "charge" is counted in real particles."""
-        return {name: each.depositor.report for name, each in (self._stand_ins or {}).items()}
+        deposited = self._stand_ins if self._stand_ins and self.solves else {}
+        return {name: each.depositor.report for name, each in deposited.items()}
 
     def attach(self) -> None:
         """Add the callbacks to WarpX's lists."""

@@ -35,6 +35,7 @@ class StandIns:
         container, grid = self.container, self.depositor.grid
         tiles = [tile.soa() for tile in container.iterator(level=0) if tile.size]
         if not tiles:
+            self.depositor.finish()  # so that its report says so
             return
         r, z, weight = self._joined(tiles)
         momentum = self._mean_momentum(tiles) if self._moving else np.zeros(3)
