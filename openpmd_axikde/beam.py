@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.constants import c
 
-from .arrays import Floats, as_columns, require_finite
+from .arrays import Floats, as_columns
 
 _PER_PARTICLE = ("x", "y", "z", "t", "weight", "px", "py", "pz")
 
@@ -59,7 +59,10 @@ class Beam:
 
     def require_finite(self) -> None:
         """Raise ValueError naming the first array that holds NaN or infinity."""
-        require_finite(**self._columns())
+        for name, column in self._columns().items():
+            if not np.isfinite(column).all():
+                kind = "NaN" if np.isnan(column).any() else "infinity"
+                raise ValueError(f"{name} must be finite, but species {self.species!r} has {kind}")
 
     def require_known(self, *names: str) -> None:
         """Raise ValueError if the "charge" or the "mass", as named, is unknown."""

@@ -1,5 +1,7 @@
 """The entry point: finds the commands, and turns a user's mistake into one message."""
 
+import faulthandler
+import gc
 import importlib
 import os
 import pkgutil
@@ -48,10 +50,17 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if "--debug" not in sys.argv:
         _mute_native_libraries()
-    axikde()
+    # Importing numba makes a million lasting objects. Searching them for cycles, over and over and
+    # once more at exit, would take a quarter of a short command's time.
+    gc.set_threshold(200_000)
+    try:
+        axikde()
+    finally:
+        gc.freeze()
 
 
 def _mute_native_libraries() -> None:
     """HDF5 and ADIOS2 print pages to descriptor 2 as they fail. Python gets a copy of it."""
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    faulthandler.enable(sys.stderr)  # a crash must not be silent

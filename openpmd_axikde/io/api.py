@@ -39,6 +39,7 @@ class ApiFile:
     access = openpmd_api.Access.read_only
 
     def __init__(self, path: Path) -> None:
+        self._opened: set[int] = set()
         self._reading = partial(calling_api, f"read {path} as openPMD")
         with self._reading():
             self._series = openpmd_api.Series(str(path), self.access, _OPTIONS)
@@ -55,19 +56,23 @@ class ApiFile:
         with self._reading():
             iteration = self._iteration(label)
             unit = iteration.time_unit_SI
-            species = {name: self._species(group) for name, group in iteration.particles.items()}
+            species = {
+                name: self._species(label, group) for name, group in iteration.particles.items()
+            }
             stored = StoredIteration(iteration.time * unit, iteration.dt * unit, species)
+        self._opened.add(label)
         try:
             yield stored
         finally:
             with self._reading():
+                self._opened.discard(label)
                 iteration.close()
 
     def close(self) -> None:
         with self._reading():
             self._series.close()
 
-    def _species(self, group: openpmd_api.ParticleSpecies) -> StoredSpecies:
+    def _species(self, label: int, group: openpmd_api.ParticleSpecies) -> StoredSpecies:
         components = {}
         for name in RECORDS.intersection(group):
             record = group[name]
@@ -75,22 +80,27 @@ class ApiFile:
             weighted = stated and record.get_attribute("macroWeighted")
             power = record.get_attribute("weightingPower") if weighted else 0.0
             for axis, column in record.items():
+                path = name if axis == SCALAR else f"{name}/{axis}"
+                if "unitSI" not in column.attributes:
+                    raise ValueError(f"the record {path} lacks unitSI, so its unit is unknown")
                 constant = column.constant and not column.empty
-                components[name if axis == SCALAR else f"{name}/{axis}"] = Component(
+                components[path] = Component(
                     tuple(column.shape),
                     column.unit_SI,
                     power,
                     float(column.get_attribute("value"))
                     if constant
-                    else partial(self._load, column),
+                    else partial(self._load, label, column),
                 )
         names = ATTRIBUTES.intersection(group.attributes)
         return StoredSpecies(components, {name: group.get_attribute(name) for name in names})
 
     def _load(
-        self, column: openpmd_api.Record_Component, spans: Sequence[range], out: Floats
+        self, label: int, column: openpmd_api.Record_Component, spans: Sequence[range], out: Floats
     ) -> None:
         with self._reading():
+            if label not in self._opened:
+                raise ValueError(f"iteration {label} has been closed")
             if column.dtype.kind not in "fiub":
                 raise ValueError(f"a particle record holds {column.dtype}, not real numbers")
             stored = out if column.dtype == out.dtype else np.empty(len(out), column.dtype)

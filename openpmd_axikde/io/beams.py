@@ -12,9 +12,10 @@ from scipy.constants import c
 
 from ..beam import Beam
 from ..species import identify_species
-from .api import SCALAR, calling_api
-from .output import create_series, set_attributes, set_dimension, store
+from .api import SCALAR
+from .output import create_series
 from .paths import with_iteration
+from .records import set_attributes, set_dimension, store
 
 # The dimension of each record, and the power of the weighting that a macroparticle's value has.
 _RECORDS: dict[str, tuple[dict[str, float], float]] = {
@@ -151,12 +152,11 @@ def write_beam(
     if np.any(beam.weight < 0):
         raise ValueError("weight counts real particles, so it must not be negative")
     layout = layout_for(beam)
-    target = with_iteration(Path(path), 0)
-    with create_series(target, attributes or {}) as series, calling_api(f"write {target}"):
-        iteration = series.snapshots()[0]
-        iteration.time, iteration.dt = layout.time, 0.0
+    with (
+        create_series(with_iteration(Path(path), 0), attributes or {}) as draft,
+        draft.iteration(0, layout.time, 0.0, layout.columns.values()) as iteration,
+    ):
         _store_species(iteration.particles[layout.name], layout, len(beam))
-        iteration.close()
 
 
 def _store_species(group: openpmd_api.ParticleSpecies, layout: _Layout, count: int) -> None:

@@ -1,4 +1,4 @@
-"""The backend for the HDF5 files that openpmd-api cannot open, above all the BeamPhysics dialect."""
+"""The backend for HDF5 files that openpmd-api cannot open, above all those of BeamPhysics."""
 
 import errno
 from collections import defaultdict

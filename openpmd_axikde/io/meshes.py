@@ -11,9 +11,10 @@ import openpmd_api
 
 from ..arrays import Floats
 from ..grid import Grid
-from .api import SCALAR, calling_api
-from .output import check_output, create_series, set_attributes, set_dimension, store
+from .api import SCALAR
+from .output import Draft, check_output, create_series
 from .paths import ITERATION_MARK, with_iteration
+from .records import set_attributes, set_dimension, store
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Mesh:
     dimension: Mapping[str, float]  # powers of "L", "M", "T" and "I"
     attributes: Mapping[str, object] = field(default_factory=dict)
     geometry: str = "cartesian"
+
+    @property
+    def components(self) -> Mapping[str, Floats | float]:
+        return self.values if isinstance(self.values, Mapping) else {SCALAR: self.values}
 
 
 def rz_mesh(
@@ -51,28 +56,26 @@ class MeshWriter(ExitStack):
     def __init__(self, path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> None:
         super().__init__()
         self._path, self._inputs = Path(path), list(inputs)
-        self._series: openpmd_api.Series | None = None
+        self._draft: Draft | None = None
         check_output(self._path, self._inputs)
 
     def __enter__(self) -> Self:
         if not ITERATION_MARK.search(self._path.name):
-            self._series = self.enter_context(create_series(self._path, {}))
+            self._draft = self.enter_context(create_series(self._path, {}))
         return self
 
     def write(self, label: int, meshes: Sequence[Mesh], time: float = 0.0, dt: float = 0.0) -> None:
         """Write one iteration; `time` and `dt` are in seconds."""
         path = with_iteration(self._path, label)
         with ExitStack() as stack:
-            series = self._series
-            if series is None:
+            draft = self._draft
+            if draft is None:
                 check_output(path, self._inputs)
-                series = stack.enter_context(create_series(path, {}))
-            with calling_api(f"write {path}"):
-                iteration = series.snapshots()[label]
-                iteration.time, iteration.dt, iteration.time_unit_SI = float(time), float(dt), 1.0
+                draft = stack.enter_context(create_series(path, {}))
+            arrays = [values for mesh in meshes for values in mesh.components.values()]
+            with draft.iteration(label, time, dt, arrays) as iteration:
                 for mesh in meshes:
                     _store_mesh(iteration.meshes[mesh.name], mesh)
-                iteration.close()
 
 
 def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh) -> None:
@@ -88,7 +91,6 @@ def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh) -> None:
     record.grid_unit_SI = 1.0
     set_dimension(record, mesh.dimension)
     set_attributes(record, mesh.attributes)
-    components = mesh.values if isinstance(mesh.values, Mapping) else {SCALAR: mesh.values}
-    for name, values in components.items():
+    for name, values in mesh.components.items():
         record[name].position = [0.0] * len(mesh.axes)
         store(record[name], values, shape)

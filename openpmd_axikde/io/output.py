@@ -1,26 +1,33 @@
 """Creating an openPMD file that appears whole or not at all."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
+import h5py
 import numpy as np
 import openpmd_api
+from numpy.typing import ArrayLike
 
 from ..files import atomic_path
 from .api import calling_api
 from .paths import ADIOS2_SUFFIXES
+from .records import set_attributes
 
 FORMAT_VERSION = 1  # of what this package adds to openPMD; stored as axikdeFormat
+
 _SUFFIXES = (".h5", *ADIOS2_SUFFIXES, ".json")
 _SOFTWARE = "openpmd_axikde"
 _RESERVED = (
     *("openPMD", "openPMDextension", "basePath", "meshesPath", "particlesPath"),
     *("iterationEncoding", "iterationFormat", "axikdeFormat"),
 )
+_OPTIONS = {"hdf5": {"dataset": {"chunks": "none"}}}
+# Upper bounds in bytes on what is stored besides the arrays.
+_GROUP_SIZE = 2**14
+_COMPONENT_SIZE = 2**12
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -34,78 +41,77 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 def protect_inputs(path: Path, inputs: Iterable[Path]) -> None:
     """Raise ValueError if writing `path` would replace or alter one of the input files."""
-    existing = [place for place in (path, path.absolute().parent) if place.exists()]
-    for file in inputs if existing else ():
+    target = Path(os.path.realpath(path))
+    existing = [place for place in (target, target.parent) if place.exists()]
+    for file in inputs:
         if file.exists() and any(file.samefile(place) for place in existing):
             raise ValueError(f"{path} would overwrite the input {file}: choose another output")
 
 
+class Draft:
+    """A series that is being written to a scratch file."""
+
+    def __init__(self, scratch: Path, target: Path) -> None:
+        self._scratch, self._action = scratch, f"write {target}"
+        self._is_hdf5 = scratch.suffix == ".h5"
+        self._reserve(0)
+        with calling_api(self._action):
+            access = openpmd_api.Access.create_linear
+            self._series = openpmd_api.Series(str(scratch), access, _OPTIONS)
+
+    def _reserve(self, size: int) -> None:
+        """On a full disk HDF5 loses data silently and ADIOS2 aborts, so claim the room first."""
+        claim = self._scratch if self._is_hdf5 else self._scratch.with_name("room")
+        try:
+            with claim.open("ab") as file:
+                file.write(bytes(size + _GROUP_SIZE))
+        except OSError as error:
+            raise OSError(f"cannot {self._action}: {error.strerror}") from error
+        if not self._is_hdf5:
+            claim.unlink()
+
+    def describe(self, attributes: Mapping[str, object]) -> None:
+        """Set the attributes of the file's root."""
+        self._reserve(2 * len(str(attributes)))
+        with calling_api(self._action):
+            self._series.set_software(_SOFTWARE, version(_SOFTWARE))
+            own = {"author": _SOFTWARE, "axikdeFormat": FORMAT_VERSION}
+            set_attributes(self._series, {**own, **attributes})
+
+    @contextmanager
+    def iteration(
+        self, label: int, time: float, dt: float, columns: Iterable[ArrayLike]
+    ) -> Iterator[openpmd_api.Iteration]:
+        """Yield a new iteration, which is going to hold these arrays; its times are in seconds."""
+        self._reserve(sum(np.asarray(column).nbytes + _COMPONENT_SIZE for column in columns))
+        with calling_api(self._action):
+            iteration = self._series.snapshots()[label]
+            iteration.time, iteration.dt, iteration.time_unit_SI = float(time), float(dt), 1.0
+            yield iteration
+            iteration.close()
+
+    def close(self) -> None:
+        with calling_api(self._action):
+            self._series.close()
+        if self._is_hdf5:  # this checks the file, and gives back the room left over
+            h5py.File(self._scratch, "r+").close()
+
+
 @contextmanager
-def create_series(path: Path, attributes: Mapping[str, object]) -> Iterator[openpmd_api.Series]:
+def create_series(path: Path, attributes: Mapping[str, object]) -> Iterator[Draft]:
     """Yield a new series with these attributes, and move it to `path` if the block succeeds."""
     check_output(path)
     if reserved := [name for name in attributes if name in _RESERVED]:
-        raise ValueError(f"the attribute {reserved[0]} belongs to the openPMD standard")
-    with atomic_path(path) as draft:
-        with calling_api(f"write {path}"):
-            series = openpmd_api.Series(str(draft), openpmd_api.Access.create_linear)
+        raise ValueError(f"the attribute {reserved[0]} is reserved")
+    with atomic_path(path) as scratch:
+        draft = Draft(scratch, path)
         try:
-            with calling_api(f"write {path}"):
-                series.set_software(_SOFTWARE, version(_SOFTWARE))
-                set_attributes(series, {"author": _SOFTWARE, "axikdeFormat": FORMAT_VERSION})
-                set_attributes(series, attributes)
-            yield series
+            draft.describe(attributes)
+            yield draft
         except BaseException:
-            with suppress(OSError), calling_api(f"write {path}"):
-                series.close()
+            with suppress(OSError):
+                draft.close()
             raise
-        with calling_api(f"write {path}"):
-            series.close()
+        draft.close()
         if path.is_dir():  # an earlier ADIOS2 file is a folder, which a rename cannot replace
-            path.rename(draft.with_name("earlier"))
-
-
-def set_attributes(target: openpmd_api.Attributable, attributes: Mapping[str, object]) -> None:
-    """Store text, numbers and lists of numbers as they are, and anything else as JSON text."""
-    for name, value in attributes.items():
-        if not name or "/" in name:
-            raise ValueError(f"{name!r} cannot name an attribute")
-        target.set_attribute(name, _storable(value))
-
-
-def _storable(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, str | os.PathLike):
-        return str(value) or " "  # HDF5 has no text of length 0
-    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
-        return value
-    if isinstance(value, list | tuple) and value and all(isinstance(v, int | float) for v in value):
-        return [float(item) for item in value]
-    return json.dumps(value, ensure_ascii=False, default=_storable_in_json)
-
-
-def _storable_in_json(value: object) -> object:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
-
-
-def set_dimension(record: openpmd_api.Record, powers: Mapping[str, float]) -> None:
-    """Set unitDimension from the powers of "L", "M", "T" and "I"."""
-    record.unit_dimension = {
-        getattr(openpmd_api.Unit_Dimension, base): power for base, power in powers.items()
-    }
-
-
-def store(
-    component: openpmd_api.Record_Component, values: np.ndarray | float, shape: tuple[int, ...]
-) -> None:
-    """Store an array, or a number as a constant component."""
-    array = np.asarray(values)
-    component.reset_dataset(openpmd_api.Dataset(array.dtype, list(shape)))
-    component.unit_SI = 1.0
-    if array.ndim:
-        # openpmd-api compares dtypes by identity, which one that was ever pickled fails.
-        plain = np.require(array, requirements="CW").view(array.dtype.type)
-        component.store_chunk(plain.reshape(shape))
-    else:
-        component.make_constant(array.item())
+            path.rename(scratch.with_name("earlier"))

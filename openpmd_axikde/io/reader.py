@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
@@ -53,14 +55,22 @@ class ParticleReader:
         return replace(beam, t=np.require(beam.t, requirements="CW"))
 
     def chunks(self, momenta: bool = True, part: int = 0, parts: int = 1) -> Iterator[Beam]:
-        """The particles in pieces, some perhaps empty. Each piece overwrites the one before.
+        """The particles in pieces, some perhaps empty. A piece is valid until the next is taken.
 
         With `parts`, only the pieces of one contiguous share of the file.
         """
         starts = range(0, self.count, CHUNK_SIZE)
-        buffers: dict[str, Floats] = {}
-        for start in starts[len(starts) * part // parts : len(starts) * (part + 1) // parts]:
-            yield self._read([range(start, min(start + CHUNK_SIZE, self.count))], momenta, buffers)
+        starts = starts[len(starts) * part // parts : len(starts) * (part + 1) // parts]
+        buffers: Iterator[dict[str, Floats]] = cycle([{}, {}])
+        ahead: list[Future[Beam]] = []
+        # The next piece is read while the caller works on this one.
+        with ThreadPoolExecutor(1, thread_name_prefix="axikde-read") as pool:
+            for start in starts:
+                span = range(start, min(start + CHUNK_SIZE, self.count))
+                ahead.append(pool.submit(self._read, [span], momenta, next(buffers)))
+                if len(ahead) == 2:
+                    yield ahead.pop(0).result()
+            yield from (last.result() for last in ahead)
 
     def sample(self, momenta: bool = True) -> Beam:
         """Blocks spread evenly from the file's first particle to its last, so sorting is harmless.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 
+from .adios2 import require_whole
 from .api import ApiFile
 from .hdf5 import Hdf5File
 from .paths import ADIOS2_SUFFIXES
@@ -16,6 +17,8 @@ def open_file(path: Path) -> Source:
     """Open one file with the backend that can read it."""
     if not path.is_dir() and not path.stat().st_size:
         raise ValueError(f"{path} is empty")
+    if path.suffix in ADIOS2_SUFFIXES:
+        require_whole(path)
     if path.suffix in (".json", *ADIOS2_SUFFIXES):
         return ApiFile(path)
     if not h5py.is_hdf5(path):
@@ -60,7 +63,7 @@ class NumberedFiles:
             inner = list(file.labels)
             if len(inner) != 1:
                 raise ValueError(
-                    f"{self._files[label]} holds {len(inner)} iterations, not one: read it by itself"
+                    f"{self._files[label]} holds {len(inner)} iterations: read it by itself"
                 )
             with file.open(inner[0]) as stored:
                 yield stored

@@ -14,7 +14,7 @@ from .roundness import Roundness
 
 @dataclass(frozen=True)
 class Bunch:
-    """The particles of a reader, drifted to `time` (s) if it is given, and moved by −`centre` (m)."""
+    """A reader's particles, drifted to `time` (s) if that is given, and moved by −`centre` (m)."""
 
     reader: ParticleReader
     ranks: Ranks
@@ -31,7 +31,7 @@ class Bunch:
         return self._placed(self._samples[momenta])
 
     def chunks(self, momenta: bool = False) -> Iterator[Beam]:
-        """This rank's share of the particles in pieces, each of which overwrites the one before."""
+        """This rank's share of the particles in pieces, each valid until the next is taken."""
         if not self.reader.is_small:
             momenta |= self.time is not None
             chunks = self.reader.chunks(momenta, self.ranks.rank, self.ranks.size)
@@ -58,6 +58,8 @@ def at_one_time(bunches: Sequence[Bunch]) -> list[Bunch]:
     for chunk in (chunk for bunch in bunches for chunk in bunch.chunks()):
         weight, delay = np.abs(chunk.weight) * spread.admits(chunk.t), chunk.t - spread.low
         sums += weight.sum(), weight @ delay, np.count_nonzero(delay)
+        if not np.isfinite(sums).all():
+            chunk.require_finite()
     total, moment, differing = np.sum(bunches[0].ranks.gather(sums), axis=0)
     if not differing:
         return list(bunches)

@@ -10,6 +10,7 @@ from scipy.constants import c
 from ..arrays import Floats
 from ..deposition import Depositor, DepositReport
 from ..grid import Grid
+from ..io import NoLiveParticles
 from .bunch import Bunch
 from .extent import GridChoice, Points
 from .roundness import Roundness
@@ -53,6 +54,8 @@ def deposit_bunches(
     ):
         grid = choice.fit([Points.join([sample, *strays]) for sample, strays in seen], complete)
         deposits = [_deposit(bunch, grid, scheme, bandwidth) for bunch in bunches]
+    if not any(deposit.report.count for deposit in deposits):
+        raise NoLiveParticles("no particle lies within the limits given for the mesh")
     return deposits
 
 
@@ -61,14 +64,14 @@ def _deposit(bunch: Bunch, grid: Grid, scheme: str, bandwidth: Bandwidth) -> Dep
     step = Depositor(grid, scheme, bandwidth, comm=bunch.ranks.comm)
     roundness, strays = Roundness(), []
     for chunk in bunch.chunks():
-        if np.ndim(chunk.charge):
-            step.add(chunk.x, chunk.y, chunk.z, chunk.q)
-        else:
-            step.add(chunk.x, chunk.y, chunk.z, chunk.weight, scale=float(chunk.charge))
         if len(outside := roundness.add(chunk, grid)):
             stride = math.ceil(len(outside) / _STRAYS_KEPT)
             r, z, weight = Points.of(chunk.select(outside[::stride]))
             strays.append(Points(r, z, weight * stride))
+        if np.ndim(chunk.charge):
+            step.add(chunk.x, chunk.y, chunk.z, chunk.q)
+        else:
+            step.add(chunk.x, chunk.y, chunk.z, chunk.weight, scale=float(chunk.charge))
     shares = bunch.ranks.gather((roundness, strays))
     rho = step.finish()
     roundness = Roundness(share for share, _ in shares)

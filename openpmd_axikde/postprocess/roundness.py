@@ -23,6 +23,8 @@ class Roundness:
         outside = np.empty(len(beam), np.bool_)
         columns = (np.ascontiguousarray(a) for a in (beam.x, beam.y, beam.z, beam.weight))
         self._sums += _moments(*columns, grid.r_max, grid.z_min, grid.z_max, outside)
+        if not np.isfinite(self._sums).all():
+            beam.require_finite()
         return np.flatnonzero(outside)
 
     @property
@@ -74,7 +76,7 @@ def _moments(
         inside = (x[i] * x[i] + y[i] * y[i] <= r_max * r_max) & (z_min <= z[i]) & (z[i] <= z_max)
         outside[i] = not inside
         w = abs(weight[i]) * inside
-        total += w
+        total += w + 0.0 * z[i]  # NaN if z is not finite
         sx += w * x[i]
         sy += w * y[i]
         sxx += w * x[i] * x[i]

@@ -1,0 +1,164 @@
+"""What each code means by its records, on files that these tests write."""
+
+import h5py
+import numpy as np
+import pytest
+from particle_files import gaussian, write_species
+from scipy.constants import c, e, m_e, m_p
+
+import openpmd_axikde as ak
+from openpmd_axikde.io import NoLiveParticles
+
+EV = e / c
+
+
+def close(found, expected, scale, rtol=1e-13):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=rtol * scale)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".bp", ".json"])
+def test_offsets_units_and_macro_weighting(tmp_path, suffix):
+    plain = gaussian(100)
+    weight = plain["weighting"]
+    cell = np.arange(100, dtype=np.int32) + 12_000_000
+    inside = np.linspace(0, 1, 100, dtype=np.float32)
+    columns = plain | {
+        "position/z": (inside, 1e-6),
+        "positionOffset/z": (cell, 1e-6),
+        "positionOffset/x": (2.0, 1e-3),
+        "momentum/z": (plain["momentum/z"] * weight / 1e-22, 1e-22),
+        "charge": (-weight, e),
+    }
+    weighted = {"macroWeighted": np.uint32(1), "weightingPower": 1.0}
+    attributes = dict.fromkeys(("momentum", "charge", "weighting"), weighted)
+    beam = ak.read_beam(
+        write_species(tmp_path / f"a{suffix}", columns, record_attributes=attributes)
+    )
+    close(beam.z, (cell + inside.astype(float)) * 1e-6, 0.1)
+    close(beam.x, plain["position/x"] + 2e-3, 1e-3)
+    close(beam.pz, plain["momentum/z"], m_e * c)
+    close(beam.weight, weight, 1)
+    assert isinstance(beam.charge, float)
+    close(beam.charge, -e, e)
+
+
+def test_missing_records(tmp_path):
+    columns = gaussian(10, momentum=None, weighting=None, charge=None, mass=None)
+    named = ak.read_beam(write_species(tmp_path / "named.h5", columns, "protons"))
+    assert (named.px, named.mass) == (None, m_p)
+    close(named.total_charge, 10 * e, e)
+    path = write_species(tmp_path / "unnamed.h5", columns)
+    with pytest.raises(ValueError, match="--particle"):
+        _ = ak.read_beam(path).total_charge
+    close(ak.read_beam(path, particle="H-").total_charge, -10 * e, e)
+
+
+def test_charge_states(tmp_path):
+    level = np.arange(10) % 3
+    for name, changes in (
+        ("a", {"charge": e * level}),
+        ("b", {"charge": e, "ionizationLevel": level}),
+    ):
+        columns = gaussian(10, **changes)
+        beam = ak.read_beam(write_species(tmp_path / f"{name}.h5", columns))
+        close(beam.q, e * level * columns["weighting"], e)
+
+
+def test_constant_records_of_length_one(tmp_path):
+    path = write_species(tmp_path / "a.h5", gaussian(10))
+    with h5py.File(path, "r+") as file:
+        file["data/0/particles/beam/charge"].attrs["shape"] = np.array([1], np.uint64)
+    assert len(ak.read_beam(path)) == 10
+
+
+@pytest.mark.parametrize("column", ["weighting", "position/y", "momentum/x"])
+def test_a_record_that_openpmd_api_skips_is_not_lost_silently(tmp_path, column):
+    path = write_species(tmp_path / "a.h5", gaussian(10))
+    with h5py.File(path, "r+") as file:
+        del file[f"data/0/particles/beam/{column}"].attrs["unitSI"]
+    with pytest.raises(ValueError, match=f"{column} .*unitSI"):
+        ak.read_beam(path)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (gaussian(10, weighting=np.ones(9)), "weighting has 9"),
+        (gaussian(10, weighting=np.ones(10, complex)), "not real numbers"),
+        (gaussian(10, weighting=np.ones((10, 2))), "shape"),
+        ({"position/x": np.ones(3), "position/z": np.ones(3)}, "no position/y"),
+        (gaussian(10, weighting=None, weight=np.ones(10)), "no openPMD weighting"),
+        (gaussian(0), "no live particle"),
+    ],
+)
+def test_bad_species_are_refused(tmp_path, columns, message):
+    path = write_species(tmp_path / "a.h5", columns, options={"verify_homogeneous_extents": False})
+    with pytest.raises(ValueError, match=message):
+        ak.read_beam(path)
+
+
+def write_beamphysics(path, groups, status=(1, 1, 0, 3), species="proton"):
+    """As Bmad does: attributes in arrays of length 1, eV/c, and offsets."""
+    with h5py.File(path, "w") as file:
+        file.attrs.update(openPMD="2.0.0", openPMDextension="BeamPhysics;SpeciesType")
+        for number, name in enumerate(groups):
+            group = file.require_group(name)
+            group.attrs["speciesType"] = np.array([species.encode()])
+            columns = {
+                **{f"position/{axis}": ([1.0, 2, 3, 4], 1e-3) for axis in "xy"},
+                **{f"momentum/{axis}": ([10.0, 20, 30, 40], EV) for axis in "xyz"},
+                "position/z": (float(number), 1.0),
+                "momentumOffset/z": (1e8, EV),
+                "time": ([1.0, 3, 5, 7], 1e-12),
+                "timeOffset": (1.0, 1e-9),
+                "weight": ([1.0, 3, 5, 7], 1e-12),
+                "particleStatus": (list(status), 1.0),
+            }
+            for column, (values, unit) in columns.items():
+                if isinstance(values, list):
+                    group[column] = values
+                else:
+                    group.create_group(column).attrs.update(value=[values], shape=[4])
+                group[column].attrs["unitSI"] = [unit]
+    return path
+
+
+@pytest.mark.parametrize("group", ["/", "/data/00001/particles", "/screen/7", "/particles/proton"])
+def test_beamphysics_layouts(tmp_path, group):
+    beam = ak.read_beam(write_beamphysics(tmp_path / "a.h5", [group]))
+    assert (beam.species, beam.charge, beam.mass) == ("proton", e, m_p)
+    close(beam.x, [1e-3, 2e-3], 1e-3)
+    close(beam.pz / EV, [1e8 + 10, 1e8 + 20], 1e8)
+    close(beam.t, [1.001e-9, 1.003e-9], 1e-9)
+    close(beam.q, [1e-12, 3e-12], 1e-12)
+
+
+def test_screens_are_iterations(tmp_path):
+    path = write_beamphysics(tmp_path / "a.h5", ["screen/2", "screen/10"])
+    assert (ak.read_beam(path, iteration=2).z[0], ak.read_beam(path).z[0]) == (0, 1)
+
+
+def test_cathode_and_unknown_particles(tmp_path):
+    with pytest.raises(NoLiveParticles, match="cathode"):
+        ak.read_beam(write_beamphysics(tmp_path / "a.h5", ["/"], status=(0, 0, 0, 0)))
+    path = write_beamphysics(tmp_path / "b.h5", ["/"], species="#12C+6")
+    with pytest.raises(ValueError, match=r"#12C\+6.*--particle"):
+        ak.read_beam(path)
+    close(ak.read_beam(path, particle="ion(q=6, m=12 u)").total_charge, 4e-12, 1e-12)
+
+
+def test_impactx_lost_particles(tmp_path):
+    columns = {f"{name}/{a}": np.ones(3) for name in ("position", "momentum") for a in "xyt"}
+    with pytest.raises(NoLiveParticles, match="lost particles"):
+        ak.read_beam(write_species(tmp_path / "a.h5", columns | {"s_lost": np.ones(3)}))
+
+
+def test_cheetah_bunch_keeps_its_length(tmp_path):
+    cheetah = pytest.importorskip("cheetah")
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    sizes = {"sigma_tau": torch.tensor(1e-3), "total_charge": torch.tensor(1e-10)}
+    source = cheetah.ParticleBeam.from_parameters(500, energy=torch.tensor(1e6), **sizes)
+    source.save_as_openpmd_h5(str(tmp_path / "a.h5"))
+    z = ak.read_beam(tmp_path / "a.h5").at_time().z
+    close(z - z.mean(), -(source.relativistic_beta * (source.tau - source.mu_tau)), 1e-3, 1e-2)

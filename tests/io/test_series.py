@@ -1,0 +1,128 @@
+"""Finding files, iterations and species; chunks; and files that cannot be read."""
+
+import fcntl
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import h5py
+import numpy as np
+import pytest
+from particle_files import EXAMPLES, gaussian, write_series, write_species
+
+import openpmd_axikde as ak
+from openpmd_axikde.io import BeamSeries
+from openpmd_axikde.io.reader import CHUNK_SIZE
+
+STEPS = {label: {"beam": gaussian(10 + label, label)} for label in (0, 5, 100)}
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        *((f"s_%T{suffix}", "file_based") for suffix in (".h5", ".bp", ".json")),
+        *((f"s{suffix}", "group_based") for suffix in (".h5", ".bp4", ".json")),
+        ("s_%06T.h5", "file_based"),
+        ("s.bp5", "variable_based"),
+    ],
+)
+def test_encodings(tmp_path, name, encoding):
+    path = write_series(tmp_path / "diags" / name, STEPS, {"iteration_encoding": encoding})
+    for place in (path, path.parent, tmp_path):
+        for iteration, label in ((5, 5), (0, 0), (None, 100), (-2, 5)):
+            beam = ak.read_beam(place, iteration=iteration)
+            np.testing.assert_array_equal(beam.y, STEPS[label]["beam"]["position/y"])
+            assert beam.t[0] == label * 1e-12
+    with pytest.raises(ValueError, match="no iteration 1; it has 0, 5, 100"):
+        ak.read_beam(path, iteration=1)
+
+
+def test_other_names_for_hdf5(tmp_path):
+    for name in ("a.hdf5", "b.H5", "ünï côde [1].h5"):
+        shutil.copy(EXAMPLES / "warpx_rz/openpmd_000010.h5", tmp_path / name)
+        beam = ak.read_beam(tmp_path / name, "protons", 10)
+        assert beam.total_charge == pytest.approx(5e-12, rel=1e-12, abs=0)
+        assert beam.t[0] == 2e-12
+    with pytest.raises(ValueError, match=r"several series.*a\.hdf5"):
+        ak.read_beam(tmp_path)
+
+
+@pytest.mark.parametrize("species", [None, "muons"])
+def test_the_choices_of_species_are_listed(species):
+    with pytest.raises(ValueError, match="electrons, protons"):
+        ak.read_beam(EXAMPLES / "warpx_rz", species)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".bp"])
+def test_chunks_and_shares_add_up_to_the_whole(tmp_path, suffix):
+    count = 3 * CHUNK_SIZE + 7
+    status = (np.arange(count) % 5 != 0).astype(np.int8)
+    columns = gaussian(count, momentum=None, particleStatus=status)
+    columns["position/z"].sort()
+    alive = columns["position/z"][status == 1]
+    path = write_species(tmp_path / f"a{suffix}", columns)
+    with BeamSeries(path) as series, series.open(0) as iteration:
+        reader = iteration.reader()
+        pieces = [c.z.copy() for part in range(3) for c in reader.chunks(part=part, parts=3)]
+        sample = reader.sample()
+    np.testing.assert_array_equal(np.concatenate(pieces), alive)
+    assert (sample.z.min(), sample.z.max()) == (alive[0], alive[-1])
+    assert sample.weight.sum() == pytest.approx(100 * len(alive), rel=0.01)
+    with pytest.raises(ValueError, match="closed"):
+        reader.read()
+
+
+def test_reading_from_several_threads():
+    def charge(_):
+        return ak.read_beam(EXAMPLES / "warpx_rz", "protons").total_charge
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(charge, range(24))) == {charge(0)}
+
+
+def test_unreadable_files_name_the_cause(tmp_path):
+    whole = (EXAMPLES / "warpx_rz/openpmd_000000.h5").read_bytes()
+    contents = {
+        "empty.h5": (b"", "is empty"),
+        "cut.h5": (whole[: len(whole) // 2], "truncated"),
+        "text.h5": (b"x y z\n", "not an openPMD file"),
+        "other.json": (b'{"a": 1}', "as openPMD"),
+        "cut.json": (b'{"attributes": {', "as openPMD"),
+        "text.bp": (b"x y z\n" * 99, "ADIOS2"),
+    }
+    messages = {"absent.h5": "does not exist", "a_%T.h5": "no file matches", "bare": "no openPMD"}
+    messages |= {"foreign.h5": "not an openPMD file", "bare.bp": "ADIOS2"}
+    for name, (content, messages[name]) in contents.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "bare").mkdir()
+    (tmp_path / "bare.bp").mkdir()
+    h5py.File(tmp_path / "foreign.h5", "w").close()
+    for name, message in messages.items():
+        with pytest.raises((ValueError, OSError), match=message) as caught:
+            ak.read_beam(tmp_path / name)
+        assert name in str(caught.value)
+
+
+@pytest.mark.parametrize("part", ["data.0", "md.0", "md.idx"])
+@pytest.mark.parametrize("suffix", [".bp4", ".bp5"])
+def test_truncated_adios2(tmp_path, part, suffix):
+    path = write_species(tmp_path / f"a{suffix}", gaussian())
+    (path / part).write_bytes((path / part).read_bytes()[:30] if suffix == ".bp5" else b"")
+    with pytest.raises((ValueError, OSError), match=r"a\.bp"):
+        ak.read_beam(path)
+
+
+def test_a_locked_file(tmp_path):
+    path = write_species(tmp_path / "a.h5", gaussian(10))
+    with path.open() as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        with pytest.raises(OSError, match="locked"):
+            ak.read_beam(path)
+
+
+@pytest.mark.parametrize(("count", "message"), [(10**13, "limit"), (10**10, "memory")])
+def test_absurd_counts_are_refused(tmp_path, count, message):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for axis in "xyz":
+            file.create_group(f"position/{axis}").attrs.update(value=0.0, shape=[count])
+    with pytest.raises(ValueError, match=message):
+        ak.read_beam(tmp_path / "a.h5")
