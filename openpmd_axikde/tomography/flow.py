@@ -16,14 +16,12 @@ from ..jit import parallel_map
 from .flow_kernels import BLOCK, invert, pull, push
 from .priors import standard_log_prob
 
-LAYERS = 72
 MAX_LAYERS = 128
 KNOTS = 33
 SPACING = 0.28  # in rms sizes of the beam
 CHUNK = 32 * BLOCK
 LEARNING_RATE = 1e-2
-AXIS_RATE = 1e-2
-MOMENTUM, MEMORY, QUIET = 0.9, 0.99, 1e-4  # Adam's β₁, β₂ and ε
+MOMENTUM, MEMORY, QUIET = 0.9, 0.99, 2e-3  # Adam's β₁, β₂ and ε
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +83,11 @@ class RidgeLearner:
     def __init__(self, directions: Floats, rng: np.random.Generator) -> None:
         """`directions`, (k, d), are those that matter most, in whitened coordinates."""
         count, dimension = directions.shape
-        rounds = [rng.permutation(count) for _ in range(-(-LAYERS // count))]
-        axes = _unit(directions)[np.concatenate(rounds)[: np.clip(count, LAYERS, MAX_LAYERS)]]
+        layers = np.clip(count, 48 + 8 * dimension, MAX_LAYERS)
+        order = np.concatenate([rng.permutation(count) for _ in range(1 + layers // count)])
+        axes = _unit(directions)[order[:layers]]
         axes += 0.05 * rng.standard_normal(axes.shape)
         self.parameters = np.c_[np.zeros((len(axes), KNOTS + 1)), _unit(axes)]
-        self.rates = np.r_[np.full(KNOTS + 1, LEARNING_RATE), np.full(dimension, AXIS_RATE)]
         self.velocity, self.power = np.zeros((2, *self.parameters.shape))
         self.steps = 0
         self._to_tables = _table_map()
@@ -112,19 +110,22 @@ class RidgeLearner:
         push(blocks, flow.axes, flow.tables, self._tape, np.ones((len(blocks), BLOCK)))
         return np.float32(SPACING) * _from_blocks(blocks)
 
-    def update(self, gradient: NDArray, pace: float) -> None:
+    def update(self, gradient: NDArray, weights: Floats, pace: float) -> None:
         axes = self._flow.axes
-        blocks = _to_blocks(np.float32(SPACING) * gradient)
-        by_axes, by_tables = pull(self._blocks, blocks, axes, self._flow.tables, self._tape)
+        blocks = _to_blocks((SPACING * weights).astype(np.float32)[:, None] * gradient)
+        shares = _to_blocks(weights[:, None])[:, 0]
+        by_axes, by_tables = pull(
+            self._blocks, blocks, axes, self._flow.tables, self._tape, np.ascontiguousarray(shares)
+        )
         by_coefficients = by_tables.reshape(len(axes), -1) @ self._to_tables.T
         by_coefficients[:, :KNOTS] *= np.exp(self.parameters[:, :KNOTS])
         by_axes -= axes * np.sum(axes * by_axes, axis=1, keepdims=True)
-        slope = np.c_[by_coefficients, by_axes] / len(gradient)
+        slope = np.c_[by_coefficients, by_axes]
 
         self.steps += 1
         self.velocity += (1 - MOMENTUM) * (slope - self.velocity)
         self.power += max(1 - MEMORY, 1 / self.steps) * (slope**2 - self.power)
-        self.parameters -= pace * self.rates * self.velocity / (np.sqrt(self.power) + QUIET)
+        self.parameters -= pace * LEARNING_RATE * self.velocity / (np.sqrt(self.power) + QUIET)
         self.parameters[:, KNOTS + 1 :] = _unit(self.parameters[:, KNOTS + 1 :])
 
 

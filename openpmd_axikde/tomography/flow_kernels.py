@@ -71,42 +71,42 @@ def push(blocks: NDArray, axes: NDArray, tables: NDArray, tape: NDArray, volume:
 
 @kernel
 def pull(
-    blocks: NDArray, gradients: NDArray, axes: NDArray, tables: NDArray, tape: NDArray
+    blocks: NDArray,
+    gradients: NDArray,
+    axes: NDArray,
+    tables: NDArray,
+    tape: NDArray,
+    weights: NDArray,
 ) -> tuple[NDArray, NDArray]:
-    """The gradients of Σ [U(x) − ln det] with respect to `axes` and `tables`.
+    """The gradients of Σ weight·[U(x) − ln det] with respect to `axes` and `tables`.
 
-    `blocks` and `tape` are as `push` left them, and `gradients` holds ∂U/∂x in the shape of
-    `blocks`. Both `blocks` and `gradients` are overwritten.
+    `blocks` and `tape` are as `push` left them, and `gradients` holds weight·∂U/∂x in the shape
+    of `blocks`. Both `blocks` and `gradients` are overwritten.
     """
     segments = tables.shape[1]
     by_axes = np.zeros(axes.shape, np.float32)
     by_tables = np.zeros(tables.shape, np.float32)
     index = np.empty(BLOCK, np.uint32)
-    work = np.empty((8, BLOCK), np.float32)
-    fraction, along, shift, slope = work[0], work[1], work[2], work[3]
-    curvature, change, linear, quadratic = work[4], work[5], work[6], work[7]
+    work = np.empty((4, BLOCK), np.float32)
+    fraction, along, shift, change = work[0], work[1], work[2], work[3]
     for number in range(len(blocks)):
-        block, gradient = blocks[number], gradients[number]
+        block, gradient, weight = blocks[number], gradients[number], weights[number]
         for layer in range(len(axes) - 1, -1, -1):
             axis, table, by_table = axes[layer], tables[layer], by_tables[layer]
             _dot(axis, gradient, np.float32(0), along)
             _locate(tape[number, layer], segments, index, fraction)
             for i in range(BLOCK):
-                j, f = index[i], fraction[i]
-                chord = table[j, 1] + table[j, 2] * f
+                j, f, force = index[i], fraction[i], along[i]
+                half_curvature = table[j, 2]
+                chord = table[j, 1] + half_curvature * f
+                slope = chord + half_curvature * f
+                inverse = weight[i] / (np.float32(1) + slope)
                 shift[i] = table[j, 0] + chord * f
-                slope[i] = chord + table[j, 2] * f
-                curvature[i] = table[j, 2]
-            for i in range(BLOCK):
-                inverse = np.float32(1) / (np.float32(1) + slope[i])
-                change[i] = along[i] * slope[i] - np.float32(2) * curvature[i] * inverse
-                linear[i] = along[i] * fraction[i] - inverse
-                quadratic[i] = (linear[i] - inverse) * fraction[i]
-            for i in range(BLOCK):
-                j = index[i]
-                by_table[j, 0] += along[i]
-                by_table[j, 1] += linear[i]
-                by_table[j, 2] += quadratic[i]
+                change[i] = force * slope - (half_curvature + half_curvature) * inverse
+                linear = force * f - inverse
+                by_table[j, 0] += force
+                by_table[j, 1] += linear
+                by_table[j, 2] += (linear - inverse) * f
             for k in range(len(axis)):
                 component, total = axis[k], np.float32(0)
                 for i in range(BLOCK):

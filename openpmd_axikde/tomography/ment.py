@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp, ndtri
+from scipy.special import logsumexp
 from tqdm import tqdm
 
 from ..arrays import Floats
@@ -17,13 +17,12 @@ from .flow import RidgeFlow
 from .priors import Gaussian, Prior, standard_log_prob
 from .problem import Problem
 from .projection import Projector
-from .quadrature import Cloud, normal_points
+from .quadrature import Cloud, normal_points, widen
 from .reweighting import reweight
 
 TURNS = 16  # that stand for a full turn of a round beam
 CHUNK = 2**15
 MAX_POSITIONS = 2**26  # particles times channels, held in memory
-WIDE_SHARE = 0.15  # of the proposal, drawn wider so that the tails are seen
 LEAST_ACCEPTANCE = 0.02
 
 
@@ -51,21 +50,17 @@ class ProductForm:
 
     def propose(self, normal: NDArray) -> tuple[NDArray, Floats]:
         """Particles and ln of their density, from standard normal numbers (n, d + 1)."""
-        dimension = normal.shape[1] - 1
-        narrow, wide = 1 + 0.3 / dimension, 1 + 3 / dimension
-        base = normal[:, 1:] * np.where(normal[:, :1] < ndtri(WIDE_SHARE), wide, narrow)
-        mixture = np.logaddexp(
-            standard_log_prob(base / narrow) + np.log((1 - WIDE_SHARE) / narrow**dimension),
-            standard_log_prob(base / wide) + np.log(WIDE_SHARE / wide**dimension),
-        )
+        base, log_weights = widen(normal)
         points, log_density = self.proposal.transform(base)
-        return points, log_density + mixture - standard_log_prob(base)
+        return points, log_density - log_weights
 
     def sample(self, count: int, rng: np.random.Generator) -> NDArray:
         dimension = self.projector.gain.shape[1]
 
         def accepted(rng: np.random.Generator) -> NDArray:
-            points, log_density = self.propose(rng.standard_normal((CHUNK, dimension + 1)))
+            points, log_density = self.propose(
+                rng.standard_normal((CHUNK, dimension + 1), np.float32)
+            )
             ratio = self.log_prob(points) - log_density - self.log_ceiling
             return points[ratio > -rng.standard_exponential(CHUNK)]
 
@@ -121,11 +116,16 @@ def solve(
     if not np.isfinite(log_weights.max()):
         raise ValueError("the prior is NaN or zero where the profiles put the beam")
 
-    iterations = (10, 20, 30)
+    iterations = (15, 25, 60) if problem.dimension == 2 else (15, 25, 30)
     progress.reset(total=sum(iterations))
     progress.set_description("factors")
     potential, weights = reweight(
-        landing, log_weights, problem.constraints, iterations, progress.update
+        landing,
+        log_weights,
+        problem.constraints,
+        problem.first_multipliers(),
+        iterations,
+        progress.update,
     )
     log_norm = logsumexp(log_weights - landing.potential(potential)) - np.log(count)
     form = replace(form, potential=potential, log_norm=log_norm, log_ceiling=_log_ceiling(weights))

@@ -146,7 +146,14 @@ def _solve(problem: Problem, settings: _Settings, bar: tqdm) -> tuple[Model, Clo
         schedule = replace(settings.training(400, 4096), rounds=1)
         proposal, _ = train(learner, problem, problem.frame, schedule, rng, bar)
         return ment.solve(problem, proposal, rng, bar)
-    return train(learner, problem, problem.working_prior, settings.training(600, 4096), rng, bar)
+    return train(
+        learner,
+        problem,
+        problem.working_prior,
+        settings.training(450 + 75 * problem.dimension, 4096),
+        rng,
+        bar,
+    )
 
 
 def _assess(problem: Problem, model: Model, cloud: Cloud, settings: _Settings) -> Reconstruction:
@@ -189,7 +196,7 @@ def _assess(problem: Problem, model: Model, cloud: Cloud, settings: _Settings) -
 
 
 def _entropy(problem: Problem, distribution: Distribution, cloud: Cloud) -> float:
-    head = cloud.head(2**11 if problem.axisymmetric else 2**15)
+    head = cloud.part(2**11 if problem.axisymmetric else 2**15)
     points = problem.frame.place(head.points[head.weights > 0])
     excess = distribution.log_prob(points) - problem.prior.log_prob(points)
     return -float(head.weights[head.weights > 0] @ excess)

@@ -14,7 +14,7 @@ from .samples import Mask
 NAMES = ("x", "x'", "y", "y'", "z", "delta")
 OUTLIER = 2.5  # a reading that is off by more errors than this loses weight
 PRIOR_WEIGHT = 10.0  # in particles: the prior holds a correlation to about 0.3
-SLACK = 2e-3  # no optics are known well enough to hold a variance to less than this share
+SLACK = 0.01  # no optics are known well enough to hold a variance to less than this share
 LOOSE = 0.3  # a correlation with a larger error is undetermined
 
 
@@ -147,13 +147,14 @@ class SecondMoments:
 
         Without a prior, the divergence's −ln det remains as a barrier.
         """
-        root = np.sqrt((1 if prior is None else PRIOR_WEIGHT) / 2)
         for _ in range(100):
             factor = np.linalg.cholesky(covariance)
-            metric, pull = self._metric(factor), np.eye(len(factor))
+            metric, pull, root = self._metric(factor), np.eye(len(factor)), np.sqrt(0.5)
             if prior is not None:
                 relative = prior.inverse @ factor
                 pull -= relative.T @ relative
+                # A prior that is far too narrow must not pull harder than one that is too wide.
+                root *= np.sqrt(PRIOR_WEIGHT) / max(1, np.linalg.norm(relative, 2))
             residual = (self.readings.value - self.predict(covariance)) * weights
             system = np.vstack([self.design * weights[:, None], root * metric])
             norms = np.linalg.norm(system, axis=0)

@@ -125,12 +125,12 @@ class NetworkLearner:
             self._points, self._log_volume = self.network.forward(self.network.tensor(base))
         return self._points.detach().cpu().numpy()
 
-    def update(self, gradient: NDArray, pace: float) -> None:
+    def update(self, gradient: NDArray, weights: Floats, pace: float) -> None:
         self.optimiser.param_groups[0]["lr"] = pace * self.network.learning_rate
         self.optimiser.zero_grad()
         with torch.enable_grad():
             energy = (self._points * self.network.tensor(gradient)).sum(dim=1)
-            (energy - self._log_volume).mean().backward()
+            ((energy - self._log_volume) @ self.network.tensor(weights)).backward()
         self.optimiser.step()
 
     def model(self) -> SplineFlow | Generator:

@@ -13,7 +13,7 @@ from .optics import Optics, turn
 from .priors import Gaussian, Prior, matrix_power
 from .projection import GOLDEN_ANGLE, Constraints, Projector
 from .quadrature import Cloud, normal_points
-from .targets import Target
+from .targets import BINNING_VARIANCE, Target
 
 CHUNK = 8192
 LEAST_MISMATCH = 0.01  # of a variance; half of that of a size
@@ -126,6 +126,30 @@ class Problem:
             directions = np.tile(directions, (1 + 96 // len(directions), 1))
             directions = turn(directions, GOLDEN_ANGLE * np.arange(len(directions)))
         return directions
+
+    def first_multipliers(self) -> Floats:
+        """ln(Gaussian/measured), shared out among the profiles that look the same way.
+
+        This is the solution for independent profiles. For others it is nearly right in the far
+        tails, where training has too few particles to find it.
+        """
+        lines = [k for k, target in enumerate(self.targets) if target.mass.ndim == 1]
+        rows = self.rows[lines] @ self.frame.factor
+        sizes = np.linalg.norm(rows, axis=1)
+        rows /= sizes[:, None]
+        if self.axisymmetric:  # each profile stands for one in x and one in y
+            rows = np.r_[rows, turn(rows, np.pi / 2)]
+        shares = np.diag(rows @ np.linalg.pinv(rows, 1e-2))[: len(lines)] * (1 + self.axisymmetric)
+        guesses = [np.zeros(target.mass.size) for target in self.targets]
+        for k, size, share in zip(lines, sizes, shares, strict=True):
+            target = self.targets[k]
+            if self.optics[k].function is None and target.spread[0] < size:
+                variance = size**2 + target.spread[0] ** 2 + BINNING_VARIANCE * target.step[0] ** 2
+                offsets = target.nodes(0) - self.rows[k] @ self.frame.mean
+                gaussian = np.exp(-np.minimum(offsets**2 / (2 * variance), 600))
+                empty = 1e-6 * np.minimum(1, 1e3 * gaussian)
+                guesses[k] = share * np.log(gaussian / gaussian.sum() / (target.mass + empty))
+        return np.concatenate(guesses)
 
     def masses(self, cloud: Cloud) -> Floats:
         """What the detectors see of a cloud, as a flat array over all nodes."""

@@ -17,7 +17,7 @@ from .projection_kernels import deposit, gather
 from .targets import Target
 
 SOFTNESS = 1e-3
-LEAST_RIDGE = 2e-6
+LEAST_RIDGE = 2e-7
 GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
@@ -98,10 +98,10 @@ class Landing:
     positions: NDArray
     to_points: Callable[[NDArray], NDArray]
 
-    def masses(self, weights: Floats | None = None) -> Floats:
-        """The flat array of the nodes' masses, for `weights` (n,) that sum to 1, or equal ones."""
-        count, copies = self.positions.shape[1], max(self.projector.turns, 1)
-        shares = np.full(count, 1 / count) if weights is None else np.tile(weights / copies, copies)
+    def masses(self, weights: Floats) -> Floats:
+        """The flat array of the nodes' masses, for particles' `weights`, (n,)."""
+        copies = max(self.projector.turns, 1)
+        shares = np.tile(weights / copies, copies)
         out = np.zeros(self.projector.size)
         deposit(self.positions, shares.astype(np.float32), self.projector.layout, out)
         return out
@@ -153,7 +153,7 @@ class Constraints:
     def misfit(self, masses: Floats) -> float:
         """About the mean KL divergence from the targets, beyond what their tolerance explains."""
         goal = self.goal(masses)
-        terms = ((masses - goal) ** 2 - self.tolerance**2) / (
+        terms = ((masses - goal) ** 2 - 4 * self.tolerance**2) / (
             masses + goal + 2 * self.tolerance + 1e-5
         )
         return float(np.maximum(terms, 0).sum() / len(self.sizes))

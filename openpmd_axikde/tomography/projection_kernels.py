@@ -41,6 +41,13 @@ def _interpolate(nodes: NDArray, first: int, fraction: np.float32) -> tuple[floa
     return HALF * (low + middle) + (rise + HALF * bend) * fraction, rise + bend
 
 
+@inline
+def _level_outside(positions: NDArray, nodes: int, slopes: NDArray) -> None:
+    last = np.float32(nodes - 1.5)
+    for i in range(len(positions)):
+        slopes[i] = slopes[i] if (positions[i] > HALF) & (positions[i] < last) else np.float32(0)
+
+
 @kernel
 def deposit(positions: NDArray, weights: NDArray, layout: NDArray, out: NDArray) -> None:
     """Add the particles' `weights` to the flat array of nodes `out`."""
@@ -105,4 +112,8 @@ def gather(
                     slopes[channel, start + i] = slope
                     across = _interpolate(lines[1], np.uint64(0), fraction[0, i])[0]
                     slopes[channel + 1, start + i] = across
+        if slopes is not None:
+            _level_outside(positions[channel], count, slopes[channel])
+            if second_count:
+                _level_outside(positions[channel + 1], second_count, slopes[channel + 1])
     return total

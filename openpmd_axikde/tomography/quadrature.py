@@ -17,6 +17,19 @@ def normal_points(count: int, dimension: int, rng: np.random.Generator) -> NDArr
     return ndtri(uniform + 2.0**-31).astype(np.float32)
 
 
+def widen(normal: NDArray) -> tuple[NDArray, Floats]:
+    """Points (n, d) that visit the tails often, from standard normal numbers (n, d + 1).
+
+    Half are drawn wider. The second result is ln of the weights that make them standard normal.
+    """
+    dimension = normal.shape[1] - 1
+    width = 1 + 2 / dimension
+    points = normal[:, 1:] * np.where(normal[:, :1] < 0, np.float32(width), np.float32(1))
+    squares = np.einsum("ij,ij->i", points, points).astype(float)
+    excess = np.exp(squares / 2 * (1 - width**-2)) / width**dimension
+    return points, -np.log((1 + excess) / 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Cloud:
     """Weighted particles that stand for a model, in whitened coordinates."""
@@ -25,12 +38,14 @@ class Cloud:
     weights: Floats  # (n,), sums to 1
 
     @classmethod
-    def of(cls, points: NDArray) -> "Cloud":
-        return cls(points, np.full(len(points), 1 / len(points)))
+    def of(cls, points: NDArray, log_weights: Floats) -> "Cloud":
+        weights = np.exp(log_weights - log_weights.max())
+        return cls(points, weights / weights.sum())
 
-    def head(self, count: int) -> "Cloud":
-        """The first particles, which are spread as evenly as the whole."""
-        return Cloud(self.points[:count], self.weights[:count] / self.weights[:count].sum())
+    def part(self, count: int, start: int = 0) -> "Cloud":
+        """A run of the particles, which is spread as evenly as the whole."""
+        weights = self.weights[start : start + count]
+        return Cloud(self.points[start : start + count], weights / weights.sum())
 
     def moments(self, axisymmetric: bool) -> tuple[Floats, Floats]:
         """The mean and the covariance, if need be of the average over all turns."""

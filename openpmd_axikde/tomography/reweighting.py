@@ -13,13 +13,14 @@ def reweight(
     landing: Landing,
     log_weights: Floats,
     constraints: Constraints,
+    guess: Floats,
     iterations: tuple[int, ...],
     on_step: Callable[[], object] = lambda: None,
 ) -> tuple[Floats, Floats]:
     """The nodes' potential that tilts the weights until they fit, and the tilted weights.
 
-    The multipliers λ minimise ln Σ exp(log_weights − potential) + λ·mass + ridge·λ²/2, by L-BFGS.
-    It restarts, rescaled, for each entry of `iterations`.
+    The multipliers λ minimise ln Σ exp(log_weights − potential) + λ·mass + ridge·(λ − guess)²/2,
+    by L-BFGS. It restarts, rescaled, for each entry of `iterations`.
     """
 
     def tilt(multipliers: Floats) -> tuple[float, Floats]:
@@ -31,12 +32,13 @@ def reweight(
     def dual(scaled: Floats, scale: Floats) -> tuple[float, Floats]:
         multipliers = constraints.without_gain(scaled * scale)
         log_sum, weights = tilt(multipliers)
-        residual = constraints.blur(landing.masses(weights)) - constraints.ridge * multipliers
+        give = constraints.ridge * (multipliers - guess)
+        residual = constraints.blur(landing.masses(weights)) - give
         on_step()
-        value = log_sum + multipliers @ (constraints.mass + constraints.ridge * multipliers / 2)
+        value = log_sum + multipliers @ constraints.mass + give @ (multipliers - guess) / 2
         return value, scale * (constraints.goal(residual) - residual)
 
-    multipliers = np.zeros(len(constraints.mass))
+    multipliers = guess = constraints.without_gain(guess)
     _, weights = tilt(multipliers)
     for count in iterations:
         masses = constraints.blur(landing.masses(weights))

@@ -10,15 +10,15 @@ from tqdm import tqdm
 from ..arrays import Floats
 from .priors import Prior
 from .problem import Problem
-from .quadrature import Cloud, normal_points
+from .quadrature import Cloud, normal_points, widen
 
 CLOUD_SIZE = 2**17
-GOAL = 6e-5  # the misfit at which training ends
-MAX_ROUNDS = 3
+GOAL = 1e-4  # the misfit at which training ends
+ALLOWANCE = 2e-5  # the misfit that is traded for entropy
 PENALTY = (3.0, 20.0)  # at the start and the end of the first round
 MULTIPLIER_RATE = 0.02
-EMPTY = 0.5  # particles: a mass under this many is not resolved by a batch
-LATER_PACE = 0.4
+EMPTY = 0.3  # particles: a batch does not resolve less than this
+LATER_PACE = 0.5  # the learning rate of each round, over that of the one before
 
 
 class Generator(Protocol):
@@ -35,8 +35,8 @@ class Learner(Protocol, Generic[Model]):
         """Whitened particles from standard normal ones, (n, d)."""
         ...
 
-    def update(self, gradient: NDArray, pace: float) -> None:
-        """Lower the mean of U − ln det over the last particles, given ∂U/∂x at each.
+    def update(self, gradient: NDArray, weights: Floats, pace: float) -> None:
+        """Lower the weighted mean of U − ln det over the last particles, given ∂U/∂x at each.
 
         `pace` runs from 1 to 0, and scales the learning rate.
         """
@@ -52,7 +52,7 @@ class Schedule:
     steps: int
     batch_size: int
     multipliers: bool = True  # else the plain penalty method
-    rounds: int = MAX_ROUNDS
+    rounds: int = 4
 
 
 def train(
@@ -67,16 +67,14 @@ def train(
 
     Without a `prior`, only the misfit is minimised.
     """
-    base = normal_points(CLOUD_SIZE, problem.dimension, rng)
-    trainer = _Trainer(learner, problem, prior, base, rng)
-    untrained = problem.constraints.misfit(problem.masses(Cloud.of(base[: CLOUD_SIZE // 8])))
+    base = Cloud.of(*widen(normal_points(CLOUD_SIZE, problem.dimension + 1, rng)))
+    trainer = _Trainer(learner, problem, prior, base, schedule)
+    untrained = problem.constraints.misfit(problem.masses(base.part(CLOUD_SIZE // 8)))
     best, lowest = None, np.inf
     for round_ in range(schedule.rounds):
-        progress.reset(total=schedule.steps)
-        progress.set_description(f"round {round_ + 1}")
-        trainer.run(schedule, round_, progress)
+        trainer.run(round_, rng, progress)
         model = learner.model()
-        cloud = Cloud.of(model.transform(base)[0])
+        cloud = Cloud(model.transform(base.points)[0], base.weights)
         if not np.isfinite(cloud.points).all():
             break
         misfit = problem.constraints.misfit(problem.masses(cloud))
@@ -94,54 +92,61 @@ def train(
 
 
 class _Trainer:
-    """Stochastic steps on the augmented Lagrangian."""
+    """Stochastic steps on the augmented Lagrangian, or on the penalty alone."""
 
     def __init__(
         self,
         learner: Learner,
         problem: Problem,
         prior: Prior | None,
-        base: NDArray,
-        rng: np.random.Generator,
+        base: Cloud,
+        schedule: Schedule,
     ) -> None:
-        self.learner, self.problem, self.prior, self.base, self.rng = (
-            learner,
-            problem,
-            prior,
-            base,
-            rng,
-        )
-        self.projector = problem.projector()
-        self.multipliers = np.zeros(self.projector.size)
+        self.learner, self.problem, self.prior = learner, problem, prior
+        self.base, self.schedule, self.projector = base, schedule, problem.projector()
+        guessed = schedule.multipliers and prior is not None  # the guess balances the prior's pull
+        self.guess = problem.first_multipliers() * guessed
+        self.multipliers = self.guess.copy()
 
-    def run(self, schedule: Schedule, round_: int, progress: tqdm) -> None:
+    def run(self, round_: int, rng: np.random.Generator, progress: tqdm) -> None:
+        schedule, dimension = self.schedule, self.problem.dimension
+        # Later rounds cost as much as the first, in fewer and quieter steps.
+        steps = schedule.steps // (2 if round_ else 1)
         size = min(schedule.batch_size * (2 if round_ else 1), CLOUD_SIZE)
-        dimension = self.problem.dimension
-        # The base is isotropic, so turning a batch at random makes it a fresh one.
-        turns, _ = np.linalg.qr(self.rng.standard_normal((schedule.steps, dimension, dimension)))
-        for step, rotation in enumerate(turns.astype(np.float32)):
-            done = step / schedule.steps
-            first = step % (CLOUD_SIZE // size) * size
-            pace = np.cos(np.pi / 2 * done) ** 2 * min(1, (step + 1) / 10) * LATER_PACE**round_
+        progress.reset(total=steps)
+        progress.set_description(f"round {round_ + 1}")
+        # The base is isotropic, so rotating a batch at random makes it a fresh one.
+        rotations, _ = np.linalg.qr(rng.standard_normal((steps, dimension, dimension)))
+        for step, rotation in enumerate(rotations.astype(np.float32)):
+            done = step / steps
             if schedule.multipliers:
                 penalty = PENALTY[0] * (PENALTY[1] / PENALTY[0]) ** (1 if round_ else done)
             else:  # in stages, each starting from the solution of the last
                 penalty = PENALTY[0] * 1.5 ** (10 * round_ + int(10 * done))
-            points = self.learner.draw((rotation @ self.base[first : first + size].T).T)
-            self.learner.update(self._gradient(points, penalty, schedule.multipliers), pace)
+            batch = self.base.part(size, step % (CLOUD_SIZE // size) * size)
+            points = self.learner.draw((rotation @ batch.points.T).T)
+            gradient = self._constraint_gradient(Cloud(points, batch.weights), penalty)
+            if self.prior is not None:
+                gradient -= self._score(self.prior, points)
+            pace = np.cos(np.pi / 2 * done) ** 2 * min(1, (step + 1) / 10) * LATER_PACE**round_
+            self.learner.update(gradient, batch.weights, pace)
             progress.update()
 
-    def _gradient(self, points: NDArray, penalty: float, multipliers: bool) -> NDArray:
-        constraints, landing = self.problem.constraints, self.projector(points)
-        masses = constraints.blur(landing.masses())
-        goal = constraints.goal(masses)
-        # This is ln(masses/goal) near the solution. Unlike that, it is bounded in empty bins.
-        scale = (masses + goal) / 2 + EMPTY / len(points) + penalty * constraints.ridge
-        force = penalty * (masses - goal - constraints.ridge * self.multipliers) / scale
+    def _constraint_gradient(self, batch: Cloud, penalty: float) -> NDArray:
+        constraints, landing = self.problem.constraints, self.projector(batch.points)
+        masses = constraints.blur(landing.masses(batch.weights))
+        goal, multipliers = constraints.goal(masses), constraints.without_gain(self.multipliers)
+        # A mass that gives way by s·λ of itself adds s²·<λ²>/2 to the misfit, and gains entropy.
+        tension = goal @ multipliers**2 / len(constraints.sizes)
+        traded = goal * np.sqrt(2 * ALLOWANCE * tension) / (tension + 0.05)
+        give = traded * multipliers + constraints.ridge * (self.multipliers - self.guess)
+        # This is penalty·ln(masses/goal) near the solution, but stays bounded in empty bins.
+        scale = (masses + goal) / 2 + EMPTY / len(batch.points)
+        force = (masses - goal - give) / (scale / penalty + constraints.ridge + traded)
         gradient = landing.gradient(constraints.blur(self.multipliers + force))
-        if multipliers:
+        if self.schedule.multipliers:
             self.multipliers += MULTIPLIER_RATE * force
-        return gradient if self.prior is None else gradient - self._score(self.prior, points)
+        return gradient
 
     def _score(self, prior: Prior, points: NDArray) -> NDArray:
         frame = self.problem.frame

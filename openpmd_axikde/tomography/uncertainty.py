@@ -57,7 +57,7 @@ class Uncertainty:
         errors = np.hypot(errors, moments.readings.noise if through_moments else problem.jitter)
         changes = np.tensordot(errors * rng.standard_normal(errors.shape), response, 1)
         if not through_moments:
-            cloud, factor = self._cloud.head(PARTICLES), problem.frame.factor
+            cloud, factor = self._cloud.part(PARTICLES), problem.frame.factor
             start = cloud.moments(problem.axisymmetric)[1]
             ends = [Cloud(cloud.points, w).moments(problem.axisymmetric)[1] for w in self._weights]
             mixing = rng.standard_normal((REPLICAS, REWEIGHTINGS)) / np.sqrt(REWEIGHTINGS)
@@ -99,7 +99,7 @@ class Uncertainty:
     def _weights(self) -> list[Floats]:
         """The particles' weights after the least change that follows each draw of the noise."""
         problem, rng = self._problem, np.random.default_rng([self._seed, 2])
-        cloud = self._cloud.head(PARTICLES)
+        cloud = self._cloud.part(PARTICLES)
         landing = problem.projector()(cloud.points)
         fitted = problem.constraints.split(problem.constraints.blur(landing.masses(cloud.weights)))
         log_weights, replicas = np.log(cloud.weights + 1e-300), []
@@ -109,7 +109,9 @@ class Uncertainty:
                 for target, mass in zip(problem.targets, fitted, strict=True)
             ]
             constraints = Constraints([replace(t, mass=t.mass / t.mass.sum()) for t in targets])
-            replicas.append(reweight(landing, log_weights, constraints, (15,))[1])
+            replicas.append(
+                reweight(landing, log_weights, constraints, 0 * constraints.mass, (15,))[1]
+            )
         return replicas
 
 
