@@ -3,6 +3,7 @@
 A beam is a mixture of Gaussians, so each profile is known in closed form.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -45,6 +46,7 @@ class Model:
     sigma_delta: float = 2e-3
     dispersion: tuple[float, ...] = (0.6, 0.2, 0.0, 0.0)
     r16: float = 0.8  # m, at most
+    fault: Callable | None = None  # (position, signal, rms, rng) -> (position, signal)
     seed: int = 0
     settings: str = field(default="", repr=False)  # more of scan.toml
 
@@ -97,6 +99,8 @@ class Model:
                 signal = signal / signal.max() + self.noise * rng.normal(size=self.points)
                 signal = rng.uniform(500, 1000) * (signal + self.baseline * rng.uniform(-1, 1))
                 position = (edges[1:] + edges[:-1]) / 2 + rng.uniform(-5e-3, 5e-3)
+                if self.fault:
+                    position, signal = self.fault(position, signal, rms, rng)
                 traces[step, plane] = position, signal
         return traces
 
@@ -123,3 +127,55 @@ class Model:
 
     def but(self, **changes):
         return replace(self, **changes)
+
+
+def add_ghost(position, signal, rms, rng):
+    centre = position[signal.argmax()] + rng.choice([-1, 1]) * rng.uniform(7, 10) * rms
+    shape = np.exp(-0.5 * ((position - centre) / (rng.uniform(0.5, 1.3) * rms)) ** 2)
+    return position, signal + 0.04 * signal.max() * shape
+
+
+def add_hole(position, signal, rms, rng):
+    start = signal.argmax() + rng.integers(-6, 6)
+    signal[start : start + rng.integers(1, 5)] = rng.choice([0, np.nan])
+    return position, signal
+
+
+def add_spike(position, signal, rms, rng):
+    signal[rng.integers(len(signal))] += rng.uniform(0.2, 3) * signal.max()
+    return position, signal
+
+
+def add_drift(position, signal, rms, rng):
+    ramp = np.linspace(-1, 1, len(signal))
+    return position, signal + rng.uniform(-0.02, 0.02) * signal.max() * ramp
+
+
+def thin_and_reverse(position, signal, rms, rng):
+    kept = np.sort(rng.choice(len(signal), 60, replace=False))[::-1]
+    return position[kept], signal[kept]
+
+
+def invert(position, signal, rms, rng):
+    return position, 5000 - signal
+
+
+_WIDE = Model(window=(-13, 13), points=150)
+FAULTS = {
+    "baselines, gains, offsets": Model(),
+    "skewed beam": Model(beam="skewed"),
+    "window of ±3σ": Model(window=(-3, 3)),
+    "cut off at 18%": Model(window=(-5, 1.85)),
+    "window of ±40σ": Model(window=(-40, 40), points=400),
+    "2,000 samples, 5% noise": Model(points=2000, noise=0.05),
+    "uneven, descending axes": Model(points=200, fault=thin_and_reverse),
+    "negative signals": Model(fault=invert),
+    "drifting baselines": _WIDE.but(fault=add_drift),
+    "holes": Model(fault=add_hole),
+    "spikes": Model(fault=add_spike),
+    "ghosts": _WIDE.but(fault=add_ghost),
+    "beamlet of 4%": Model(beam="beamlet", window=(-8, 8), points=100),
+    "two beamlets": Model(beam="twin"),
+    "halo, 0.1% noise": Model(beam="halo", window=(-8, 8), points=100, noise=0.001),
+    "halo, 0.5% noise": Model(beam="halo", window=(-8, 8), points=100),
+}

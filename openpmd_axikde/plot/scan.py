@@ -25,7 +25,7 @@ _SAMPLES = 300_000
 def plot_scan(result: ScanResult) -> Figure:
     """Measured against fitted profiles, a corner plot, the phase advances and the numbers."""
     figure = new_figure(15, 12)
-    top, bottom = figure.subfigures(2, 1, height_ratios=[1, 1.35])
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[1, 1.35]).flat
     corner, right = bottom.subfigures(1, 2, width_ratios=[1.1, 1])
     _draw_fits(top, result)
     _draw_corner(corner, result.reconstruction.sample(_SAMPLES))

@@ -4,6 +4,7 @@ Matrices act on (x, x′, y, y′, z, δ), with δ = Δp/p and the head of the b
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -105,7 +106,7 @@ def read_sdds(path: Path) -> list[Beamline]:
     try:
         content = pysdds.read(path)
         pages = [content.columns_to_df(page) for page in range(content.n_pages)]
-        steps = next((p.data for p in content.parameters if p.name == "Step"), [])
+        steps: Sequence[int] = next((p.data for p in content.parameters if p.name == "Step"), [])
     except Exception as error:  # the library raises many kinds on a damaged file
         raise ValueError(f"{path} is not a readable SDDS file: {error}") from None
     if len(set(steps)) != len(pages):

@@ -18,6 +18,7 @@ from .settings import Settings, Source
 from .tables import Table, heading, label, read_tables, require_readable
 from .units import unit_factor
 
+_LARGEST = 1e30  # beyond any optics, and safe to multiply
 _ELEMENT = r"r[ _]?[1-6][ _,]?[1-6]"
 _STRENGTH = r"(?:quad[ _])?(?:k1?l?|(?:integrated[ _])?gradient|strength)|quad"
 _USE = dict.fromkeys(["1", "true", "yes", "y"], True) | dict.fromkeys(
@@ -132,7 +133,7 @@ def _add_table(optics: Optics, table: Table, settings: Settings) -> None:
 
 def _required_numbers(table: Table, column: int, used: np.ndarray) -> Floats:
     values = table.numbers(column)
-    if (bad := used & ~np.isfinite(values)).any():
+    if (bad := used & ~(np.abs(values) < _LARGEST)).any():
         raise table.error(int(bad.argmax()), column, "must be a number")
     return np.where(used, values, 0.0)
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .trace import Trace
 from .units import unit_factor
 
 MAX_TRACES = 10_000
+MAX_SAMPLES = 200_000
 STEP = r"step|scanner|setting|name"
 _POSITION = r"(?:wire[ _])?position|pos"
 _SIGNAL = r"signal|counts|intensity|amplitude|current"
@@ -23,6 +25,13 @@ _PLANES = {"x": "x", "h": "x", "horizontal": "x", "y": "y", "v": "y", "vertical"
 _PLANES |= {"u": "u", "diagonal": "u"}
 _PLANE_WORD = re.compile(rf"(?<![a-z])({'|'.join(_PLANES)})(?![a-z])", re.IGNORECASE)
 _SHOT_WORD = re.compile(r"(?<![a-z])shot[\s_]*(\w+?)(?![a-z0-9])", re.IGNORECASE)
+_BRACKETS = re.compile(r"[(\[].*[)\]]")
+
+
+class _Columns(NamedTuple):
+    position: int
+    signal: int
+    labels: dict[str, str]  # the step, plane and shot that their names hold
 
 
 def read_profiles(source: Source, detector: Detector) -> list[Trace]:
@@ -90,13 +99,15 @@ def _traces(table: Table, source: Source, detector: Detector) -> Iterator[Trace]
     groups = defaultdict(list)
     for row in range(len(table.rows)):
         groups[tuple(cells[row] for cells in keys.values())].append(row)
-    signals = list(_signal_columns(table, set(columns.values()), "plane" in keys))
+    signals = list(_columns(table, set(columns.values()), "plane" in keys))
     if len(groups) * len(signals) > MAX_TRACES:
         raise ValueError(f"{table.origin} holds more than the limit of {MAX_TRACES:,} traces")
-    error_column = table.find(rf"(?:{_ERROR})(?: ?[(\[].*[)\]])?") if len(signals) == 1 else None
+    error_column = (
+        table.find(rf"(?:{_ERROR}) ?(?:{_BRACKETS.pattern})?") if len(signals) == 1 else None
+    )
     error = None if error_column is None else table.numbers(error_column)
     given = {name: getattr(source, name) for name in columns if getattr(source, name)}
-    positions = {column: _positions(table, column, detector) for column, _, _ in signals}
+    positions = {i: _positions(table, i, detector) for i in {one.position for one in signals}}
     for position_column, signal_column, named in signals:
         signal = table.numbers(signal_column)
         for values, rows in groups.items():
@@ -112,6 +123,10 @@ def _traces(table: Table, source: Source, detector: Detector) -> Iterator[Trace]
                     )
             if (plane := _PLANES.get(labels["plane"].lower())) is None:
                 raise table.error(rows[0], columns["plane"] or 0, "is not x, y or u")
+            if len(rows) > MAX_SAMPLES:
+                raise ValueError(
+                    f"{table.origin}: a trace is over the limit of {MAX_SAMPLES:,} samples"
+                )
             used = np.array(rows)
             used = used[~(np.isnan(positions[position_column][used]) & np.isnan(signal[used]))]
             yield Trace(
@@ -124,40 +139,49 @@ def _traces(table: Table, source: Source, detector: Detector) -> Iterator[Trace]
             )
 
 
-def _signal_columns(
-    table: Table, skipped: set[int | None], has_planes: bool
-) -> Iterator[tuple[int, int, dict[str, str]]]:
-    """For each column of signals: its column of positions, itself, and the labels in their names."""
-    positions = {
-        i: found[0] for i, cell in enumerate(table.header) if (found := _position_heading(cell))
-    }
-    others = [i for i, cell in enumerate(table.header) if cell and i not in {*positions, *skipped}]
-    others = [i for i in others if not heading(table.header[i], _ERROR)]
-    plain = [i for i in others if heading(table.header[i], _SIGNAL)]
-    with_plane = [i for i in others if _PLANE_WORD.search(re.sub(r"[(\[].*", "", table.header[i]))]
-    if has_planes and len(positions) > 1:  # other columns, such as x_mm, are notes
+def _columns(table: Table, labels: set[int | None], is_long: bool) -> Iterator[_Columns]:
+    """Pair each column of signals with the nearest column of positions on its left."""
+    headings = {i: cell for i, cell in enumerate(table.header) if cell and i not in labels}
+    positions = {i: found[0] for i, cell in headings.items() if (found := _position_heading(cell))}
+    if is_long and len(positions) > 1:  # a column such as x_mm is then a note
         positions = {i: None for i, plane in positions.items() if plane is None}
-    if has_planes and plain:
-        plain = [i for i in plain if re.fullmatch(_SIGNAL, table.header[i], re.I)] or plain
-        with_plane = []
-        if len(plain) > 1 or len(positions) != 1:
-            raise ValueError(f"{table.origin} must have one column of positions and one of signals")
-    chosen = with_plane or plain or [i for i in others if any(map(is_number, table.texts(i)))]
-    if not chosen or (has_planes and not plain and table.find("step") is not None):
+    others = {
+        i: _BRACKETS.sub("", cell).strip()
+        for i, cell in headings.items()
+        if not _position_heading(cell) and not heading(cell, _ERROR)
+    }
+    signals, are_labelled = _signals(table, others, is_long)
+    if not signals:
         raise ValueError(f"{table.origin} has no column called signal")
-    for column in chosen:
-        position = max((i for i in positions if i < column), default=min(positions))
-        name = table.header[column]
-        named = _labels_in(name) if with_plane or len(chosen) > 1 else {}
-        if plane := positions[position]:
-            named = {"plane": plane} | named
-        yield position, column, named
+    if not positions or (is_long and not are_labelled and len(positions) + len(signals) > 2):
+        raise ValueError(f"{table.origin} must have one column of positions and one of signals")
+    for signal in signals:
+        position = max((i for i in positions if i < signal), default=min(positions))
+        named = _labels_in(others[signal]) if are_labelled else {}
+        plane = positions[position]
+        yield _Columns(position, signal, {"plane": plane} | named if plane else named)
+
+
+def _signals(table: Table, names: dict[int, str], is_long: bool) -> tuple[list[int], bool]:
+    """Which of the columns `names` hold signals, and whether their names say which profile."""
+    for word in _SIGNAL.split("|"):
+        if exact := [i for i, name in names.items() if name.lower() == word]:
+            return exact, False
+    with_unit = [i for i, name in names.items() if heading(name, _SIGNAL)]
+    planes = {i: plane for i, name in names.items() if (plane := _labels_in(name).get("plane"))}
+    # A V on its own is more likely volts than vertical.
+    if not is_long and {plane.lower() for plane in planes.values()} - {"v"}:
+        return list(planes), True
+    if with_unit or (is_long and table.find("step") is not None):
+        return with_unit, len(with_unit) > 1
+    numeric = [i for i in names if any(map(is_number, table.texts(i)))]
+    return numeric, len(numeric) > 1
 
 
 def _labels_in(name: str) -> dict[str, str]:
     """The step, plane and shot in a name such as "x_3", "WS01 y" or "step 3 x shot 2"."""
     labels = {}
-    name = re.sub(rf"[(\[].*[)\]]|(?<![a-z])(?:{_SIGNAL}|step)(?![a-z])", " ", name, flags=re.I)
+    name = re.sub(rf"(?<![a-z])(?:{_SIGNAL}|step)(?![a-z])", " ", name, flags=re.I)
     for field, word in {"shot": _SHOT_WORD, "plane": _PLANE_WORD}.items():
         # "H" or "V" may be part of a name like WS_H_2, so x, y and u go first.
         if matches := sorted(word.finditer(name), key=lambda m: m[1].lower() not in "xyu"):

@@ -1,64 +1,62 @@
 """The text files of the SNS Profile Tools and Analysis application (PTA)."""
 
 import re
-from itertools import takewhile
+from collections import Counter
+from itertools import dropwhile, islice, pairwise, takewhile
 
 import numpy as np
 
+from ..arrays import Floats
 from .tables import is_number
 from .trace import Trace
 
 _RAW_HEADER = re.compile(r"\s*Position\s+X Raw\s+Y Raw\s+Z Raw\s*", re.IGNORECASE)
 _STATISTICS_HEADER = re.compile(r"\s*Name\s+X Fit\b", re.IGNORECASE)
+_NEXT_HEADER = re.compile(r"\s*(Position|PVLoggerID|start time)", re.IGNORECASE)
 # The headings mislead: "X Raw" is the vertical profile and "Z Raw" the horizontal one.
 # Each plane maps to its columns of signal and of position; column 0 is actuator travel.
 _COLUMNS = {"x": (3, 4), "y": (1, 5), "u": (2, 6)}
 
 
 def is_pta(content: str) -> bool:
-    return any(_RAW_HEADER.fullmatch(line) for line in content[:100_000].splitlines())
+    lines = content[:100_000].splitlines()
+    return any(_RAW_HEADER.fullmatch(line) or _STATISTICS_HEADER.match(line) for line in lines)
 
 
 def parse_pta(content: str, origin: str) -> list[Trace]:
     """The three wires of each scanner, whose name is the step. A repeated scanner is a new shot."""
-    lines = [(number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
-    traces: list[Trace] = []
-    scanner = None
-    for index, (number, line) in enumerate(lines):
-        if _STATISTICS_HEADER.match(line) and index:
-            scanner = lines[index - 1][1].strip()
-        elif _RAW_HEADER.fullmatch(line):
-            if scanner is None:
-                raise ValueError(f"{origin}, line {number}: no scanner is named above this table")
-            table = _raw_table(lines, index + 1, origin)
-            repeats = sum(trace.step == scanner for trace in traces) // len(_COLUMNS)
-            for plane, (signal, position) in _COLUMNS.items():
-                span = np.ptp(table[:, position])
-                traces.append(
-                    Trace(
-                        step=scanner,
-                        plane=plane,
-                        shot=str(repeats + 1) if repeats else None,
-                        position=table[:, position] * 1e-3,
-                        signal=table[:, signal],
-                        travel_scale=float(np.ptp(table[:, 0]) / span) if span > 0 else None,
-                    )
+    lines = [row for row in enumerate(content.splitlines(), 1) if row[1].strip("-\t ")]
+    # A scanner's block is its name, a table of statistics, the raw table and a table of fits.
+    starts = [i - 1 for i, (_, line) in enumerate(lines) if i and _STATISTICS_HEADER.match(line)]
+    if not starts:
+        raise ValueError(f"{origin} looks like a PTA file, but names no scanner")
+    traces = []
+    shots: Counter[str] = Counter()
+    for start, stop in pairwise([*starts, len(lines)]):
+        scanner = lines[start][1].strip()
+        table = _raw_table(lines[start:stop], origin)
+        shots[scanner] += 1
+        for plane, (signal, position) in _COLUMNS.items():
+            span = float(table[-1, position]) - float(table[0, position])
+            travel = float(table[-1, 0]) - float(table[0, 0])
+            traces.append(
+                Trace(
+                    step=scanner,
+                    plane=plane,
+                    shot=str(shots[scanner]) if shots[scanner] > 1 else None,
+                    position=table[:, position] * 1e-3,
+                    signal=table[:, signal],
+                    travel_scale=travel / span if span else None,
                 )
-            scanner = None
+            )
     return traces
 
 
-def _raw_table(lines: list[tuple[int, str]], start: int, origin: str) -> np.ndarray:
-    """The (n, 7) numbers from lines[start] to the next heading."""
-    rest = (lines[i] for i in range(start, len(lines)) if lines[i][1].strip("-\t "))
+def _raw_table(block: list[tuple[int, str]], origin: str) -> Floats:
+    """The (n, 7) numbers under the raw table's heading."""
     rows = []
-    for number, line in takewhile(
-        lambda item: (
-            len(item[1].split()) > 1
-            and not item[1].lstrip().lower().startswith(("position", "pvlogger"))
-        ),
-        rest,
-    ):
+    below = islice(dropwhile(lambda row: not _RAW_HEADER.fullmatch(row[1]), block), 1, None)
+    for number, line in takewhile(lambda row: not _NEXT_HEADER.match(row[1]), below):
         cells = line.split()
         if len(cells) != 7 or "," in line or not all(map(is_number, cells)):
             raise ValueError(
@@ -67,5 +65,9 @@ def _raw_table(lines: list[tuple[int, str]], start: int, origin: str) -> np.ndar
             )
         rows.append([float(cell.replace("−", "-")) for cell in cells])
     if not rows:
-        raise ValueError(f"{origin}, line {lines[start - 1][0]}: the raw table has no rows")
+        number, name = block[0]
+        raise ValueError(
+            f"{origin}, line {number}: {name.strip()} has no rows under the heading "
+            "Position, X Raw, Y Raw, Z Raw"
+        )
     return np.array(rows)

@@ -27,7 +27,7 @@ def build_report(
     cleaned: CleanScan, result: Reconstruction, longitudinal: Longitudinal, beam: Beam
 ) -> Report:
     """What the scan says of the beam, how well it fits, and what it leaves open. SI units."""
-    settings = cleaned.scan.settings
+    settings, folder = cleaned.scan.settings, cleaned.scan.folder
     beta_gamma = settings.beam.beta_gamma
     bars = result.uncertainty()
     planes = {}
@@ -41,6 +41,7 @@ def build_report(
             "written": _written(beam, plane),
             **_coverage(result.phase_advances(plane)),
         }
+    shots = [one.shots for one in cleaned.profiles] + [one.shots for one in cleaned.screens]
     report = {
         "format": FORMAT_VERSION,
         "version": version("openpmd_axikde"),
@@ -62,19 +63,20 @@ def build_report(
         "profiles": [
             {
                 "name": fit.name,
-                "shots": measured.shots,
+                "shots": count,
                 "measured_rms_m": np.asarray(fit.measured_size).tolist(),
                 "fitted_rms_m": np.asarray(fit.simulated_size).tolist(),
                 "chi2_per_point": fit.chi2,
             }
-            for fit, measured in zip(
-                result.fits, [*cleaned.profiles, *cleaned.screens], strict=True
-            )
+            for fit, count in zip(result.fits, shots, strict=True)
         ],
         "undetermined": list(result.undetermined),
         "contradicting": list(result.contradicting),
         "cleaning": [action._asdict() for action in cleaned.actions],
-        "inputs": {path.as_posix(): digest for path, digest in cleaned.scan.files.items()},
+        "inputs": {
+            (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix(): digest
+            for path, digest in cleaned.scan.files.items()
+        },
     }
     return report | {"caveats": _caveats(report)}
 

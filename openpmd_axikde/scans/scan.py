@@ -34,6 +34,7 @@ class Scan:
     images: list[Image]
     optics: Optics
     files: dict[Path, str]  # each input and its SHA-256
+    folder: Path  # where relative paths start
 
     def angle(self, plane: str) -> float:
         """The direction that a wire of this plane measures, rad from x towards y."""
@@ -90,6 +91,7 @@ def read_scan(source: str | os.PathLike[str] | Mapping[str, Any]) -> Scan:
     paths += [Path(one.file) for one in [*profiles, *optics, *(one for one, _ in screens)]]
     return Scan(
         settings=settings,
+        folder=folder,
         traces=traces,
         images=[read_image(one, entry) for one, entry in screens],
         optics=read_optics(optics, settings),
@@ -105,7 +107,7 @@ def clean_scan(scan: Scan) -> CleanScan:
     if len(names) > MAX_PROFILES:
         raise ValueError(f"the scan has more than the limit of {MAX_PROFILES} profiles")
     for pattern in options.exclude + options.keep:
-        if not any(selects(pattern, one.step, one.plane, one.shot) for one in measured):
+        if not any(selects(pattern, one) for one in measured):
             raise ValueError(
                 f'"{pattern}" in [cleaning] names no profile; {suggest(pattern, names)}'
             )
@@ -114,7 +116,7 @@ def clean_scan(scan: Scan) -> CleanScan:
     def wanted(measurements: list[Measurement]) -> list[Measurement]:
         remaining = []
         for one in measurements:
-            if any(selects(name, one.step, one.plane, one.shot) for name in options.exclude):
+            if any(selects(name, one) for name in options.exclude):
                 actions.append(Action("exclude", one.name, "left out as asked"))
             elif scan.optics.matrix(one.step) is None:
                 actions.append(Action("exclude", one.name, "left out: use = 0 in the optics"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -96,7 +97,7 @@ def parse_section(section: type[Section], values: Any, name: str = "") -> Sectio
         if field.name in parsed:
             raise ValueError(f"{field.name} is given twice{where}")
         if inner := field.metadata.get("section"):
-            parse = lambda item: parse_section(inner, item, field.name)  # noqa: B023, E731
+            parse = functools.partial(parse_section, inner, name=field.name)
             parsed[field.name] = several(parse)(value) if field.default == () else parse(value)
             continue
         try:

@@ -1,5 +1,6 @@
 """The keys of scan.toml. Values are SI once parsed, with energies in eV."""
 
+# ruff: noqa: RUF009 (`table` returns a dataclass field)
 import math
 import tomllib
 from dataclasses import dataclass
@@ -79,9 +80,9 @@ class BeamSettings:
             )
         if self.charge == 0:
             raise ValueError("charge in [beam] must not be zero")
-        if self.sigma_delta > 0.2:
+        if self.sigma_delta > 0.15:
             raise ValueError(
-                f"sigma_delta in [beam] is a fraction, at most 0.2; "
+                f"sigma_delta in [beam] is a fraction, at most 0.15; "
                 f'did you mean "{self.sigma_delta:g} %"?'
             )
 

@@ -23,9 +23,11 @@ _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none"}
 _COMMA_NUMBER = re.compile(r"[-+−]?\d*,\d+(?:[eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_CASED = {unit.lower(): unit for unit in ("T", "T/m", "G", "kG", "kG/m")}
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]*)[)\]]")
 
 Row = tuple[int, list[str]]  # its line number and its cells
+HeaderTest = Callable[[list[str]], bool]
 
 
 def read_text(path: Path) -> str:
@@ -66,16 +68,16 @@ def label(cell: str) -> str:
 
 def heading(cell: str, names: str) -> tuple[str, str] | None:
     """The name and unit in a heading like name_mm or "Name (mm)"; `names` is a regex."""
-    unit = ""
-    if match := _BRACKETED.fullmatch(cell[:200]):
-        cell, unit = match[1], match[2].strip()
-    match = re.fullmatch(rf"({names})(?:(?: in |[\s_,/]+)(.+))?", cell[:200], re.IGNORECASE)
+    # Capitals throughout, or a capital to each word, hide the case of a unit.
+    is_shouted, name, unit = cell.isupper() or cell.istitle(), cell[:200], ""
+    if match := _BRACKETED.fullmatch(name):
+        name, unit = match[1], match[2].strip()
+    match = re.fullmatch(rf"({names})(?:(?: in |[\s_,/]+)(.+))?", name, re.IGNORECASE)
     if not match or (unit and match[2]):
         return None
-    if not unit and match[2]:
-        unit = match[2].replace("_per_", "/").replace("_", "/")
-        if cell.isupper() or cell.istitle():  # the case of the unit is lost
-            unit = {"kg": "kG", "t": "T", "t/m": "T/m"}.get(unit.lower(), unit.lower())
+    unit = unit or (match[2] or "").replace("_per_", "/").replace("_", "/")
+    if is_shouted:
+        unit = _CASED.get(unit.lower(), unit.lower())
     # µ is the only letter of a unit that a legacy encoding loses.
     return match[1].lower(), unit.replace("\ufffd", "µ")
 
@@ -88,6 +90,16 @@ class Table:
     sheet: str | None
     header: list[str]
     rows: list[Row]
+
+    def __post_init__(self) -> None:
+        if not self.rows:
+            raise ValueError(f"{self.origin} has a header but no rows")
+        for line, cells in self.rows:
+            if len(cells) > len(self.header) and any(cells[len(self.header) :]):
+                raise ValueError(
+                    f"{self.origin}, line {line}: {len(cells)} cells in a table of "
+                    f"{len(self.header)} columns; is a decimal comma also the separator?"
+                )
 
     def find(self, names: str) -> int | None:
         """The column whose whole heading matches the regex `names`, in any letter case."""
@@ -148,35 +160,29 @@ class Table:
         )
 
 
-def read_tables(
-    path: Path, sheet: str | None, is_header: Callable[[list[str]], bool] | None
-) -> list[Table]:
+def read_tables(path: Path, sheet: str | None, is_header: HeaderTest | None) -> list[Table]:
     """The table of a text file, or that of each sheet of a workbook that has one.
 
     A table starts at the first row that `is_header` accepts. With None it has no header, and
-    starts at the first row of two or more numbers.
+    starts with its numbers.
     """
-    starts = is_header or (
-        lambda cells: sum(map(bool, cells)) > 1 and all(map(is_number, filter(None, cells)))
-    )
+
+    def find(origin: str, name: str | None, rows: Iterator[Row]) -> list[Table]:
+        found = _below_header(rows, is_header) if is_header else _bare_numbers(rows)
+        return [Table(origin, name, *found)] if found else []
+
     if is_workbook(path):
         sheets = _sheets(path, sheet)
-        found = [
-            _table(f"{path}, sheet {name}", name, rows, starts, bool(is_header))
-            for name, rows in sheets.items()
+        return [
+            table for name, rows in sheets for table in find(f"{path}, sheet {name}", name, rows)
         ]
-        return [table for table in found if table]
     content = read_text(path)
-    # A comma comes after the separators that allow decimal commas, unless a header decides.
-    for separator in "\t;, " if is_header else "\t; ,":
-        try:
-            if table := _table(
-                str(path), None, _split(content, separator), starts, bool(is_header)
-            ):
-                return [table]
-        except csv.Error as error:
-            raise ValueError(f"{path} is not a CSV table: {error}") from None
-    return []
+    try:
+        # Those that allow a decimal comma go before the comma.
+        found = (find(str(path), None, _split(content, separator)) for separator in "\t;, ")
+        return next(filter(None, found), [])
+    except csv.Error as error:
+        raise ValueError(f"{path} is not a CSV table: {error}") from None
 
 
 def _split(content: str, separator: str) -> Iterator[Row]:
@@ -185,72 +191,62 @@ def _split(content: str, separator: str) -> Iterator[Row]:
     return ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
 
 
-def _sheets(path: Path, only: str | None) -> dict[str, Iterator[Row]]:
+def _sheets(path: Path, only: str | None) -> Iterator[tuple[str, Iterator[Row]]]:
     require_readable(path)
+    merges = path.suffix.lower() != ".ods"
     try:
         with python_calamine.CalamineWorkbook.from_object(io.BytesIO(path.read_bytes())) as book:
             names = [name for name in book.sheet_names if (only or name).lower() == name.lower()]
-            if not names:
-                raise ValueError(
-                    f"{path} has no sheet {only}; {suggest(only or '', book.sheet_names)}"
-                )
-            sheets = {name: book.get_sheet_by_name(name) for name in names}
+            if only and not names:
+                raise ValueError(f"{path} has no sheet {only}; {suggest(only, book.sheet_names)}")
+            for name in names:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+                if math.prod(end + 1 for end in sheet.end or ()) > MAX_CELLS:
+                    raise ValueError(f"{path}: {name} spans over the limit of {MAX_CELLS:,} cells")
+                rows = sheet.to_python(skip_empty_area=False)
+                # A step or a plane is often written once, in a cell merged down its rows.
+                for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+                    for row in rows[top + 1 : bottom + 1]:
+                        row[column : column + 1] = rows[top][column : column + 1]
+                yield name, enumerate((list(map(_cell_text, row)) for row in rows), 1)
     except python_calamine.CalamineError as error:
         raise ValueError(f"{path} is not a readable workbook: {error}") from None
-    if (
-        sum((sheet.total_height + 1) * (sheet.total_width + 1) for sheet in sheets.values())
-        > MAX_CELLS
-    ):
-        raise ValueError(f"{path} spans more than the limit of {MAX_CELLS:,} cells")
-    return {
-        name: enumerate(
-            ([str(cell).strip() for cell in row] for row in sheet.to_python(skip_empty_area=False)),
-            1,
-        )
-        for name, sheet in sheets.items()
-    }
 
 
-def _table(
-    origin: str,
-    sheet: str | None,
-    rows: Iterator[Row],
-    starts: Callable[[list[str]], bool],
-    has_header: bool,
-) -> Table | None:
-    for line, first in islice(rows, _TITLE_ROWS):  # noqa: B007
-        if has_header and first and first[0].startswith("#"):  # as numpy.savetxt writes it
-            first = ([first[0].lstrip("# ")] if first[0].strip("#") else []) + first[1:]
-        if starts(first):
-            break
-    else:
-        return None
-    body = [row for row in rows if any(row[1]) and not row[1][0].startswith(("# ", "```"))]
-    if has_header:
-        header = first
-        body = [row for row in body if row[1] != header]  # files joined end to end repeat it
-        if body and _is_units_row(body[0][1]):
-            units = dict(enumerate(cell.strip("()[]-") for cell in body.pop(0)[1]))
-            header = [
-                f"{name} ({units[i]})"
-                if units.get(i)
-                and not _BRACKETED.fullmatch(name)
-                and not name.endswith(f"_{units[i]}")
-                else name
-                for i, name in enumerate(header)
-            ]
-    else:
-        header, body = [""] * len(first), [(line, first), *body]
-    if not body:
-        raise ValueError(f"{origin} has a header but no rows")
-    for line, cells in body:
-        if len(cells) > len(header) and any(cells[len(header) :]):
-            raise ValueError(
-                f"{origin}, line {line}: {len(cells)} cells in a table of {len(header)} columns; "
-                "is a decimal comma also the separator?"
-            )
-    return Table(origin, sheet, header, body)
+def _cell_text(cell: object) -> str:
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
 
 
-def _is_units_row(cells: list[str]) -> bool:
-    return not any(map(is_number, cells))
+def _below_header(rows: Iterator[Row], is_header: HeaderTest) -> tuple[list[str], list[Row]] | None:
+    for _, header in islice(rows, _TITLE_ROWS):
+        if header and header[0].startswith("#"):  # as numpy.savetxt writes it
+            header = [*filter(None, [header[0].lstrip("# ")]), *header[1:]]
+        if is_header(header):
+            body = [row for row in _filled(rows) if row[1] != header]  # joined files repeat it
+            if body and not any(map(is_number, body[0][1])):
+                header = list(map(_with_unit, header, [*body.pop(0)[1], *[""] * len(header)]))
+            return header, body
+    return None
+
+
+def _with_unit(name: str, cell: str) -> str:
+    """A heading with the cell below it, from a row of units."""
+    unit = cell.strip("()[]-")
+    is_new = unit and not _BRACKETED.fullmatch(name[:200]) and not name.endswith(f"_{unit}")
+    return f"{name} ({unit})" if is_new else name
+
+
+def _bare_numbers(rows: Iterator[Row]) -> tuple[list[str], list[Row]] | None:
+    above: list[Row] = []
+    for line, cells in islice(rows, _TITLE_ROWS):
+        numbers = sum(map(is_number, cells))
+        if numbers > 1 and numbers == sum(map(bool, cells)):
+            body = [row for row in above if len(row[1]) == len(cells)] + [(line, cells)]
+            return [""] * len(cells), body + _filled(rows)
+        # A first row with a mistyped number is data, and must not pass for a title.
+        above = [*above, (line, cells)] if numbers else []
+    return None
+
+
+def _filled(rows: Iterator[Row]) -> list[Row]:
+    return [row for row in rows if any(row[1]) and not row[1][0].startswith(("# ", "```"))]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from ...arrays import Floats
+from ..trace import Shot
 
 NOISE_FLOOR = 1e-4  # of the peak: even computed profiles are fitted no closer
 _CORE_LEVEL = 0.25  # of the peak
@@ -32,23 +33,25 @@ class Core(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Curve:
+class Curve(Shot):
     """Samples at rising positions. A hole holds an interpolated signal and an infinite error."""
 
-    step: str
-    plane: str
-    name: str
     position: Floats  # m, (n,)
     signal: Floats  # (n,)
     error: Floats  # 1σ, (n,)
     noise: float  # 1σ of a sample away from the beam
+    baseline: float  # what has been subtracted from the signal
     travel_scale: float | None = None
-    size_error: float = 0.0  # relative 1σ of the rms size, from the scatter of shots
+    shots: int = 1
+    size_error: float = 0.0  # relative 1σ of the rms size, beyond that of the noise
 
     @cached_property
     def widths(self) -> Floats:
         """The stretch that each sample stands for, m, (n,)."""
-        return np.gradient(self.position)
+        steps = np.gradient(self.position)
+        return np.minimum(
+            steps, 10 * np.quantile(steps, 0.8)
+        )  # a stray position stands for no more
 
     @cached_property
     def is_even(self) -> bool:
@@ -66,7 +69,8 @@ class Curve:
         peak = float(smooth.max())
         excess = np.maximum(smooth - _CORE_LEVEL * peak, 0) * self.widths
         centre, rms = moments(self.position, excess if peak > 0 else self.widths)
-        return Core(centre, max(rms / _CORE_RMS, 0.5 * self.widths[smooth.argmax()]), peak)
+        sigma = max(rms / _CORE_RMS, 0.5 * self.widths[smooth.argmax()])
+        return Core(centre, sigma, max(peak, self.noise))
 
     @cached_property
     def area(self) -> float:
@@ -75,7 +79,7 @@ class Curve:
         return float(self.signal[near] @ self.widths[near])
 
     def meets(self, position: float, other: "Curve") -> bool:
-        """Whether `other`, a wire of the same fork, is in the beam when this one is at `position`."""
+        """Whether `other`, on the same fork, is in the beam when this wire is at `position`."""
         if other.step != self.step or other.plane == self.plane:
             return False
         if not self.travel_scale or not other.travel_scale:
@@ -111,7 +115,13 @@ def clipped_rms(values: Floats) -> float:
 def noise_level(signal: Floats) -> float:
     """The rms noise away from the beam, from how rough the lower half of the signal is."""
     level = uniform_filter1d(signal, 5)[2:-2]
-    measured = clipped_rms(roughness(signal, 4)[level <= np.median(level)])
+    rough = roughness(signal, 4)
+    low = clipped_rms(rough[level <= np.median(level)])
+    # Half a short profile gives a noisy estimate, and one that is too low does the most harm.
+    measured = float(np.clip(clipped_rms(rough), low, 1.5 * low))
+    # In a tight window even the lower half holds the beam's edges, which may be sharp.
+    lowest = np.argsort(level)[: max(len(level) // 5, 4)]
+    measured = min(measured, 6 * float(np.median(np.abs(rough[lowest]))))
     span = float(np.ptp(signal))
     # An ADC's step bounds the noise from below; few distinct values in all are no such step.
     quantum = min(np.diff(np.unique(signal)).min(initial=span), 0.01 * span)

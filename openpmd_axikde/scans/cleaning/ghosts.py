@@ -17,7 +17,9 @@ from .curve import Curve
 
 _FAINT = 0.1  # of the main peak; crosstalk reaches 5%
 _FAR = 10  # σ of the core
-_TRIALS = 20_000  # places in phase space tried for a beamlet
+_MAX_PEAKS = 12  # a profile
+_MAX_WITNESSES = 24  # other profiles that a peak is compared with
+_TRIALS = 10_000  # places in phase space tried for a beamlet
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,22 +62,18 @@ def classify(
                 convict(curve, peak, evidence)
     # Ghosts can vouch for one another, so the test is repeated without those already found.
     while True:
-        witnesses = {curve: erase(curve, list(found[curve].ghosts)) for curve in curves}
-        contradicted = [
-            (curve, peak)
-            for curve in suspects
-            for peak in found[curve].beamlets
-            if _is_contradicted(
-                peak,
-                curve,
-                rows[curve],
-                {
-                    witnesses[one]: rows[one]
-                    for one in curves
-                    if one.plane == curve.plane and one is not curve
-                },
-            )
-        ]
+        erased = {curve: erase(curve, list(found[curve].ghosts)) for curve in curves}
+        contradicted = []
+        for curve in suspects:
+            others = [one for one in curves if one.plane == curve.plane and one is not curve]
+            witnesses = {
+                erased[one]: rows[one] for one in others[:: len(others) // _MAX_WITNESSES + 1]
+            }
+            contradicted += [
+                (curve, peak)
+                for peak in found[curve].beamlets
+                if _is_contradicted(peak, curve, rows[curve], witnesses)
+            ]
         if not contradicted:
             return list(found.values())
         for curve, peak in contradicted:
@@ -89,14 +87,15 @@ def side_peaks(curve: Curve) -> list[SidePeak]:
     main = int(smooth.argmax())
     padded = np.pad(np.maximum(smooth, 0), 1)  # so that a peak may touch an end
     found = []
-    for top in find_peaks(padded, height=np.pad(6 * noise, 1), prominence=0.7 * padded)[0] - 1:
+    tops = find_peaks(padded, height=np.pad(6 * noise, 1), prominence=0.7 * padded)[0] - 1
+    for top in np.sort(tops[np.argsort(smooth[tops])[-_MAX_PEAKS:]]):
         if top == main:
             continue
         low, high = sorted((top, main))
         valley = low + int(smooth[low:high].argmin())
         ends = np.ravel(peak_widths(padded, [top + 1])[2:]) - 1
         left, right = np.interp(ends, np.arange(len(smooth)), curve.position)
-        sigma = max((right - left) / 2.355, 0.5 * curve.widths[top])
+        sigma = float(max((right - left) / 2.355, 0.5 * curve.widths[top]))
         centre = (left + right) / 2
         start, stop = np.searchsorted(curve.position, [centre - 3.5 * sigma, centre + 3.5 * sigma])
         samples = (

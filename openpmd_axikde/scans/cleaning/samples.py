@@ -20,13 +20,16 @@ _DROPOUTS = ((0.01, 0.15), (0.1, 0.35))
 
 def split_sweeps(trace: Trace) -> Iterator[Trace]:
     """A trace that crosses the beam several times, as one shot a crossing."""
+    steps = np.diff(trace.position).tolist()
     starts, direction = [0], 0.0
-    for index, sign in enumerate(np.sign(np.diff(trace.position)).tolist(), 1):
-        if sign * direction < 0:
-            starts.append(index)
+    for index, step in enumerate(steps, 1):
+        if step * direction < 0:
+            # After an odd stride, the turning point is already the first of the way back.
+            stride, usual = abs(steps[index - 2]), abs(steps[max(index - 3, 0)])
+            starts.append(index - (abs(step) < 1.5 * usual and stride > 1.5 * usual))
             direction = 0.0
         else:
-            direction = direction or sign
+            direction = direction or step
     parts = [slice(*ends) for ends in pairwise([*starts, len(trace.position)])]
     if len(parts) == 1 or not all(
         part.stop - part.start >= 2 * MIN_SAMPLES
@@ -45,20 +48,22 @@ def split_sweeps(trace: Trace) -> Iterator[Trace]:
         )
 
 
-def tidy(trace: Trace, options: Cleaning, actions: list[Action]) -> tuple[Curve, float] | None:
-    """The trace as a curve and the baseline taken off it, or None if it holds nothing."""
+def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
+    """The trace as a curve, or None if it holds nothing, and what was done to it."""
+    actions = []
 
     def note(kind: str, detail: str) -> None:
         actions.append(Action(kind, trace.name, detail))
 
+    # Positions are rounded to 0.1 pm, so that those which differ by rounding count as one.
     valid = np.isfinite(trace.position) & np.isfinite(trace.signal)
     position, index, counts = np.unique(
-        trace.position[valid], return_inverse=True, return_counts=True
+        trace.position[valid].round(13), return_inverse=True, return_counts=True
     )
     if len(position) < MIN_SAMPLES or np.ptp(trace.signal[valid]) == 0:
         reason = f"only {len(position)} samples" if len(position) < MIN_SAMPLES else "a flat signal"
         note("dead", f"left out: {reason}")
-        return None
+        return None, actions
     signal = np.bincount(index, trace.signal[valid]) / counts
     if counts.max() > 1:
         note("axis", f"averaged the samples at {np.sum(counts > 1)} repeated positions")
@@ -75,11 +80,11 @@ def tidy(trace: Trace, options: Cleaning, actions: list[Action]) -> tuple[Curve,
     noise = noise_level(signal)
     good = ~_glitches(signal, noise) if options.holes else np.ones(len(signal), bool)
     if not good.all():
-        note("holes", f"ignored {np.sum(~good)} dropouts or spikes")
+        note("holes", f"ignored dropouts or spikes in {np.sum(~good)} of {len(good)} samples")
 
     complete, rows = _complete_grid(position)
     if missing := max(len(complete) - len(position), np.sum(~valid)):
-        note("holes", f"{missing} samples are missing")
+        note("holes", f"missing samples: {missing}")
     filled = Akima1DInterpolator(position[good], signal[good], method="makima")(
         np.clip(complete, position[good][0], position[good][-1])
     )
@@ -97,16 +102,17 @@ def tidy(trace: Trace, options: Cleaning, actions: list[Action]) -> tuple[Curve,
     curve = Curve(
         step=trace.step,
         plane=trace.plane,
-        name=trace.name,
+        shot=trace.shot,
         position=complete,
         signal=filled,
         error=error,
         noise=noise,
+        baseline=float(baseline),
         travel_scale=trace.travel_scale,
     )
     if not curve.is_even:
         note("axis", "uneven steps: each signal is read as the density at its position")
-    return curve, float(baseline)
+    return curve, actions
 
 
 def _ends(signal: Floats) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ from scipy.ndimage import maximum_filter
 
 from ...arrays import Floats
 from ..settings import Cleaning
-from ..trace import Image, Trace
+from ..trace import Image, Shot, Trace
 from . import ghosts, samples, shots, tails
 from .curve import NOISE_FLOOR, Action, Curve, clipped_rms, roughness
 
@@ -19,19 +19,15 @@ _NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CleanScreen:
+class CleanScreen(Shot):
     """The mean of a screen's shots: centred, cropped, binned and of unit sum."""
 
-    step: str
+    plane: str = "screen"
     x: Floats  # m, (nx,)
     y: Floats  # m, (ny,)
     image: Floats  # (nx, ny)
     error: Floats  # 1σ, (nx, ny)
     shots: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.step} screen"
 
 
 def clean_screens(
@@ -78,8 +74,7 @@ def _projection(counts: Floats, axis: int, image: Image) -> Curve | None:
     size = counts.shape[axis]
     position = (np.arange(size) - (size - 1) / 2) * image.pixel[axis]
     trace = Trace(step=image.step, plane="xy"[axis], position=position, signal=counts.sum(1 - axis))
-    tidied = samples.tidy(trace, Cleaning(baseline=False, holes=False), [])
-    return tidied and tidied[0]
+    return samples.tidy(trace, Cleaning(baseline=False, holes=False))[0]
 
 
 def _combine(
@@ -117,6 +112,8 @@ def _combine(
         ]
     )
     totals = binned.sum(axis=(1, 2))
+    if totals.min() <= 0:
+        raise ValueError(f"an image of step {step} holds no beam; exclude it under [cleaning]")
     image = binned.sum(axis=0) / totals.sum()
     noise = math.hypot(*(_noise(counts) for counts, _ in group)) * math.sqrt(math.prod(factors))
     variance = np.full(image.shape, (noise / totals.sum()) ** 2)

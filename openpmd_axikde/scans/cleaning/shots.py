@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import permutations
+from itertools import product
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -50,7 +50,10 @@ def without_beam(curves: Sequence[Curve]) -> dict[Curve, str]:
         share = curve.area / typical_area
         if share < _WEAK_CHANNEL and strength[curve] < _WEAK_CHANNEL * typical_strength:
             dead[curve] = f"a dead channel or an empty shot, with {share:.1%} of the usual signal"
-    for curve, other in permutations([curve for curve in live if curve.travel_scale], 2):
+    fork = [
+        max(shots, key=strength.__getitem__) for shots in by_profile(live) if shots[0].travel_scale
+    ]
+    for curve, other in product(live, fork):
         brightest = curve.position[curve.signal.argmax()]
         if curve.area < _WEAK_SHOT * other.area and curve.meets(brightest, other):
             dead[curve] = f"a dead channel, with only crosstalk from the {other.plane} wire"
@@ -72,10 +75,9 @@ def average(shots: Sequence[Curve], align: bool) -> Curve:
     Its errors are those of the noise or, where that is larger, of the scatter between shots.
     """
     first = max(shots, key=lambda shot: np.isfinite(shot.error).sum())
-    name = f"{first.step} {first.plane}"
     if len(shots) == 1:
-        return replace(first, name=name)
-    area = np.mean([shot.area for shot in shots])
+        return replace(first, shot=None)
+    area = float(np.mean([shot.area for shot in shots]))
     signals, weights, variances = np.zeros((3, len(shots), len(first.position)))
     for row, shot in enumerate(shots):
         position = first.position + align * (shot.core.centre - first.core.centre)
@@ -102,7 +104,9 @@ def average(shots: Sequence[Curve], align: bool) -> Curve:
     sigmas = np.array([shot.core.sigma for shot in shots])
     return replace(
         first,
-        name=name,
+        shot=None,
+        shots=len(shots),
+        baseline=float(np.mean([shot.baseline for shot in shots])),
         signal=signal,
         error=np.where(count, np.maximum(np.sqrt(variance), noise), np.inf),
         noise=noise,

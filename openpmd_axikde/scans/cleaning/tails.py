@@ -11,6 +11,7 @@ from .curve import Curve, moments
 from .ghosts import SidePeak
 
 _TAIL_STARTS = (0, 1, 1.5, 2, 2.5, 3, 4, 5, 7, 10, 15, 25)  # σ from the centre
+_PRECISION = 0.4  # of the noise: going further in for a better level would only add bias
 _SLOPE_PASSES = 4
 _MAX_DRIFT = 0.08  # of the peak: an end that is higher than the other by more is cut-off beam
 _AGREEMENT = 2.0  # variances
@@ -22,8 +23,8 @@ class _Asymptote(NamedTuple):
     position: float  # m, where the level was mostly measured
 
 
-def baseline(curve: Curve) -> tuple[float, float]:
-    """The line that the tails approach: its level under the core, and its slope per m.
+def baseline(curve: Curve) -> tuple[float, float, float]:
+    """The line that the tails approach: its level under the core, its slope per m, its 1σ error.
 
     The mean of the ends would be too high in a window that is tight or cuts the beam off: at
     ±3.5σ it takes 8% from the variance. So each tail is fitted by a Gaussian on a constant.
@@ -34,13 +35,23 @@ def baseline(curve: Curve) -> tuple[float, float]:
         signal = curve.signal - slope * (curve.position - curve.core.centre)
         ends = [end for side in (-1, 1) if (end := _asymptote(curve, signal, side))]
         if len(ends) < 2:
-            return (ends[0].level if ends else 0.0), slope
+            return (ends[0].level, slope, math.sqrt(ends[0].variance)) if ends else (0.0, 0.0, 0.0)
         left, right = ends
         step, variance = right.level - left.level, left.variance + right.variance
-        if step**2 < (1 if slope else 12) * variance or abs(step) > _MAX_DRIFT * curve.core.peak:
+        if step**2 < (1 if slope else 9) * variance or abs(step) > _MAX_DRIFT * curve.core.peak:
             break
         slope += step / (right.position - left.position)
-    return (left.level * right.variance + right.level * left.variance) / variance, slope
+    level = (left.level * right.variance + right.level * left.variance) / variance
+    error = math.sqrt(left.variance * right.variance / variance * max(step**2 / variance, 1))
+    return level, slope, error
+
+
+def size_sensitivity(curve: Curve) -> float:
+    """The relative change of the rms size per unit of baseline, counted out to 3.5σ."""
+    distance = (curve.position - curve.core.centre) / curve.core.sigma
+    return abs(
+        float(((distance**2 - 1) * (np.abs(distance) < 3.5)) @ curve.widths / (2 * curve.area))
+    )
 
 
 def _asymptote(curve: Curve, signal: Floats, side: int) -> _Asymptote | None:
@@ -53,7 +64,8 @@ def _asymptote(curve: Curve, signal: Floats, side: int) -> _Asymptote | None:
         return None
     fewest = min(max(len(curve.signal) // 10, 4), len(distance))
     starts = np.minimum(np.searchsorted(distance, _TAIL_STARTS), len(distance) - fewest)
-    chosen, outer = None, []
+    chosen = None
+    outer: list[tuple[float, float]] = []
     # From the outside in, for as long as the fit is good and agrees with those further out.
     for start in np.unique(starts)[::-1]:
         part = slice(start, None)
@@ -68,6 +80,8 @@ def _asymptote(curve: Curve, signal: Floats, side: int) -> _Asymptote | None:
             distance[part], weights=weight[part] * (distance[part] >= min(3, distance[-1]))
         )
         chosen = _Asymptote(level, variance, side * middle * curve.core.sigma)
+        if variance < (_PRECISION * curve.noise) ** 2:
+            break
     return chosen
 
 
@@ -107,9 +121,9 @@ def extent(curve: Curve, beamlets: Sequence[SidePeak] = ()) -> slice:
     bright = np.flatnonzero(smooth >= min(0.5 * curve.core.peak, smooth.max()))
     first = min([bright[0], *(peak.samples.start for peak in beamlets)])
     last = max([bright[-1], *(peak.samples.stop - 1 for peak in beamlets)])
-    empty = np.flatnonzero(smooth < 0.25 * noise)
+    empty = np.flatnonzero(smooth < 0.5 * noise)
     return slice(
-        empty[empty < first].max(initial=0), empty[empty > last].min(initial=len(smooth) - 1) + 1
+        empty[empty < first].max(initial=-1) + 1, empty[empty > last].min(initial=len(smooth))
     )
 
 
@@ -126,8 +140,8 @@ def centre_and_size(curve: Curve, beam: slice) -> tuple[float, float]:
     weights: list[Floats] = [(curve.signal * curve.widths)[beam]]
     touches = (beam.start == 0, beam.stop == len(curve.signal))
     for end, level, touching in zip((0, -1), edge_levels(curve), touches, strict=True):
-        if touching and 0 < level < 1:
-            reach = curve.position[end] - curve.core.centre
+        reach = curve.position[end] - curve.core.centre
+        if touching and 0 < level < 1 and abs(reach) > curve.core.sigma:
             level = min(max(curve.signal[end] / curve.core.peak, level / 2), level)
             sigma = abs(reach) / math.sqrt(-2 * math.log(level))
             step = math.copysign(sigma / 16, reach)

@@ -3,44 +3,41 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ...arrays import Floats
 from ..settings import Cleaning
 from ..tables import label
-from ..trace import Trace
+from ..trace import Shot, Trace
 from . import ghosts, samples, shots, tails
 from .curve import Action, Curve
 
 MAX_SAMPLES = 128  # a longer profile is rebinned, but to no coarser than σ/6
 _MAX_EDGE = 0.6  # of the peak: cut off higher than this, a profile has no usable centre
 
+Note = Callable[[str, str], None]  # records an action's kind and detail
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CleanProfile:
+class CleanProfile(Shot):
     """The mean of a wire's shots: centred, of unit area, and with its negative noise kept."""
 
-    step: str
-    plane: str
     position: Floats  # m, rising, (n,)
     signal: Floats  # 1/m, (n,)
     error: Floats  # 1σ, 1/m, (n,); infinite in a hole
     is_even: bool
     centroid: float  # m, on the file's axis
     rms: float  # m
-    size_error: float  # relative 1σ of the rms, from the scatter of shots
+    size_error: float  # relative 1σ of the rms, from the baseline and the scatter of shots
     shots: int
 
-    @property
-    def name(self) -> str:
-        return f"{self.step} {self.plane}"
 
-
-def selects(pattern: str, step: str, plane: str, shot: str | None = None) -> bool:
+def selects(pattern: str, one: Shot) -> bool:
     """Whether "step", "step plane" or "step plane shot" names this measurement."""
     wanted = [label(word).casefold() for word in pattern.split() if word.lower() != "shot"]
-    names = [step, f"{step} {plane}", f"{step} {plane} {shot}"]
+    names = [one.step, f"{one.step} {one.plane}", f"{one.step} {one.plane} {one.shot}"]
     return any(wanted == [label(word).casefold() for word in name.split()] for name in names)
 
 
@@ -54,118 +51,118 @@ def clean_wires(
 
     `row_of(step, plane)` is the (4,) row that projects phase space on a live wire.
     """
-
-    def is_kept(curve: Curve) -> bool:
-        shot = curve.name.partition(" shot ")[2]
-        return any(selects(pattern, curve.step, curve.plane, shot) for pattern in options.keep)
-
-    tidied = (
-        samples.tidy(one, options, actions)
-        for trace in traces
-        for one in samples.split_sweeps(trace)
-    )
-    levels = dict(filter(None, tidied))
-    for curve, reason in shots.without_beam(list(levels)).items():
-        if curve.area <= 0 or (options.dead and not is_kept(curve)):
-            actions.append(Action("dead", curve.name, f"left out: {reason}"))
-            del levels[curve]
-    groups = shots.by_profile(list(levels))
+    groups = shots.by_profile(_live_shots(traces, options, actions))
     curves = [shots.average(group, align=options.centre) for group in groups]
-    suspects = [curve for curve in curves if options.ghosts and not is_kept(curve)]
+    suspects = [curve for curve in curves if options.ghosts and not _is_kept(curve, options)]
     side_peaks = ghosts.classify(curves, suspects, row_of)
-
-    cleaned = []
-    for curve, group, peaks in zip(curves, groups, side_peaks, strict=True):
-        actions += [
-            Action("ghosts", curve.name, f"removed {peak}: {why}")
-            for peak, why in peaks.ghosts.items()
-        ]
-        actions += [Action("beamlets", curve.name, f"kept {peak}") for peak in peaks.beamlets]
-        curve = ghosts.erase(curve, list(peaks.ghosts))
-        if len(group) > 1:
-            detail = (
-                f"averaged {len(group)} shots; the mean size is known to {curve.size_error:.1%}"
-            )
-            actions.append(Action("shots", curve.name, detail))
-        if options.baseline:
-            level = float(np.mean([levels[shot] for shot in group]))
-            curve = _remove_baseline(curve, peaks, level, actions)
-        edge = max(tails.edge_levels(curve)) if curve.area > 0 else 1.0
-        if curve.area <= 0 or (edge > _MAX_EDGE and options.dead and not is_kept(curve)):
-            actions.append(Action("dead", curve.name, "left out: the window misses half the beam"))
-            continue
-        if edge > 0.05:
-            actions.append(Action("tails", curve.name, f"cut off at {edge:.0%} of the peak"))
-        cleaned.append(_finish(curve, peaks.beamlets, len(group), options, actions))
-    return cleaned
+    cleaned = map(partial(_clean_profile, options=options, actions=actions), curves, side_peaks)
+    return [profile for profile in cleaned if profile]
 
 
-def _remove_baseline(
-    curve: Curve, peaks: ghosts.Peaks, rough: float, actions: list[Action]
-) -> Curve:
-    """Correct the `rough` baseline, which is already subtracted."""
-    hidden = [*peaks.ghosts, *(peak for peak in peaks.beamlets if peak.height < 0.25)]
-    total, sloped = rough, False
-    for _ in range(3):  # a large correction changes the core that the tails are measured by
-        level, slope = tails.baseline(ghosts.erase(curve, hidden))
-        # Where no tail is seen to end, trust the detector's zero over a long extrapolation.
-        level = max(level, min(0.0, rough - 0.05 * curve.core.peak) - total)
-        line = level + slope * (curve.position - curve.core.centre)
-        curve = ghosts.erase(replace(curve, signal=curve.signal - line), list(peaks.ghosts))
-        total, sloped = total + level, sloped or bool(slope)
-        if abs(level) < 0.02 * curve.core.peak:
-            break
-    detail = f"subtracted {total / curve.core.peak:+.1%} of the peak" + ", and a slope" * sloped
-    actions.append(Action("baseline", curve.name, detail))
-    return curve
+def _is_kept(curve: Curve, options: Cleaning) -> bool:
+    return any(selects(pattern, curve) for pattern in options.keep)
 
 
-def _finish(
-    curve: Curve,
-    beamlets: list[ghosts.SidePeak],
-    shot_count: int,
-    options: Cleaning,
-    actions: list[Action],
-) -> CleanProfile:
-    """Centre, crop, rebin and normalise."""
-    beam = tails.extent(curve, beamlets)
-    centroid, rms = tails.centre_and_size(curve, beam)
+def _live_shots(traces: Sequence[Trace], options: Cleaning, actions: list[Action]) -> list[Curve]:
+    sweeps = [sweep for trace in traces for sweep in samples.split_sweeps(trace)]
+    tidied = [samples.tidy(sweep, options) for sweep in sweeps]
+    dead = shots.without_beam([curve for curve, _ in tidied if curve])
+    live = []
+    for curve, notes in tidied:
+        if curve in dead and (curve.area <= 0 or (options.dead and not _is_kept(curve, options))):
+            actions.append(Action("dead", curve.name, f"left out: {dead[curve]}"))
+        else:
+            actions += notes
+            live += [curve] if curve else []
+    return live
+
+
+def _clean_profile(
+    curve: Curve, peaks: ghosts.Peaks, options: Cleaning, actions: list[Action]
+) -> CleanProfile | None:
+    def note(kind: str, detail: str) -> None:
+        actions.append(Action(kind, curve.name, detail))
+
+    if curve.shots > 1:
+        note(
+            "shots",
+            f"averaged {curve.shots} shots; their mean size is known to {curve.size_error:.1%}",
+        )
+    for peak, evidence in peaks.ghosts.items():
+        note("ghosts", f"removed {peak}: {evidence}")
+    for peak in peaks.beamlets:
+        note("beamlets", f"kept {peak}")
+    curve = ghosts.erase(curve, list(peaks.ghosts))
+    if options.baseline:
+        curve = _remove_baseline(curve, peaks, note)
+    beam = tails.extent(curve, peaks.beamlets)
     area = float(curve.signal[beam] @ curve.widths[beam])
-    position, signal, error = curve.position - centroid, curve.signal / area, curve.error / area
-    actions.append(Action("noise", curve.name, f"{curve.noise / curve.core.peak:.2%} of the peak"))
-    actions.append(Action("gain", curve.name, f"divided by its area, {area:.3g} signal·m"))
+    edge = max(tails.edge_levels(curve))
+    if area <= 0 or (edge > _MAX_EDGE and options.dead and not _is_kept(curve, options)):
+        note("dead", "left out: the window does not hold the beam's peak and both its flanks")
+        return None
+    if edge > 0.05:
+        note("tails", f"cut off at {edge:.0%} of the peak; the fit continues the tail")
+    centroid, rms = tails.centre_and_size(curve, beam)
+    note("noise", f"{curve.noise / curve.core.peak:.2%} of the peak")
+    note("gain", f"divided by its area, {area:.3g} signal·m")
     if options.centre:
-        actions.append(Action("centre", curve.name, f"the centroid was at {centroid * 1e3:.4g} mm"))
+        note("centre", f"the centroid was at {centroid * 1e3:.4g} mm")
 
     # Empty samples next to the beam are data too: they tell the fit where it ends.
-    reach = max(1.25 * np.abs(position[beam]).max(), 5 * rms, 4 * np.median(curve.widths))
-    near = np.abs(position) <= reach
-    if options.crop and not near.all() and near.sum() >= samples.MIN_SAMPLES:
-        actions.append(
-            Action("crop", curve.name, f"dropped {np.sum(~near)} samples far from the beam")
-        )
-        position, signal, error = position[near], signal[near], error[near]
-    finest = min([curve.core.sigma, *(peak.sigma for peak in beamlets)])
-    factor = min(
-        math.ceil(len(position) / MAX_SAMPLES), int(finest / 6 / np.median(np.diff(position)))
-    )
-    if factor > 1:
-        actions.append(Action("axis", curve.name, f"joined each {factor} neighbouring samples"))
-        position, signal, error = (
-            values[: len(values) // factor * factor].reshape(-1, factor)
-            for values in (position, signal, error)
-        )
-        position, signal = position.mean(axis=1), signal.mean(axis=1)
-        error = np.sqrt((error**2).sum(axis=1)) / factor
+    offset = np.abs(curve.position - centroid)
+    near = offset <= max(1.25 * offset[beam].max(), 5 * rms, 4 * np.median(curve.widths))
+    if not options.crop or near.sum() < samples.MIN_SAMPLES:
+        near[:] = True
+    if not near.all():
+        note("crop", f"dropped {np.sum(~near)} samples far from the beam")
+    finest = min([curve.core.sigma, *(peak.sigma for peak in peaks.beamlets)])
+    position, signal, error = _rebin(curve, near, finest / 6, note)
     return CleanProfile(
         step=curve.step,
         plane=curve.plane,
-        position=position + (0.0 if options.centre else centroid),
-        signal=signal,
-        error=error,
+        position=position - options.centre * centroid,
+        signal=signal / area,
+        error=error / area,
         is_even=curve.is_even,
         centroid=centroid,
         rms=rms,
         size_error=curve.size_error,
-        shots=shot_count,
+        shots=curve.shots,
     )
+
+
+def _remove_baseline(curve: Curve, peaks: ghosts.Peaks, note: Note) -> Curve:
+    """Correct the rough baseline that each shot has already lost."""
+    hidden = [*peaks.ghosts, *(peak for peak in peaks.beamlets if peak.height < 0.25)]
+    # Where no tail is seen to end, trust the detector's zero over a long extrapolation.
+    lowest = min(0.0, curve.baseline - 0.05 * curve.core.peak)
+    sloped = False
+    for _ in range(3):  # a large correction changes the core that the tails are measured by
+        level, slope, error = tails.baseline(ghosts.erase(curve, hidden))
+        level = max(level, lowest - curve.baseline)
+        signal = curve.signal - level - slope * (curve.position - curve.core.centre)
+        curve = replace(curve, signal=signal, baseline=curve.baseline + level)
+        curve, sloped = ghosts.erase(curve, list(peaks.ghosts)), sloped or bool(slope)
+        if abs(level) < 0.02 * curve.core.peak:
+            break
+    share = curve.baseline / curve.core.peak
+    note("baseline", f"subtracted {share:+.1%} of the peak" + ", and a slope" * sloped)
+    doubt = error * tails.size_sensitivity(curve) if curve.area > 0 else 0.0
+    return replace(curve, size_error=math.hypot(curve.size_error, doubt))
+
+
+def _rebin(
+    curve: Curve, kept: np.ndarray, longest: float, note: Note
+) -> tuple[Floats, Floats, Floats]:
+    """The `kept` positions, signals and errors; if many, in bins of up to `longest` metres."""
+    count = int(kept.sum())
+    pitch = np.median(curve.widths[kept])
+    factor = max(min(math.ceil(count / MAX_SAMPLES), int(longest / pitch)), 1)
+    if factor > 1:
+        note("axis", f"joined each {factor} neighbouring samples")
+    position, signal, error = (
+        values[kept][: count // factor * factor].reshape(-1, factor)
+        for values in (curve.position, curve.signal, curve.error)
+    )
+    return position.mean(axis=1), signal.mean(axis=1), np.sqrt((error**2).sum(axis=1)) / factor

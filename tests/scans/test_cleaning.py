@@ -1,0 +1,169 @@
+"""Each fault of real scans, put on profiles whose true rms sizes are known."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies
+from scan_models import FAULTS, Model
+
+from openpmd_axikde.scans import clean_scan, read_scan
+from openpmd_axikde.scans.cleaning import clean_wires
+from openpmd_axikde.scans.settings import Cleaning
+from openpmd_axikde.scans.trace import Trace
+
+
+@pytest.fixture
+def clean(tmp_path):
+    return lambda model, *shots: clean_scan(read_scan(model.write(tmp_path, shots)))
+
+
+def size_errors(model, cleaned):
+    return np.array(
+        [one.rms / model.projection(int(one.step), one.plane)[3] - 1 for one in cleaned.profiles]
+    )
+
+
+def named(cleaned, kind):
+    return {action.name for action in cleaned.actions if action.kind == kind}
+
+
+def clean_one(position, signal, **options):
+    trace = Trace(step="1", plane="x", position=position, signal=signal)
+    (profile,) = clean_wires([trace], Cleaning(**options), lambda *_: np.ones(4), [])
+    return profile
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_sizes_survive_each_fault(clean, name):
+    model = FAULTS[name]
+    cleaned = clean(model)
+    errors = size_errors(model, cleaned)
+    assert len(errors) == 16
+    assert abs(errors.mean()) < 0.025
+    assert np.abs(errors).max() < 0.08
+
+
+def test_a_sound_scan_gets_only_routine_actions(clean):
+    for seed in range(5):
+        kinds = {action.kind for action in clean(Model(seed=seed)).actions}
+        assert kinds <= {"baseline", "noise", "gain", "centre", "crop"}
+
+
+@pytest.mark.parametrize("beam", ["beamlet", "twin"])
+def test_a_beamlet_is_no_ghost_though_it_is_as_faint(clean, beam):
+    cleaned = clean(Model(beam=beam, window=(-8, 8), points=100, sigma_delta=0))
+    assert named(cleaned, "beamlets")
+    assert not named(cleaned, "ghosts") | named(cleaned, "holes")
+
+
+def test_ghosts_are_reported_and_can_be_kept(clean):
+    model = FAULTS["ghosts"]
+    assert len(named(clean(model), "ghosts")) == 16
+    assert size_errors(model, clean(model.but(settings="[cleaning]\nghosts = false"))).min() > 0.2
+    kept = named(clean(model.but(settings='[cleaning]\nkeep = ["3 y"]')), "beamlets")
+    assert "3 y" in kept
+
+
+def test_dead_channels_empty_shots_and_low_gains(clean):
+    model, rng = Model(), np.random.default_rng(0)
+    shots = [model.traces(shot) for shot in range(3)]
+    shots[1][2, "x"][1][:] = 20 + 4 * rng.normal(size=model.points)
+    shots[2][3, "x"] = tuple(values[30:33] for values in shots[2][3, "x"])
+    for shot in shots:
+        shot[5, "y"][1][:] = 0
+        shot[6, "y"][1][:] *= 1e-3
+    cleaned = clean(model, *shots)
+    dead = {"2 x shot 1", "3 x shot 2", "5 y shot 0", "5 y shot 1", "5 y shot 2"}
+    assert named(cleaned, "dead") == dead
+    counts = {profile.name: profile.shots for profile in cleaned.profiles}
+    assert (counts["2 x"], counts["6 y"], len(counts)) == (2, 3, 15)
+    # Each shot has its own offset, of the order of the beam's size.
+    assert np.abs(size_errors(model, cleaned)).max() < 0.03
+
+
+def test_three_wires_on_a_fork():
+    """Each wire picks up the others; one diagonal is alive at a low gain and one is dead."""
+    travel, rng, traces = np.arange(0, 128e-3, 5e-4), np.random.default_rng(0), []
+    wires = {"y": (0.02, 3e-3, 0.5**0.5), "u": (0.06, 4e-3, 1.0), "x": (0.1, 5e-3, 0.5**0.5)}
+    peaks = {
+        plane: np.exp(-0.5 * ((travel - centre) * scale / sigma) ** 2)
+        for plane, (centre, sigma, scale) in wires.items()
+    }
+    for step, gain in (("live", 0.08), ("dead", 0.0)):
+        for plane, (_, _, scale) in wires.items():
+            pickup = sum(peak for other, peak in peaks.items() if other not in (plane, "u"))
+            signal = peaks[plane] * (gain if plane == "u" else 1) + 0.005 + 0.03 * pickup
+            counts = np.round(1600 * signal + 0.4 * rng.normal(size=len(travel)))
+            labels = {"step": step, "plane": plane, "travel_scale": 1 / scale}
+            traces.append(Trace(**labels, position=scale * travel, signal=counts))
+    profiles = clean_wires(traces, Cleaning(), lambda *_: np.ones(4), [])
+    assert [one.name for one in profiles] == ["live y", "live u", "live x", "dead y", "dead x"]
+    for profile in profiles:
+        assert profile.rms == pytest.approx(wires[profile.plane][1], rel=0.03)
+
+
+def test_sweeps_in_one_trace_are_shots(clean):
+    model = Model()
+    first, second = model.traces(0), model.traces(1)
+    joined = {
+        name: tuple(
+            np.r_[up, down[::-1]] for up, down in zip(first[name], second[name], strict=True)
+        )
+        for name in first
+    }
+    for position, _ in joined.values():  # backlash of a tenth of the window
+        up, down = np.split(position, 2)
+        down += up.mean() - down.mean() + 0.1 * np.ptp(up)
+    cleaned = clean(model, joined)
+    assert {profile.shots for profile in cleaned.profiles} == {2}
+    assert np.abs(size_errors(model, cleaned)).max() < 0.03
+
+
+def test_exclusions(clean):
+    cleaned = clean(Model(settings='[cleaning]\nexclude = [3, "4 Y", "5 x 0"]'))
+    assert named(cleaned, "exclude") == {"3 x shot 0", "3 y shot 0", "4 y shot 0", "5 x shot 0"}
+    assert len(cleaned.profiles) == 12
+    with pytest.raises(ValueError, match=r'"9 x" in \[cleaning\] names no profile'):
+        clean(Model(settings='[cleaning]\nexclude = "9 x"'))
+
+
+def test_with_every_action_off_only_the_gain_changes():
+    position, signal = Model().traces()[0, "x"]
+    signal[30] = 0
+    off = dict.fromkeys(["baseline", "centre", "holes", "ghosts", "dead", "crop"], False)
+    profile = clean_one(position, signal, noise=0.02, **off)
+    np.testing.assert_allclose(profile.position, position, rtol=0, atol=1e-12)
+    peak = profile.signal.max()
+    np.testing.assert_allclose(profile.signal / peak, signal / signal.max(), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(profile.error / peak, 0.02, rtol=0, atol=1e-9)
+
+
+def test_noise_is_measured_and_keeps_its_sign(clean):
+    profiles = clean(Model(points=200, noise=0.01)).profiles
+    levels = [np.median(profile.error) / profile.signal.max() for profile in profiles]
+    # Joining pairs of samples takes √2 off the noise.
+    assert np.mean(levels) == pytest.approx(0.01 / np.sqrt(2), rel=0.15)
+    assert all(profile.signal.min() < 0 for profile in profiles)
+
+
+def test_a_flat_top_in_a_tight_window_keeps_its_edges():
+    position = np.linspace(-3e-3, 3e-3, 37)
+    noise = 0.005 * np.random.default_rng(1).normal(size=37)
+    profile = clean_one(position, 0.05 + (np.abs(position) < 1.75e-3) + noise)
+    assert profile.rms == pytest.approx(1.75e-3 / np.sqrt(3), rel=0.03)
+
+
+@settings(max_examples=20)
+@given(
+    gain=strategies.sampled_from([1e-12, -1.0, 3.0, 1e9]),
+    level=strategies.floats(-3, 3),
+    offset=strategies.floats(-0.1, 0.1),
+    scale=strategies.sampled_from([1e-4, 1.0, 10.0]),
+    seed=strategies.integers(0, 100),
+)
+def test_gain_baseline_offset_scale_and_order_do_not_matter(gain, level, offset, scale, seed):
+    position, signal = Model(beam="skewed").traces()[1, "x"]
+    order = np.random.default_rng(seed).permutation(len(signal))
+    plain = clean_one(position, signal)
+    moved = clean_one(scale * (position + offset)[order], gain * (signal + 1e3 * level)[order])
+    assert moved.rms / scale == pytest.approx(plain.rms, rel=1e-5)
+    assert moved.centroid / scale - offset == pytest.approx(plain.centroid, abs=1e-5 * plain.rms)
