@@ -11,7 +11,6 @@ import numpy as np
 from ..arrays import Floats
 from ..grid import Grid
 from .bands import Bands, axial_bands, radial_bands
-from .bandwidth import scott_bandwidth
 from .binning import Binned
 from .gains import patch_gains
 from .patches import Patches, patches_of
@@ -68,7 +67,7 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
     variance = (binned.squares / grid.volumes)[distinct] / unit**2
 
     details = radial.split(axial.split(binned.rho[distinct] * (roots / unit)))
-    weights = spread(across.points, along.points, variance * roots**2)
+    weights = spread(across.points, along.points, variance * roots**2) * binned.effective_count
     gains = patch_gains(
         spread(across.samples, along.samples, details * details),
         spread(across.noise, along.noise, variance),
@@ -79,9 +78,7 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
     details *= collect(across.samples, along.samples, gains)
     rho = _all_points(axial.merge(radial.merge(details)) * (unit / roots), grid)
 
-    if sign := binned.sign:
-        rho = sign * confine(sign * rho, sign * binned.charge, grid, scott_bandwidth(binned))
-    return rho, Choice(grid, gains, weights)
+    return confine(rho, binned) if binned.sign else rho, Choice(grid, gains, weights)
 
 
 def _bands_of(grid: Grid) -> tuple[Bands, Bands]:

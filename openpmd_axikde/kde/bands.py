@@ -19,7 +19,7 @@ from ..arrays import Floats
 from ..grid import Grid
 
 MAX_RADIAL_POINTS = 4097
-_ORDER = 6  # terms of the bias correction
+_ORDER = 5  # terms of the bias correction
 _FIRST_CUT = 1.25  # wavenumber, in radians a cell, that parts the finest band from the next
 _TAIL = 1e-4  # where a kernel's spectrum is cut off
 _MATRIX_POINTS = 320  # up to here one matrix product is faster than an FFT for each band
@@ -95,13 +95,22 @@ def axial_bands(points: int, centering: str, periodic: bool) -> Bands:
     if points <= _MATRIX_POINTS:
         matrix = split(np.eye(points))
         transforms = matrix.__rmatmul__, matrix.T.__rmatmul__
-    if periodic:  # a sine beside each cosine
-        powers, wavenumbers = (
-            np.repeat(a, 2, -1)[..., 1 : points + 1] for a in (powers, wavenumbers)
-        )
-    noise = np.outer(powers @ _binning_response(wavenumbers) / points, np.ones(points))
-    positions = np.arange(points) / points if periodic else grid.z
-    return Bands(*transforms, samples, powers, noise, positions, periodic)
+    noise = powers * _binning_response(wavenumbers)
+    if periodic:  # a sine stands beside each cosine
+        powers, noise = (np.repeat(a, 2, axis=1)[:, 1 : points + 1] for a in (powers, noise))
+        noise = np.outer(noise.mean(axis=1), np.ones(points))
+        return Bands(*transforms, samples, powers, noise, np.arange(points) / points, True)
+    return Bands(*transforms, samples, powers, _sum_squared_cosines(noise, grid), grid.z)
+
+
+def _sum_squared_cosines(amounts: Floats, grid: Grid) -> Floats:
+    """amounts @ modes.T**2 for the cosine modes in z, without forming them: 2cos²a = 1 + cos 2a."""
+    steps, index = grid.z_period, np.arange(grid.nz)
+    amounts = np.where(index % steps, amounts, amounts / 2) / steps
+    turned = amounts * np.exp(-2j * np.pi * index * grid.offsets[1] / steps)
+    turned[:, 0] += turned[:, steps:].sum(axis=1)
+    waves = fft.fft(turned[:, :steps]).real[:, index % steps]
+    return np.maximum(amounts.sum(axis=1, keepdims=True) + waves, 0) * grid.lengths / grid.dz
 
 
 def _ladder(wavenumbers: Floats) -> Floats:

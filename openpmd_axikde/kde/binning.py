@@ -3,7 +3,7 @@
 import math
 import operator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -56,7 +56,7 @@ class Binned:
         """+1 or −1 where all charges have that sign, else 0."""
         return self.positive - self.negative
 
-    @property
+    @cached_property
     def effective_count(self) -> float:
         """The number of equal particles that would have the same relative noise."""
         noise = self.squares.sum()

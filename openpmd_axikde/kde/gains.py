@@ -1,4 +1,8 @@
-"""Which detail is real: its energy against the shot noise, patch by patch."""
+"""Which detail is real: its energy against the particle noise, patch by patch.
+
+Arrays are (radial patches, axial patches) unless they are said to be by band. The constants are a
+compromise over beams of many shapes, particle counts, meshes and kinds of start.
+"""
 
 from typing import NamedTuple
 
@@ -8,41 +12,42 @@ from ..arrays import Floats
 from .patches import Patches
 from .shares import collect, spread
 
-# Detail is kept from this multiple of its noise up: less where the coarser bands show structure.
-_THRESHOLD_EXPECTED, _THRESHOLD_ALONE = 4.0, 6.9
-_STRUCTURE = 4.0  # energy over noise at which a coarser band counts as showing structure
-_SINGLE_PATCH = 1.15  # the extra margin for one patch without its neighbours
-_RANDOM_LEVEL = 0.81  # the least that `_noise_level` is for a large random sample
-_CONFIDENCE = 2.4  # standard errors by which a band must be below that to count as quiet
-_QUIETER = 3.0  # a quiet start gets at least this much quieter with each coarser band
+# Detail is kept from a multiple of its noise up. Real structure shows in the coarser bands too,
+# so the multiple falls where they stand above their own noise.
+_THRESHOLD_ALONE, _THRESHOLD_SUPPORTED = 8.0, 1.8
+_HALF_SUPPORT = 4.0
+_SINGLE_PATCH = 1.2  # the extra margin for one patch without its neighbours
+
+_RANDOM_LEVEL, _LEVEL_SCATTER = 0.85, 0.06  # a band's level in random samples: mean and rms
+_FEW_MODES = 8.0  # a band with no more modes than this cannot tell a quiet start
+_QUIET_EVIDENCE = (1.9, 3.4)  # standard errors below the random level: maybe, and surely
+_QUIETER = 2.6  # the least factor by which a quiet start gains with each coarser band
 _MOST_COPIES = 8.0
-_WHITE = 2.5
+_WHITE = 2.5  # the finest bands are noise alone while their levels differ by less than this
 
 
 class _Power(NamedTuple):
-    """The energy of the detail and of its Poisson noise in each patch."""
-
     detail: Floats
     noise: Floats
 
 
 def patch_gains(
-    detail: Floats, noise: Floats, weight: Floats, across: Patches, along: Patches
+    detail: Floats, noise: Floats, count: Floats, across: Patches, along: Patches
 ) -> Floats:
     """The share of each patch's detail to keep, from 0 to 1 and continuous in the data.
 
-    Arrays are (radial patches, axial patches): the detail's energy, the energy that Poisson noise
-    alone would have, and Σq² of the particles there.
+    The arguments are the detail's energy, the energy that Poisson noise alone would have, and the
+    effective number of particles.
     """
     floor = 1e-20 * noise.max()
     single = _Power(detail + floor, noise + floor)
     wide = _Power(*(collect(across.neighbours, along.neighbours, part) for part in single))
-    actual = _actual_noise(single, wide, weight, across, along)
+    actual = _actual_noise(single, wide, count, across, along)
 
     standing = wide.detail / (wide.noise * actual)
-    coarser = np.minimum(across.parents.collect(standing), along.parents.collect(standing.T).T)
-    threshold = (_THRESHOLD_ALONE - _THRESHOLD_EXPECTED) / (1 + (coarser / _STRUCTURE) ** 2)
-    threshold += _THRESHOLD_EXPECTED
+    support = np.minimum(across.parents.collect(standing), along.parents.collect(standing.T).T)
+    threshold = (_THRESHOLD_ALONE - _THRESHOLD_SUPPORTED) / (1 + support / _HALF_SUPPORT)
+    threshold += _THRESHOLD_SUPPORTED
     standing = np.maximum(standing, single.detail / (_SINGLE_PATCH * single.noise * actual))
     doubt = np.minimum(threshold / standing, 1.0)
     gains = 1 - doubt * doubt * doubt
@@ -51,32 +56,44 @@ def patch_gains(
 
 
 def _actual_noise(
-    single: _Power, wide: _Power, weight: Floats, across: Patches, along: Patches
+    single: _Power, wide: _Power, count: Floats, across: Patches, along: Patches
 ) -> Floats:
-    """The noise over the Poisson noise, in each patch.
+    """The noise over the Poisson noise, measured in the bands themselves.
 
     Quiet starts have less, the more so the more particles a patch holds. Beams loaded as mirrored
     or rotated copies have more, by the same factor in every band.
     """
+    total = spread(across.whole, along.whole, count)
 
     def band_mean(values: Floats) -> Floats:
-        return spread(across.whole, along.whole, weight * values) / total
+        return spread(across.whole, along.whole, count * values) / total
 
-    total = spread(across.whole, along.whole, weight)
-    # A harmonic mean listens to the stillest parts of the beam, so real detail hardly raises it.
-    still = (single.noise + wide.noise) / (single.detail + wide.detail)
-    level = band_mean(still * np.sqrt(still)) ** (-2 / 3) / _RANDOM_LEVEL
+    def by_patch(values: Floats) -> Floats:
+        return values[across.band][:, along.band]
 
-    # Real structure is stronger in some of the finest bands than in others; noise is not.
+    # A patch with less than a particle has nothing to say, and counts as random.
+    say = 2 * count * count
+    ratio = (say * (single.detail + wide.detail) / (single.noise + wide.noise) + 1) / (say + 1)
+    # This mean listens to the stillest parts of the beam, so real detail hardly raises it.
+    level = band_mean(1 / (ratio * ratio)) ** -0.5 / _RANDOM_LEVEL
+
     least, most = level[:2, :2].min(), band_mean(wide.detail / wide.noise)[:2, :2].max()
     copies = 1 + (np.clip(least, 1, _MOST_COPIES) - 1) * np.clip(_WHITE - most / least, 0, 1)
 
-    modes = np.outer(across.modes, along.modes) * total / band_mean(weight)
-    quiet = np.maximum(copies / level * np.exp(-_CONFIDENCE * np.sqrt(2 / modes)) - 1, 0)
-    # Coarse bands are full of real structure, so they take after the finer ones.
-    trend = np.outer(*(_QUIETER ** np.arange(count) for count in quiet.shape))
-    quiet = trend * np.maximum.accumulate(np.maximum.accumulate(quiet / trend, 0), 1)
+    modes = np.outer(across.modes, along.modes) * total / band_mean(count)
+    # One patch that is still by chance can pull the level down, but not this bounded mean.
+    steady = 1 / band_mean(1 / (ratio / copies + 0.15)) - 0.15
+    error = np.sqrt(2.5 / np.maximum(modes - _FEW_MODES, 1e-3) + _LEVEL_SCATTER**2)
+    evidence = np.log(_RANDOM_LEVEL / np.maximum(steady, 1e-9)) / error
+    sure = _inherit(np.interp(evidence, _QUIET_EVIDENCE, (0, 1)), 1.0)
+    quiet = _inherit(sure * np.maximum(copies / level - 1, 0), _QUIETER)
 
-    crowd = collect(across.neighbours, along.neighbours, weight)
-    crowd /= band_mean(crowd)[across.band][:, along.band]
-    return copies / (1 + quiet[across.band][:, along.band] * crowd * crowd)
+    crowd = collect(across.neighbours, along.neighbours, count)
+    crowd /= by_patch(band_mean(crowd))
+    return copies / (1 + by_patch(quiet) * crowd * crowd)
+
+
+def _inherit(by_band: Floats, factor: float) -> Floats:
+    """Raise each band to `factor` times the finer ones: its own noise is hidden by the beam."""
+    trend = np.outer(*(factor ** np.arange(count) for count in by_band.shape))
+    return trend * np.maximum.accumulate(np.maximum.accumulate(by_band / trend, axis=0), axis=1)

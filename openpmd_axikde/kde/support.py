@@ -1,45 +1,70 @@
 """Keeping a density of one sign, and where its particles are."""
 
+import math
+
 import numpy as np
 
 from ..arrays import Floats
-from ..grid import Grid
+from .bandwidth import scott_bandwidth
+from .binning import Binned
 from .shares import Shares, collect, hats, spread
 
 # Neighbourhoods (r, z), in Scott bandwidths: to tell empty space, and to give back its charge.
 _NEAR, _AROUND = (0.7, 1.7), (6.0, 6.0)
-_EMPTY, _FILLED = 0.05, 0.35  # binned over estimated charge in a neighbourhood
+_EMPTY = (0.05, 0.35)  # binned over estimated charge nearby: empty, and surely not
+_HOLE = (0.3, 0.55)  # density over the highest one further out: a hole, and surely none
+_INNERMOST = (1.0, 1.5)  # a hole is empty, and left alone, from these radii of its first particle
 _TRACE = 1e-6
 
 
-def confine(rho: Floats, charge: Floats, grid: Grid, scott: tuple[float, float]) -> Floats:
+def confine(rho: Floats, binned: Binned) -> Floats:
     """Remove the ripples that bias correction leaves below zero and in empty space.
 
-    rho (C/m³) is an estimate from the binned `charge` (C, not negative), both (nr, nz); `scott` is
-    the beam's Scott bandwidth in m. Each neighbourhood ends with the charge that was binned there.
+    rho, in C/m³, (nr, nz), is an estimate from `binned`, whose charges have one sign. Each
+    neighbourhood ends with the charge that was binned there.
     """
+    grid, scott = binned.grid, scott_bandwidth(binned)
+    charge = binned.sign * binned.charge
 
     def binned_over(estimate: Floats, widths: tuple[float, float]) -> Floats:
-        across = _lattice(grid.r, 0.0, max(widths[0] * scott[0], grid.dr))
         middle = (grid.z_min + grid.z_max) / 2
-        along = _lattice(grid.z, middle, max(widths[1] * scott[1], grid.dz))
+        across = _lattice(grid.r, max(widths[0] * scott[0], grid.dr))
+        along = _lattice(grid.z - middle, max(widths[1] * scott[1], grid.dz))
         found, expected = spread(across, along, charge), spread(across, along, estimate)
         return collect(across, along, np.divide(found, expected, out=found, where=expected > 0))
 
     # A trace of the raw charge gives every particle something to scale up.
     trace = _TRACE * charge
-    estimate = np.maximum(rho * grid.volumes, 0)
-    filled = (binned_over(estimate + trace, _NEAR).clip(_EMPTY, _FILLED) - _EMPTY) / (
-        _FILLED - _EMPTY
-    )
-    estimate = estimate * filled * filled * (3 - 2 * filled) + trace
+    rho = np.maximum(binned.sign * rho, 1e-200)
+    estimate = rho * grid.volumes
+    estimate *= _step(binned_over(estimate + trace, _NEAR), _EMPTY) * _outside_hole(rho, binned)
+    estimate += trace
     estimate *= binned_over(estimate, _AROUND)
     if grid.periodic_z and grid.z_period < grid.nz:  # the two end nodes are one point
         estimate[:, [0, -1]] = estimate[:, [0, -1]].mean(axis=1, keepdims=True)
-    return estimate / grid.volumes
+    return binned.sign * estimate / grid.volumes
 
 
-def _lattice(points: Floats, origin: float, spacing: float) -> Shares:
-    positions = (points - origin) / spacing
-    positions -= np.floor(positions[0])
+def _outside_hole(rho: Floats, binned: Binned) -> Floats:
+    """(nr, 1): 0 inside the innermost particle of a hollow beam, and 1 elsewhere.
+
+    Ripples meet on the axis, where they would draw a thread of charge through the hole.
+    """
+    grid, profile, rings = binned.grid, rho.sum(axis=1), binned.charge.sum(axis=1)
+    depth = profile / np.maximum.accumulate(profile[::-1])[::-1]
+    enclosed = np.cumsum(rings) * (binned.effective_count / rings.sum())
+    innermost = grid.dr * np.maximum(1 - enclosed, 1e-9).sum()
+    return np.maximum(_step(depth, _HOLE), _step((grid.r + grid.dr) / innermost, _INNERMOST))[
+        :, None
+    ]
+
+
+def _step(values: Floats, span: tuple[float, float]) -> Floats:
+    """A smooth rise from 0 to 1 over the span."""
+    x = (values.clip(*span) - span[0]) / (span[1] - span[0])
+    return x * x * (3 - 2 * x)
+
+
+def _lattice(points: Floats, spacing: float) -> Shares:
+    positions = points / spacing - math.floor(points[0] / spacing)
     return hats(positions, int(positions[-1]) + 2)
