@@ -57,11 +57,12 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
     """The density in C/m³, (nr, nz), and what was chosen, unless there is no charge."""
     grid = binned.grid
     radial, axial = _bands_of(grid)
-    if not binned.squares.any():
+    if not binned.effective_count:
         return binned.rho, None
     across, along = patches_of(radial), patches_of(axial)
     distinct = np.s_[:, : len(axial.positions)]
-    roots = np.sqrt(grid.areas[:, None] * (grid.dz if grid.periodic_z else grid.lengths))
+    lengths = np.full(grid.z_period, grid.dz) if grid.periodic_z else grid.lengths
+    roots = np.sqrt(np.outer(grid.areas, lengths))
     # The charge scale is taken out, so that no power of it can underflow.
     unit = math.sqrt(binned.squares.sum())
     variance = (binned.squares / grid.volumes)[distinct] / unit**2
@@ -71,6 +72,7 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
     gains = patch_gains(
         spread(across.samples, along.samples, details * details),
         spread(across.noise, along.noise, variance),
+        np.outer(_grain(across, grid.areas), _grain(along, lengths)) / binned.count,
         weights,
         across,
         along,
@@ -86,6 +88,11 @@ def _bands_of(grid: Grid) -> tuple[Bands, Bands]:
         radial_bands(grid.nr, grid.centering[0]),
         axial_bands(grid.nz, grid.centering[1], grid.periodic_z),
     )
+
+
+def _grain(patches: Patches, sizes: Floats) -> Floats:
+    """The noise of one unit charge in each patch, along an axis whose points have these sizes."""
+    return patches.noise.spread(np.ones((len(sizes), 1))) / patches.points.spread(sizes[:, None])
 
 
 def _all_points(values: Floats, grid: Grid) -> Floats:

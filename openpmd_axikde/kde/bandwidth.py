@@ -28,7 +28,7 @@ def checked_bandwidth(bandwidth: Any) -> Bandwidth:
 def scott_bandwidth(binned: Binned) -> tuple[float, float]:
     """(h_r, h_z) = (σx, σz)·n^(−1/6) in m, with the effective count n of unequal charges."""
     grid, weights = binned.grid, np.abs(binned.charge)
-    if not binned.effective_count:
+    if not (binned.effective_count and weights.any()):
         return 0.0, 0.0
     along = weights.sum(axis=0)
     z = grid.z - np.average(grid.z, weights=along)

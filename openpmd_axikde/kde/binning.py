@@ -18,6 +18,7 @@ from .scatter import BLOCK, new_block, new_sums, place, scatter
 _SLICE = 2**16  # particles converted to float64 at a time; also the least that is worth a thread
 _PARTICLES_A_POINT = 16  # below this, a private mesh costs more than its thread gains
 _MAX_TASKS = 64
+_MAX_CHARGE = 1e100  # its square must not overflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +30,8 @@ class Binned:
     count: int = 0  # particles inside the mesh
     outside_count: int = 0
     outside_charge: float = 0.0  # C
-    positive: bool = False  # whether any particle inside has that sign
-    negative: bool = False
+    positive: float = 0.0  # C on the mesh from particles of each sign
+    negative: float = 0.0
 
     @classmethod
     def empty(cls, grid: Grid) -> "Binned":
@@ -54,13 +55,13 @@ class Binned:
     @property
     def sign(self) -> int:
         """+1 or −1 where all charges have that sign, else 0."""
-        return self.positive - self.negative
+        return (self.positive > 0) - (self.negative < 0)
 
     @cached_property
     def effective_count(self) -> float:
         """The number of equal particles that would have the same relative noise."""
         noise = self.squares.sum()
-        return float(np.abs(self.charge).sum() ** 2 / noise) if noise else 0.0
+        return float((self.positive - self.negative) ** 2 / noise) if noise else 0.0
 
     def __add__(self, other: "Binned") -> "Binned":
         return Binned(
@@ -69,8 +70,8 @@ class Binned:
             self.count + other.count,
             self.outside_count + other.outside_count,
             self.outside_charge + other.outside_charge,
-            self.positive or other.positive,
-            self.negative or other.negative,
+            self.positive + other.positive,
+            self.negative + other.negative,
         )
 
 
@@ -107,12 +108,13 @@ def bin_particles(
     worth = total // max(_SLICE, _PARTICLES_A_POINT * grid.nr * grid.nz)
     tasks = min(2 ** int(math.log2(max(worth, 1))), _MAX_TASKS)
     results = parallel_map(task, list(pairwise(total * k // tasks for k in range(tasks + 1))))
-    sums, tallies = (reduce(operator.iadd, parts) for parts in zip(*results, strict=True))
+    with np.errstate(invalid="ignore"):  # infinite charges are reported below
+        sums, tallies = (reduce(operator.iadd, parts) for parts in zip(*results, strict=True))
 
-    positive, negative, outside, outside_charge = tallies
-    if not math.isfinite(outside_charge + sums.sum()):
+    positive, negative, outside, outside_charge = tallies.tolist()
+    if not (math.isfinite(outside_charge) and positive - negative < _MAX_CHARGE):
         require_finite(**dict(zip("xyzq", columns, strict=True)), scale=scale)
-        raise ValueError("the coordinates or charges are too large: their squares overflow")
+        raise ValueError(f"the charges add up to more than {_MAX_CHARGE:g}, or a value overflows")
     if grid.periodic_z:
         _close_period(sums, grid)
     return Binned(
@@ -120,9 +122,9 @@ def bin_particles(
         sums[: grid.nr, : grid.nz],
         total - int(outside),
         int(outside),
-        float(outside_charge),
-        bool(positive),
-        bool(negative),
+        outside_charge,
+        positive,
+        negative,
     )
 
 
@@ -168,14 +170,14 @@ def _bin(
     mesh: tuple[float, ...],
     nearest: bool,
     sums: Floats,
-) -> tuple[int, int, int, float]:
-    """Add to `sums`. Return the counts of positive, negative and outside particles, and the
-    charge outside, which is NaN if a coordinate is not finite."""
+) -> tuple[float, float, int, float]:
+    """Add to `sums`. Return the positive and the negative charge added, and the count and
+    charge outside, which is NaN if any input is not finite."""
     per_dr, per_dz, z_min, r_offset, z_offset, period = mesh[3:]
     per_period = 1.0 / period if period else 0.0
     block = new_block()
-    positive = negative = outside = 0
-    outside_charge = 0.0
+    positive = negative = outside_charge = 0.0
+    outside = 0
     for start in range(0, len(x), BLOCK):
         part = slice(start, start + BLOCK)
         xs, ys, zs, qs = x[part], y[part], z[part], q[part]
@@ -190,9 +192,9 @@ def _bin(
             if nearest:
                 row, column = np.floor(row + 0.5), np.floor(column + 0.5)
             place(block, k, sums, row, column, kept)
-            positive += kept > 0.0
-            negative += kept < 0.0
+            positive += kept if kept > 0.0 else 0.0
+            negative += kept if kept < 0.0 else 0.0
             outside += not inside
-            outside_charge += (0.0 if inside else charge) + 0.0 * (r + zs[k])
+            outside_charge += (0.0 if inside else charge) + 0.0 * (xs[k] + ys[k] + zs[k] + charge)
         scatter(block, len(xs), sums, (xs, ys, zs, qs))
     return positive, negative, outside, outside_charge

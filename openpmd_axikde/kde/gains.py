@@ -17,6 +17,7 @@ from .shares import collect, spread
 _THRESHOLD_ALONE, _THRESHOLD_SUPPORTED = 8.0, 1.8
 _HALF_SUPPORT = 4.0
 _SINGLE_PATCH = 1.2  # the extra margin for one patch without its neighbours
+_LEAST_PARTICLES = 0.2  # no patch counts as less noisy than this many particles
 
 _RANDOM_LEVEL, _LEVEL_SCATTER = 0.85, 0.06  # a band's level in random samples: mean and rms
 _FEW_MODES = 8.0  # a band with no more modes than this cannot tell a quiet start
@@ -32,23 +33,25 @@ class _Power(NamedTuple):
 
 
 def patch_gains(
-    detail: Floats, noise: Floats, count: Floats, across: Patches, along: Patches
+    detail: Floats, noise: Floats, grain: Floats, count: Floats, across: Patches, along: Patches
 ) -> Floats:
     """The share of each patch's detail to keep, from 0 to 1 and continuous in the data.
 
-    The arguments are the detail's energy, the energy that Poisson noise alone would have, and the
-    effective number of particles.
+    The arguments are the detail's energy, the energy that Poisson noise alone would have, that of one
+    particle, and the effective number of particles.
     """
     floor = 1e-20 * noise.max()
     single = _Power(detail + floor, noise + floor)
     wide = _Power(*(collect(across.neighbours, along.neighbours, part) for part in single))
-    actual = _actual_noise(single, wide, count, across, along)
+    actual, typical = _actual_noise(single, wide, count, across, along)
 
-    standing = wide.detail / (wide.noise * actual)
+    # Without this, patches with no particle would keep the faint tails of their neighbours' noise.
+    least = _LEAST_PARTICLES * grain * typical
+    standing = wide.detail / (wide.noise * actual + least)
     support = np.minimum(across.parents.collect(standing), along.parents.collect(standing.T).T)
     threshold = (_THRESHOLD_ALONE - _THRESHOLD_SUPPORTED) / (1 + support / _HALF_SUPPORT)
     threshold += _THRESHOLD_SUPPORTED
-    standing = np.maximum(standing, single.detail / (_SINGLE_PATCH * single.noise * actual))
+    standing = np.maximum(standing, single.detail / (_SINGLE_PATCH * single.noise * actual + least))
     doubt = np.minimum(threshold / standing, 1.0)
     gains = 1 - doubt * doubt * doubt
     gains[np.ix_(across.band == across.band[-1], along.band == along.band[-1])] = 1  # the charge
@@ -57,8 +60,8 @@ def patch_gains(
 
 def _actual_noise(
     single: _Power, wide: _Power, count: Floats, across: Patches, along: Patches
-) -> Floats:
-    """The noise over the Poisson noise, measured in the bands themselves.
+) -> tuple[Floats, Floats]:
+    """The noise over the Poisson noise: in each patch, and in a typical patch of its band.
 
     Quiet starts have less, the more so the more particles a patch holds. Beams loaded as mirrored
     or rotated copies have more, by the same factor in every band.
@@ -90,7 +93,8 @@ def _actual_noise(
 
     crowd = collect(across.neighbours, along.neighbours, count)
     crowd /= by_patch(band_mean(crowd))
-    return copies / (1 + by_patch(quiet) * crowd * crowd)
+    quiet = by_patch(quiet)
+    return copies / (1 + quiet * crowd * crowd), copies / (1 + quiet)
 
 
 def _inherit(by_band: Floats, factor: float) -> Floats:
