@@ -17,6 +17,7 @@ from ..arrays import Floats
 from ..jit import kernel
 from ..kde.scatter import BLOCK, new_block, new_sums, place, scatter
 from .cascade import blur, refine
+from .clumping import clumping
 from .frame import fit_frame, squeeze_ratio, squeeze_slope, to_frame
 from .particles import WEIGHT, R, Source, Totals, Z
 from .profiles import fit_profile
@@ -24,39 +25,36 @@ from .profiles import fit_profile
 # Mesh steps in a unit of squeezed coordinate: per fourth root of the particle count, and at most.
 _POSITION_STEPS, _VELOCITY_STEPS = (13.0, 768), (6.0, 384)
 _RADIAL_ONLY_STEPS = 2048
-_MAX_NODES = 2**19
+_NODES, _NODES_A_PARTICLE = (2**15, 2**19), 10  # for a mesh of three or four axes
 _GAUSSIAN_REACH = 0.45  # the squeezed coordinate at 5.5 σ
 _CRAMPED_REACH = 0.1  # how far past the pilot a mesh of three or four axes reaches
-_MAX_CLUMP = 64.0
 
 
 class AdaptiveEstimate:
     """The density in the `rows` of a polar block, from one pass over the particles.
 
-    No mesh step is below the `resolution` given for its row.
+    A beam that is thinner than the `resolution` given for a row is widened to about that.
     """
 
     def __init__(self, source: Source, rows: Sequence[int], resolution: Mapping[int, float]):
         self._rows = list(rows)
         self._steps = _mesh_steps(rows, source.effective_count)
-        least = {
-            row: resolution[row] * steps * squeeze_slope(np.zeros(()))
-            for row, steps in zip(rows, self._steps, strict=True)
-            if row in resolution
-        }
-        self._frame = fit_frame(source.pilot, rows, least)
+        self._frame = fit_frame(source.pilot, dict(zip(rows, self._steps, strict=True)), resolution)
         sums, totals = self._bin(source)
         if not sums.any():
             raise ValueError("none of the particles is near those of their sample")
         counts, squares = self._cropped(sums, totals.effective_count)
         self._halves = np.array([len(counts) - 1, *(n // 2 for n in counts.shape[1:])])
-        squares *= _clumping(_marginal(counts, 0), _marginal(squares, 0))
+        clumps = {
+            axis: clumping(counts, squares, axis) for axis, row in enumerate(rows) if row in (R, Z)
+        }
+        particles = counts.sum() ** 2 / squares.sum() / max(each[-1] for each in clumps.values())
 
         # ∫ r dr under each node's share of linear binning, in steps.
         areas = np.maximum(np.arange(len(counts)), 1 / 6).reshape(-1, *[1] * (len(rows) - 1))
         mirrored = [axis for axis, row in enumerate(rows) if row != Z]
-        guess, widths = self._first_guess(counts, squares, areas.ravel())
-        density = refine(guess, counts, squares, widths, mirrored) / areas
+        guess, widths = self._first_guess(counts, particles, areas.ravel())
+        density = refine(guess, counts, squares, widths, mirrored, clumps) / areas
         density = np.concatenate([np.flip(density[1:], mirrored), density])
         # Binning and the spline that reads the mesh widen the beam by half a step², undone here.
         density *= density / np.maximum(blur(density, math.sqrt(0.5)), 1e-100)
@@ -104,16 +102,16 @@ class AdaptiveEstimate:
         return sums[(*window, 0)].copy(), sums[(*window, 1)].copy()
 
     def _first_guess(
-        self, counts: Floats, squares: Floats, areas: Floats
+        self, counts: Floats, particles: float, areas: Floats
     ) -> tuple[Floats, list[float]]:
         """A product of simple shapes with the sum of `counts`, and its width in steps on each axis."""
-        particles = counts.sum() ** 2 / squares.sum()
         profiles, widths = [], []
         for axis, (steps, half) in enumerate(zip(self._steps, self._halves, strict=True)):
             s = np.arange(-half if axis else 0, half + 1) / steps
-            sizes = 1 / squeeze_slope(s) if axis else areas / (squeeze_slope(s) * squeeze_ratio(s))
+            cells = np.ones(len(s)) if axis else areas
+            sizes = cells / squeeze_slope(s) / (1 if axis else squeeze_ratio(s))
             shares = _marginal(counts, axis) / counts.sum()
-            profiles.append(fit_profile(s / squeeze_ratio(s), sizes, shares, particles))
+            profiles.append(fit_profile(s / squeeze_ratio(s), sizes, cells, shares, particles))
             widths.append(max(steps * math.sqrt(shares @ s**2 / (1 if axis else 2)), 1.0))
         return counts.sum() * reduce(np.multiply.outer, profiles), widths
 
@@ -124,25 +122,13 @@ def _mesh_steps(rows: Sequence[int], count: float) -> Floats:
     rules = [_POSITION_STEPS if row in (R, Z) else _VELOCITY_STEPS for row in rows]
     steps = np.array([min(factor * max(count, 500) ** 0.25, most) for factor, most in rules])
     if len(rows) > 2:  # the mesh spans about one unit along each axis, and half a unit along r
-        steps *= min(2 * _MAX_NODES / steps.prod(), 1) ** (1 / len(rows))
+        nodes = np.clip(_NODES_A_PARTICLE * count, *_NODES)
+        steps *= min(2 * nodes / steps.prod(), 1) ** (1 / len(rows))
     return np.round(steps)
 
 
 def _marginal(mesh: Floats, axis: int) -> Floats:
     return mesh.sum(axis=tuple(other for other in range(mesh.ndim) if other != axis))
-
-
-def _clumping(counts: Floats, squares: Floats) -> float:
-    """How many times Poisson's the noise is, as where a beam was symmetrised by copies."""
-    roughness = np.diff(counts, 6) ** 2  # blind to any structure that the mesh resolves
-    stencil = np.array([1, 6, 15, 20, 15, 6, 1]) ** 2.0
-    # Linear binning leaves a sixth difference 352 of the 924 variances of independent counts.
-    poisson = np.convolve(squares, stencil * 352 / 924, "valid")
-    ratios = roughness[poisson > 0] / poisson[poisson > 0]
-    if len(ratios) < 24:
-        return 1.0
-    excess = float(np.median(ratios)) / 0.455  # the median of χ² with one degree of freedom
-    return min(excess, _MAX_CLUMP) if excess > 1 + 12 / math.sqrt(len(ratios)) else 1.0
 
 
 @kernel

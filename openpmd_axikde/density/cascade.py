@@ -10,43 +10,42 @@ A coarse lattice has a few ghost rows at r < 0, which hold the image of the beam
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..kde.shares import _collect as collect
+from ..kde.shares import Shares
 
 _SELF_OVERLAP = 151 / 315  # ∫B² for the cubic B-spline: the variance of a smoothed count, over it
 _NEIGHBOUR_OVERLAP = 1.5  # Σρ² along an axis, for the correlations ρ of smoothed counts
 _WINDOW = 2.0  # lattice steps over which evidence is pooled
 _MARGIN = 0.5  # standard deviations of evidence that are put down to chance ...
-_MARGIN_GROWTH = 0.5  # ... and more for each e-fold in the number of places looked at
+_MARGIN_GROWTH = 1.0  # ... and more for each e-fold in the number of places looked at
+_OVERALL_MARGIN = 1.0
 _LOCAL_ONLY = 4.0  # a squared score above this is no evidence about other places
-_REPEATS = 3
-_NEGLIGIBLE = 0.3  # a correction's square, in variances of the noise
+_REPEATS = 2
+_ROUND_TRIP = 0.8  # the width of two splines in a row, in lattice steps
+_NEGLIGIBLE = 1.0  # a correction's square, in variances of the noise
 _GHOSTS = 1 + math.ceil(2.5 * _WINDOW)
 _FEWEST = 3.0  # particles under a kernel, below which nothing can stand out
 
 
-class _Band(NamedTuple):
-    """A banded matrix: each output point sums `shares` of the input points at `index`."""
-
-    index: NDArray[np.intp]
-    shares: Floats
-
-
 def refine(
-    guess: Floats, counts: Floats, squares: Floats, widths: Sequence[float], mirrored: Sequence[int]
+    guess: Floats,
+    counts: Floats,
+    squares: Floats,
+    widths: Sequence[float],
+    mirrored: Sequence[int],
+    clumps: Mapping[int, Floats],
 ) -> Floats:
     """The expected counts, given a positive `guess` of them, Σw as `counts` and Σw² as `squares`.
 
     `widths` is the beam's size along each axis, in steps. The image of the beam has the axes
-    `mirrored` reversed.
+    `mirrored` reversed. `clumps` holds the `clumping` of some axes.
     """
     typical_weight = squares.sum() / counts.sum()
     seen, noise, expected = (_Pyramid(mesh, mirrored) for mesh in (counts, squares, guess.copy()))
@@ -57,21 +56,21 @@ def refine(
         observed, ghosts = seen.at(steps), _ghosts(len(counts), steps[0])
         # The weight of one particle nearby, shrunk to the typical one where there are few.
         unit = (noise.at(steps) + typical_weight**2 / 4) / (observed + typical_weight / 4)
-        unit *= _SELF_OVERLAP ** len(steps)
+        excess = (
+            each.take(steps[axis].bit_length() - 1, mode="clip") for axis, each in clumps.items()
+        )
+        unit *= max(excess) * _SELF_OVERLAP ** len(steps)
         centre = (n // 2 if axis in mirrored else slice(None) for axis, n in enumerate(unit.shape))
         unit[(ghosts, *list(centre)[1:])] *= 2  # a particle and its image fall under one kernel
         particles = observed / unit
         if particles.max() < _FEWEST:
             too_fine.append(steps)
             continue
-        model = expected.at(steps)
+        model = np.maximum(expected.at(steps), 1e-100)
         gain = _gain(particles, model / unit, ghosts)
-        for _ in range(_REPEATS):
-            change = gain * (observed / np.maximum(model, 1e-100) - 1)
-            if np.vdot(change * change, model / unit) < _NEGLIGIBLE:
-                break
-            expected.multiply(1 + change, steps)
-            model = expected.at(steps)
+        change = gain * (observed / model - 1)
+        if np.vdot(change * change, model / unit) > _NEGLIGIBLE:
+            expected.multiply(_sharpened(1 + change, gain, observed, model), steps)
     return expected.values
 
 
@@ -88,7 +87,9 @@ def _ladder(shape: Sequence[int], widths: Sequence[float]) -> list[tuple[int, ..
     steps = [[2**level for level in range(half.bit_length() + 1)] for half in halves]
 
     def coarseness(combination: tuple[int, ...]) -> tuple[float, ...]:
-        return min(step / width for step, width in zip(combination, widths, strict=True)), *combination
+        return min(
+            step / width for step, width in zip(combination, widths, strict=True)
+        ), *combination
 
     return sorted(product(*steps), key=coarseness, reverse=True)
 
@@ -106,9 +107,18 @@ def _gain(observed: Floats, expected: Floats, ghosts: int) -> Floats:
     local = 1 - threshold / np.maximum(blur(scores, _WINDOW), threshold)
 
     # Weak structure that fills the beam stands out only in the sum over all of it.
-    threshold = places + (_MARGIN + _MARGIN_GROWTH) * math.sqrt(scatter * places + 1)
+    threshold = places + _OVERALL_MARGIN * math.sqrt(scatter * places + 1)
     overall = 1 - threshold / max(_sum_once(np.minimum(scores, _LOCAL_ONLY), ghosts), threshold)
     return np.maximum(local, overall)
+
+
+def _sharpened(factors: Floats, gain: Floats, observed: Floats, model: Floats) -> Floats:
+    """Richardson–Lucy steps, since factors are blurred once into the mesh and once out of it."""
+    weights = blur(model, _ROUND_TRIP)
+    for _ in range(_REPEATS):
+        achieved = model * (blur(model * factors, _ROUND_TRIP) / weights)
+        factors = factors * (1 + gain * (observed / np.maximum(achieved, 1e-100) - 1))
+    return factors
 
 
 def _sum_once(values: Floats, ghosts: int) -> float:
@@ -120,21 +130,20 @@ def _ghosts(length: int, step: int) -> int:
 
 
 class _Pyramid:
-    """A mesh and its sums on coarse lattices. The partial sums of the last call are kept."""
+    """A mesh and its sums on coarse lattices."""
 
     def __init__(self, values: Floats, mirrored: Sequence[int]) -> None:
         self.values, self._mirrored = values, mirrored
-        self._partial: list[tuple[int, Floats]] = []
+        self._along_r: dict[int, Floats] = {}  # the sums along r alone, by step
 
     def at(self, steps: Sequence[int]) -> Floats:
         """The sums, image included, under cubic B-splines that lie `steps` apart."""
-        values = self.values
-        for axis, step in enumerate(steps):
-            if axis >= len(self._partial) or self._partial[axis][0] != step:
-                band = _splines(len(values), step, radial=not axis)[0]
-                self._partial[axis:] = [(step, _apply(band, values))]
-            values = self._partial[axis][1]
-        self._partial.pop()
+        if steps[0] not in self._along_r:
+            band = _splines(len(self.values), steps[0], radial=True)[0]
+            self._along_r[steps[0]] = _apply(band, self.values)
+        values = self._along_r[steps[0]] if len(steps) > 1 else self._along_r.pop(steps[0])
+        for step in steps[1:]:
+            values = _apply(_splines(len(values), step, radial=False)[0], values)
         near_axis = values[: 2 * _ghosts(len(self.values), steps[0]) + 1]
         near_axis += np.flip(near_axis, self._mirrored)
         return values
@@ -143,20 +152,20 @@ class _Pyramid:
         """Multiply the mesh by the spline that has the coefficients `factors`."""
         for axis in reversed(range(len(steps))):
             band = _splines(self.values.shape[axis], steps[axis], radial=not axis)[1]
-            columns = np.ascontiguousarray(factors.reshape(-1, factors.shape[-1]).T)
-            factors = collect(*band, columns).reshape(-1, *factors.shape[:-1])
+            columns = factors.reshape(-1, factors.shape[-1]).T
+            factors = band.collect(columns).reshape(-1, *factors.shape[:-1])
         self.values *= factors
-        self._partial.clear()
+        self._along_r.clear()
 
 
-def _apply(band: _Band, values: Floats) -> Floats:
+def _apply(band: Shares, values: Floats) -> Floats:
     """Apply a band to the first axis, and move that axis to the end."""
-    applied = collect(*band, values.reshape(len(values), -1))
+    applied = band.collect(values.reshape(len(values), -1))
     return np.ascontiguousarray(applied.T).reshape(*values.shape[1:], -1)
 
 
 @lru_cache(maxsize=256)
-def _splines(length: int, step: int, radial: bool) -> tuple[_Band, _Band]:
+def _splines(length: int, step: int, radial: bool) -> tuple[Shares, Shares]:
     """The bands from a mesh to a lattice of cubic B-splines `step` apart, and back."""
     zero = 0 if radial else length // 2
     reach = math.ceil((length - 1 - zero) / step) + 1
@@ -171,13 +180,15 @@ def _splines(length: int, step: int, radial: bool) -> tuple[_Band, _Band]:
     under = np.clip(knots - 2 * step + 1, 0, length - taps)[:, None] + np.arange(taps)
     first = np.clip((points - knots[0]) // step - 1, 0, len(knots) - 4)
     over = first[:, None] + np.arange(4)
-    return _Band(under, spline(under - knots[:, None])), _Band(over, spline(knots[over] - points[:, None]))
+    return Shares(under, spline(under - knots[:, None]), length), Shares(
+        over, spline(knots[over] - points[:, None]), len(knots)
+    )
 
 
 @lru_cache(maxsize=256)
-def _window(length: int, width: float) -> _Band:
+def _window(length: int, width: float) -> Shares:
     reach = math.ceil(2.5 * width)
     taps, points = min(2 * reach + 1, length), np.arange(length)[:, None]
     index = np.clip(points - reach, 0, length - taps) + np.arange(taps)
     offsets = index - points
-    return _Band(index, np.exp(-0.5 * (offsets / width) ** 2) * (np.abs(offsets) <= reach))
+    return Shares(index, np.exp(-0.5 * (offsets / width) ** 2) * (np.abs(offsets) <= reach), length)

@@ -16,6 +16,7 @@ from .moments import moments
 from .particles import ROWS, RP, TANGENTIAL, R, Source, Z, beam_columns, moves_forwards
 
 MAX_POINTS = 2**24
+_FAR = 1e75  # beyond any beam, and safe to multiply
 
 Bandwidth = str | float | Sequence[float]
 Particles = Beam | Source | Mapping[str, ArrayLike | None]
@@ -61,7 +62,7 @@ class Density:
             self._estimate = AdaptiveEstimate(source, rows, least)
             return
         if isinstance(bandwidth, str):
-            bandwidth = _scott(source, families, least)
+            bandwidth = _scott(source, families, len(rows) + 1, least)
         self.bandwidth = bandwidth
         widths = np.ones(4)
         widths[families] = bandwidth
@@ -80,7 +81,7 @@ class Density:
         require_few_points(shape)
         block = np.zeros((5, math.prod(shape)))
         for name, array in zip(named, arrays, strict=True):
-            block[ROWS[name]].reshape(shape)[...] = array
+            block[ROWS[name]].reshape(shape)[...] = np.clip(array.astype(float), -_FAR, _FAR)
         block[RP] *= np.where(block[R] < 0, -1.0, 1.0)
         block[R] = np.abs(block[R])
         block[TANGENTIAL] *= block[R]
@@ -168,13 +169,12 @@ def _checked_resolution(given: Mapping[str, float], coordinates: Sequence[str]) 
     return least
 
 
-def _scott(source: Source, rows: Sequence[int], least: Mapping[int, float]) -> tuple[float, ...]:
-    """σ·n^(−1/(d + 4)), in the d Cartesian dimensions of the kernel before it is averaged."""
+def _scott(source: Source, rows: Sequence[int], dimensions: int, least: Mapping[int, float]) -> tuple[float, ...]:
+    """σ·n^(−1/(d + 4)), with Cartesian sizes σ; r counts twice among the d dimensions."""
     mean, variance, totals = moments(source)
     squares = variance + mean**2
     speed = squares[RP] + squares[TANGENTIAL]
     sizes = np.sqrt([squares[R] / 2, speed / 2, speed / 2, variance[Z]])
-    dimensions = sum(1 if row == Z else 2 for row in rows)
     widths = sizes * totals.effective_count ** (-1 / (dimensions + 4))
     for row in rows:
         if not widths[row] and row not in least:

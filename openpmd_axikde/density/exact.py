@@ -25,9 +25,11 @@ from .splines import bin_cubic
 _STEP = 0.4  # of the mesh, in bandwidths
 _REACH = 5.6  # bandwidths at which a Gaussian is cut off, 2e-7 of its peak
 _PAD = math.ceil(_REACH / _STEP)
+_BORDER = 5  # nodes: two for the spline that reads the mesh, and three for samples beyond it
+_POOL_STEP = 1 / 64  # bandwidths; pooling radii so finely changes a kernel by 1e-4
 _SMALL_MESH, _MAX_MESH = 2**19, 2**25  # nodes
 _MAX_MEAN_TURNS = MAX_TURNS // 4
-_BATCH = 520  # particles; with a power of two, all rows would compete for the same cache lines
+_BATCH = 1032  # particles; with a power of two, all rows would compete for the same cache lines
 # Rough costs in ns: a node blurred along one axis; a direct sample, and each point that it tests.
 _NODE_COST, _SAMPLE_COST, _TEST_COST = 20.0, 30.0, 2.0
 
@@ -82,7 +84,7 @@ class ExactEstimate:
     def _half_ring_sums(self, points: Floats) -> Floats:
         """The mean over the particles of Σ weight·exp(−distance²/2), at points in bandwidths."""
         first, shape = _cover(points.min(axis=1), points.max(axis=1))
-        if shape.prod() > _SMALL_MESH:  # worth a pass to learn where the beam ends
+        if _node_count(shape) > _SMALL_MESH:  # worth a pass to learn where the beam ends
             box = np.column_stack([points.min(axis=1), points.max(axis=1)])
             first, shape = _cover(*np.clip(box, *np.hsplit(self._limits, 2)).T)
         mesh = self._mesh
@@ -91,46 +93,70 @@ class ExactEstimate:
         ):
             tests = points.shape[1] * min(2 * _PAD / shape[0], 1)
             direct_cost = self._samples * (_SAMPLE_COST + _TEST_COST * tests)
-            mesh_cost = shape.prod() * len(shape) * _NODE_COST
-            if shape.prod() > _SMALL_MESH and (shape.prod() > _MAX_MESH or direct_cost < mesh_cost):
+            size = _node_count(shape)
+            mesh_cost = size * len(shape) * _NODE_COST
+            if size > _SMALL_MESH and (size > _MAX_MESH or direct_cost < mesh_cost):
                 return self._direct_sums(points)
             self._mesh = mesh = _Mesh(first, self._blurred(first, shape.astype(np.intp)))
         nodes = np.clip(points / _STEP - mesh.first[:, None], -1, _MAX_MESH)
         return ndimage.map_coordinates(mesh.coefficients, nodes, prefilter=False)
 
-    def _sum_rings(self, first: Floats, shape: NDArray[np.intp], points: Floats) -> Floats:
+    def _sum_rings(
+        self, source: Source, first: Floats, shape: NDArray[np.intp], points: Floats
+    ) -> Floats:
         def add(sums: Floats, block: Floats) -> None:
             self._in_bandwidths(block)
             _add_rings(block, self._velocities, self._rows, first, shape, points, sums)
 
-        parts, totals = self._source.accumulate(lambda: np.zeros(shape.prod()), add)
+        parts, totals = source.accumulate(lambda: np.zeros(shape.prod()), add)
         sums = reduce(np.ndarray.__iadd__, parts)
         sums /= totals.weight
         return sums
 
     def _blurred(self, first: Floats, shape: NDArray[np.intp]) -> Floats:
-        mesh = self._sum_rings(first, shape, np.empty((0, 0))).reshape(shape)
+        source = self._source
+        if len(shape) == 1 and (first[0] + shape[0]) * _STEP / _POOL_STEP < source.count / 4:
+            source = self._pooled((first[0] + shape[0]) * _STEP)
+        mesh = self._sum_rings(source, first, shape, np.empty((0, 0))).reshape(shape)
         # The two splines, binning and reading, bring a variance and a kurtosis of their own.
         width = math.sqrt(1 / _STEP**2 - 2 / 3)
         x = np.arange(-_PAD, _PAD + 1) / width
-        taps = np.exp(-x * x / 2) * (1 + (x**4 - 6 * x * x + 3) / (360 * width**4)) / (width * _STEP)
+        taps = (
+            np.exp(-x * x / 2) * (1 + (x**4 - 6 * x * x + 3) / (360 * width**4)) / (width * _STEP)
+        )
         for axis in range(len(shape)):
             ndimage.correlate1d(mesh, taps, axis, output=mesh, mode="constant")
         return mesh
+
+    def _pooled(self, top: float) -> Source:
+        """Far fewer particles with the same radial density out to `top` bandwidths."""
+        step, first = _POOL_STEP / self._per_width[R], np.array([-1.0])
+        shape = np.array([math.ceil((top + _REACH) / _POOL_STEP)])
+
+        def add(sums: Floats, block: Floats) -> None:
+            bin_cubic(block, block.shape[1], self._rows, step, first, shape, sums)
+
+        parts, _ = self._source.accumulate(lambda: np.zeros(shape), add)
+        weights = np.sum(parts, axis=0).clip(0)
+        return Source.of(x=(np.arange(len(weights)) + first) * step, y=0.0, weights=weights)
 
     def _direct_sums(self, points: Floats) -> Floats:
         order = np.argsort(points[0])
         ordered = np.ascontiguousarray(points[:, order])
         values = np.empty(len(order))
-        values[order] = self._sum_rings(np.empty(0), np.array(order.shape), ordered)
+        values[order] = self._sum_rings(self._source, np.empty(0), np.array(order.shape), ordered)
         return values
+
+
+def _node_count(shape: Floats) -> float:
+    return float(np.minimum(shape, _MAX_MESH + 1).prod())
 
 
 def _cover(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     """The first node and the node count of a mesh that feeds a box, on one lattice for all boxes."""
-    first = np.floor(low / _STEP) - _PAD - 3
-    first[0] = max(first[0], -_PAD - 3)
-    return first, np.ceil(high / _STEP) + _PAD + 4 - first
+    first = np.floor(low / _STEP) - _PAD - _BORDER
+    first[0] = max(first[0], -_PAD - _BORDER)
+    return first, np.ceil(high / _STEP) + _PAD + _BORDER + 1 - first
 
 
 @kernel
@@ -144,16 +170,16 @@ def _add_rings(
     sums: Floats,
 ) -> None:
     """Add a block's virtual samples to the mesh of this `shape` or, if there are any, `points`."""
-    samples = np.empty((5, 2 * _BATCH))
+    samples, with_z = np.empty((5, 2 * _BATCH)), rows[-1] == Z
     for start in range(0, block.shape[1], _BATCH):
         rings = new_rings(block, start, start + _BATCH, velocities)
-        done, count = turn(rings, np.intp(0), velocities, samples)
+        done, count = turn(rings, np.intp(0), velocities, with_z, samples)
         while count:
             if points.size:
                 _add_directly(samples, count, rows, points, sums)
             else:
                 bin_cubic(samples, count, rows, _STEP, first, shape, sums)
-            done, count = turn(rings, done, velocities, samples)
+            done, count = turn(rings, done, velocities, with_z, samples)
 
 
 @kernel

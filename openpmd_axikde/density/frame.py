@@ -14,21 +14,23 @@ from numpy.polynomial.chebyshev import chebvander
 
 from ..arrays import Floats
 from ..jit import inline, kernel
-from .particles import ROWS, VELOCITIES, WEIGHT, R, Z
+from .particles import ROWS, RP, TANGENTIAL, VELOCITIES, WEIGHT, R, Z
 
 CORE = 1.5  # the linear range of `squeeze`, in standard deviations of the narrowest feature
 _TABLE_STEPS = 2048
 _MAX_TERMS = 10
 _RIDGE_SOFTENING = 5.0  # beam sizes, beyond which polynomials in r² level off
+_EXTRAPOLATION = 1.4  # how far past the pilot's radius the ridge keeps bending
 _FLARE_RADII = np.array([math.inf, 4.0, 2.0, 1.0, 0.5, 0.25, 0.12])  # in beam sizes
 _QUANTILES = np.array([0.1, 0.5, 0.9])
 _RADIAL_QUANTILES = np.sqrt(-2 * np.log1p(-_QUANTILES))  # of a Gaussian with σ = 1
 _LINEAR_QUANTILES = np.array([0.1257, 0.6745, 1.645])  # of its absolute value
+_RESOLVED = 0.7  # the σ, in steps, from which sums over a grid are exact to 1e-4
 _ROUNDING = 1e-6  # relative spreads below this may be float32's
 
 
 class NoSpread(ValueError):
-    """All the particles share one value of a coordinate, so the data suggest no bandwidth."""
+    """The particles lie on a line or a plane, which has no density and suggests no bandwidth."""
 
     def __init__(self, row: int) -> None:
         super().__init__(row)
@@ -36,7 +38,7 @@ class NoSpread(ValueError):
 
     def __str__(self) -> str:
         name = list(ROWS)[self.row]
-        return f"the particles have no spread in {name}: give a bandwidth or a resolution"
+        return f"the particles have no spread in {name} (a cold beam has none): give a bandwidth or a resolution"
 
 
 class Frame(NamedTuple):
@@ -106,34 +108,38 @@ def to_frame(frame: Frame, block: Floats) -> None:
             velocity[k] = squeeze(velocity[k] / (scale * np.sqrt(1.0 + (radii[k] * flare) ** 2)))
 
 
-def fit_frame(pilot: Floats, rows: Sequence[int], least: Mapping[int, float]) -> Frame:
-    """The frame of a pilot block's `rows`, with no scale below the `least` given for its row."""
+def fit_frame(pilot: Floats, steps: Mapping[int, float], resolution: Mapping[int, float]) -> Frame:
+    """The frame of a pilot block, for a mesh with `steps` a unit along each of the rows in use.
+
+    Where the beam is thinner than its row's `resolution`, that becomes the length of a step.
+    """
     scales, flares, ridges = np.zeros(4), np.zeros(4), np.zeros((4, 2, _TABLE_STEPS + 2))
     r, weight = pilot[R], pilot[WEIGHT] / pilot[WEIGHT].sum()
 
     def set_scale(row: int, size: float) -> None:
-        scales[row] = max(CORE * size, least.get(row, 0.0))
+        thin = size < _RESOLVED * resolution.get(row, 0.0)
+        scales[row] = resolution[row] * steps[row] / 4 if thin else CORE * size
         if not scales[row]:
             raise NoSpread(row)
 
     set_scale(R, _core_size(r, weight, _RADIAL_QUANTILES))
     z_centre, z = 0.0, None
-    if Z in rows:
+    if Z in steps:
         z_centre = float(_quantiles(pilot[Z], weight, 0.5))
         offsets = pilot[Z] - z_centre
         set_scale(Z, _core_size(np.abs(offsets), weight, _LINEAR_QUANTILES))
         z = offsets / scales[Z]
-    for row in set(rows) & set(VELOCITIES):
+    for row in set(steps) & set(VELOCITIES):
         residual, ridges[row] = _fit_ridge(r / scales[R], z, pilot[row], weight)
         ridges[row] /= scales[R]
-        speed = math.sqrt(_quantiles(pilot[1] ** 2 + pilot[2] ** 2, weight, 0.9))
-        if _is_cold(r, residual, speed):  # a line has no density, so it is drawn with a width
-            set_scale(row, 0.0 if row in least else speed * len(r) ** (-1 / 6) / 2)
+        speed = math.sqrt(_quantiles(pilot[RP] ** 2 + pilot[TANGENTIAL] ** 2, weight, 0.9))
+        if _is_cold(r, residual, speed):
+            set_scale(row, 0.0)
             continue
         flare = _fit_flare(r, residual, weight)
         size = _core_size(np.abs(residual) / np.hypot(1, r * flare), weight, _LINEAR_QUANTILES)
         set_scale(row, size)
-        flares[row] = flare * CORE * size / scales[row]
+        flares[row] = flare * min(CORE * size / scales[row], 1.0)
     return Frame(scales, z_centre, flares, ridges)
 
 
@@ -167,7 +173,7 @@ def _fit_ridge(
     squeezed = np.minimum(squeezed, 1 - 1e-9)
 
     def radial_terms(r: Floats) -> Floats:
-        r = np.minimum(r, top)
+        r = np.minimum(r, _EXTRAPOLATION * top)
         level = r * r / (r * r + softening**2) * (1 + (softening / (top or 1.0)) ** 2)
         return chebvander(2 * level - 1, terms - 1).T
 
@@ -185,7 +191,7 @@ def _fit_ridge(
     tables, fitted = np.zeros((2, _TABLE_STEPS + 2)), np.zeros((2, len(r)))
     leverage = weight / (1 + (r / softening) ** 4)
     residual = velocity
-    for _ in range(4):
+    for _ in range(3):
         spread = _quantiles(np.abs(residual), weight, 0.5)
         trust = leverage / (1 + (residual / (4 * spread)) ** 2) if spread else leverage
         for index, (basis, tabulated) in enumerate(parts):

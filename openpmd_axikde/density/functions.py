@@ -64,7 +64,7 @@ def _on_grid(
     axes = checked_axes(dict(zip(points, given, strict=True)))
     require_few_points([len(axis) for axis in axes.values()])
 
-    # Where the particles all share a value they suggest no width, and the points have to.
+    # A cold beam suggests no width, so it gets that of the points' spacing.
     resolution: dict[str, float] = {}
     while True:
         try:

@@ -53,7 +53,9 @@ def histogram_density(
         sums += np.histogramdd(np.floor(block[rows].T / widths), edges, weights=weights)[0]
 
     parts, totals = source.accumulate(lambda: np.zeros(shape), add)
-    holding = tuple(np.searchsorted(axis, index) - 1 for axis, index in zip(edges, bins, strict=True))
+    holding = tuple(
+        np.searchsorted(axis, index) - 1 for axis, index in zip(edges, bins, strict=True)
+    )
     return np.sum(parts, axis=0)[holding] / (2 * np.pi * totals.weight * widths.prod())
 
 

@@ -117,7 +117,7 @@ def _log_angle_means(table: Floats) -> Floats:
         speed = math.hypot(row[3], row[4])
         curvature = abs(row[0] * row[2]) + abs(row[1]) * speed + speed**2
         peak = _exponent(row, 0.0)
-        if not math.isfinite(curvature + peak):
+        if not curvature - peak < math.inf:
             continue
         depth = math.ceil(min(math.log2(12 + 9 * math.sqrt(curvature)), _MAX_DEPTH))
         step = 2 * math.pi / 2.0**depth

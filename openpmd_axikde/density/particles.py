@@ -9,10 +9,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..arrays import Floats, as_columns, require_finite
+from ..arrays import Floats, as_columns, plain, require_finite
 from ..beam import Beam
 from ..jit import kernel, parallel_map
-from ..arrays import plain
 
 # The rows of a polar block: radius, radial velocity, tangential velocity r·θ′, z and weight.
 R, RP, TANGENTIAL, Z, WEIGHT = range(5)

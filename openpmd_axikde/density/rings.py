@@ -72,7 +72,9 @@ def new_rings(block: Floats, start: int, stop: int, velocities: int) -> Floats:
 
 
 @kernel
-def turn(rings: Floats, done: int, velocities: int, samples: Floats) -> tuple[int, int]:
+def turn(
+    rings: Floats, done: int, velocities: int, with_z: bool, samples: Floats
+) -> tuple[int, int]:
     """Fill the polar block `samples` from the angles after the first `done`, as far as it holds.
 
     Returns the angles now done and the number of samples, which is zero at the end. It must hold
@@ -80,40 +82,52 @@ def turn(rings: Floats, done: int, velocities: int, samples: Floats) -> tuple[in
     """
     turns, cos, sin = rings[_TURNS], rings[_COS], rings[_SIN]
     r, radial, tangential, weight = rings[R], rings[RP], rings[TANGENTIAL], rings[WEIGHT]
-    step_cos, step_sin = rings[_STEP_COS], rings[_STEP_SIN]
+    z, step_cos, step_sin = rings[Z], rings[_STEP_COS], rings[_STEP_SIN]
+    xs, radials, tangentials, zs = samples[R], samples[RP], samples[TANGENTIAL], samples[Z]
+    shares = samples[WEIGHT]
     active, count = len(turns), 0
     while True:
         while active and turns[active - 1] <= done:
             active -= 1
         if not active or count + 2 * active > samples.shape[1]:
             return done, count
-        for sign in (1.0, -1.0):
-            xs, shares = samples[R][count:], samples[WEIGHT][count:]
-            for k in range(active):
-                xs[k] = r[k] * cos[k]
-                shares[k] = weight[k] * _decay(0.5 * (r[k] * sin[k]) ** 2) * (turns[k] > done)
-            _combine(samples[RP][count:], radial, cos, sign, tangential, sin, active * (velocities > 0))
-            _combine(samples[TANGENTIAL][count:], tangential, cos, -sign, radial, sin, active * (velocities > 1))
-            zs = samples[Z][count:]
-            for k in range(active):
-                zs[k] = rings[Z, k]
-            count += active
-            if not velocities:  # θ and −θ are then one sample
-                break
-        for k in range(active):
+        # Where the samples at θ and at −θ go. Unsigned, so that no index wraps around.
+        size, plus, minus = np.uint64(active), np.uint64(count), np.uint64(count + active)
+        for k in range(size):
+            xs[plus + k] = r[k] * cos[k]
+            shares[plus + k] = weight[k] * _decay(0.5 * (r[k] * sin[k]) ** 2) * (turns[k] > done)
+        if velocities:
+            _copy(xs, minus, xs, plus, size)
+            _copy(shares, minus, shares, plus, size)
+            _mix(radials, plus, minus, size, radial, cos, tangential, sin)
+        if velocities > 1:
+            _mix(tangentials, minus, plus, size, tangential, cos, radial, sin)
+        if with_z:
+            _copy(zs, plus, z, np.uint64(0), size)
+            _copy(zs, minus, z, np.uint64(0), size)
+        for k in range(size):
             cos[k], sin[k] = (
                 cos[k] * step_cos[k] - sin[k] * step_sin[k],
                 sin[k] * step_cos[k] + cos[k] * step_sin[k],
             )
+        count += 2 * active if velocities else active  # without them, θ and −θ are one sample
         done += 1
 
 
 @inline
-def _combine(
-    out: Floats, a: Floats, cos: Floats, sign: float, b: Floats, sin: Floats, count: int
+def _copy(out: Floats, to: Any, values: Floats, start: Any, size: Any) -> None:
+    for k in range(size):
+        out[to + k] = values[start + k]
+
+
+@inline
+def _mix(
+    out: Floats, plus: Any, minus: Any, size: Any, a: Floats, cos: Floats, b: Floats, sin: Floats
 ) -> None:
-    for k in range(count):
-        out[k] = a[k] * cos[k] + sign * b[k] * sin[k]
+    for k in range(size):
+        out[plus + k] = a[k] * cos[k] + b[k] * sin[k]
+    for k in range(size):
+        out[minus + k] = a[k] * cos[k] - b[k] * sin[k]
 
 
 @inline

@@ -12,7 +12,7 @@ from ..arrays import Floats
 from ..jit import kernel
 from .particles import WEIGHT
 
-_BATCH = 512
+_VECTOR = ir.VectorType(ir.DoubleType(), 4)
 # The shares of four neighbouring nodes, as coefficients of f³, f², f and 1 for the fraction f.
 _POLYNOMIALS = np.array([(-1, 3, -3, 1), (3, -6, 3, 0), (-3, 0, 3, 0), (1, 4, 1, 0)]) / 6
 
@@ -29,77 +29,93 @@ def bin_cubic(
 ) -> None:
     """Share the first samples of a polar block among 4 nodes along each of its `rows`.
 
-    The mesh `sums` is flat, and its nodes are whole numbers of steps from `first` on. Samples that
-    would reach past it are left out. Their weights are overwritten.
+    The mesh `sums` is flat, and its nodes are whole numbers of steps from `first` on. Samples beyond
+    it pile up on its outer three nodes, which the caller must not use.
     """
-    axes = len(rows)
-    fractions, places = np.empty((axes, _BATCH)), np.empty(_BATCH)
-    corners, shares, taps = np.empty(_BATCH, np.uint32), np.empty(_BATCH), np.empty((4, _BATCH))
-    stride = np.uint32(shape[-1])
-    for start in range(0, count, _BATCH):
-        size, weights = min(_BATCH, count - start), samples[WEIGHT][start:]
-        for axis in range(axes):
-            values, fraction = samples[rows[axis]][start:], fractions[axis]
-            length, origin = float(shape[axis]), first[axis] + 1
-            for k in range(size):
-                node = values[k] / step - origin
-                inside = (node >= 0.0) & (node < length - 3)
-                node = node if inside else 0.0
-                weights[k] *= inside
-                places[k] = (places[k] * length if axis else 0.0) + np.floor(node)
-                fraction[k] = node - np.floor(node)
-        for k in range(size):
-            corners[k] = np.int32(places[k])
-        last = fractions[axes - 1]
-        if axes == 1:
-            for k in range(size):
-                _add_spline(sums, corners[k], last[k], weights[k])
-            continue
-        # Axes before the last two are walked here, one combination of their nodes at a time.
-        for combination in range(4 ** (axes - 2)):
-            offset, current = 0, weights
-            for axis in range(axes - 2):
-                tap = combination >> 2 * axis & 3
-                offset += tap * shape[axis + 1 :].prod()
-                _share(shares, current, fractions[axis], tap, size)
-                current = shares
-            for tap in range(4):
-                _share(taps[tap], current, fractions[axes - 2], tap, size)
-            part = sums[offset:]
-            for k in range(size):
-                corner, fraction_k = corners[k], last[k]
-                four = taps[0, k], taps[1, k], taps[2, k], taps[3, k]
-                for tap in range(4):
-                    _add_spline(part, corner + tap * stride, fraction_k, four[tap])
+    axes, weights = len(rows), samples[WEIGHT][:count]
+    fractions, corners = np.empty((axes, count)), np.empty(count, np.uint32)
+    for axis in range(axes):
+        values, fraction = samples[rows[axis]], fractions[axis]
+        length, origin = np.uint32(shape[axis] if axis else 0), first[axis] + 1
+        per_step, last = 1 / step, shape[axis] - 4.0
+        for k in range(count):
+            node = values[k] * per_step - origin
+            node = node if node > 0.0 else 0.0
+            node = node if node < last else last
+            corners[k] = corners[k] * length + np.int32(node)
+            fraction[k] = node - np.floor(node)
+    inner, outer = fractions[axes - 1], fractions[max(axes - 2, 0)]
+    if axes == 1:
+        for k in range(count):
+            _add_row(sums, corners[k], inner[k], weights[k])
+        return
+    # Axes before the last two are walked here, one combination of their nodes at a time.
+    for combination in range(4 ** (axes - 2)):
+        offset, shares = 0, weights
+        for axis in range(axes - 2):
+            tap = combination >> 2 * axis & 3
+            offset += tap * shape[axis + 1 :].prod()
+            a, b, c, d = _POLYNOMIALS[:, tap]
+            f = fractions[axis]
+            shares = shares * (((a * f + b) * f + c) * f + d)
+        stride = shape[-1]
+        for k in range(count):
+            _add_patch(sums, offset + corners[k], stride, outer[k], inner[k], shares[k])
 
 
-@kernel
-def _share(out: Floats, weights: Floats, fractions: Floats, tap: int, size: int) -> None:
-    a, b, c, d = _POLYNOMIALS[:, tap]
-    for k in range(size):
-        out[k] = weights[k] * (((a * fractions[k] + b) * fractions[k] + c) * fractions[k] + d)
+class _Emitter:
+    """Writes 4-wide arithmetic, which numba would not emit itself."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, array: Any) -> None:
+        self._builder = builder
+        self._data = context.make_array(kind)(context, builder, array).data
+
+    def lane(self, vector: Any, index: int) -> Any:
+        """One lane of a vector in all four."""
+        mask = ir.VectorType(ir.IntType(32), 4)([index] * 4)
+        return self._builder.shuffle_vector(vector, vector, mask)
+
+    def repeat(self, value: Any) -> Any:
+        return self.lane(self._builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0)), 0)
+
+    def multiply_add(self, left: Any, right: Any, term: Any) -> Any:
+        product = self._builder.fmul(left, right, flags=("contract",))
+        return self._builder.fadd(product, term, flags=("contract",))
+
+    def spline(self, fraction: Any) -> Any:
+        """The shares of four neighbouring nodes."""
+        shares, *lower = (_VECTOR(row) for row in _POLYNOMIALS.tolist())
+        for coefficients in lower:
+            shares = self.multiply_add(shares, self.repeat(fraction), coefficients)
+        return shares
+
+    def add(self, offset: Any, left: Any, right: Any) -> None:
+        """Add a product of vectors to four neighbours in the array."""
+        builder = self._builder
+        target = builder.bitcast(builder.gep(self._data, [offset]), _VECTOR.as_pointer())
+        builder.store(
+            self.multiply_add(left, right, builder.load(target, align=8)), target, align=8
+        )
 
 
 @intrinsic
-def _add_spline(typing: Any, sums: Any, corner: Any, fraction: Any, weight: Any) -> Any:
-    """Share a weight among four neighbours in one 4-wide addition, which numba would not emit."""
-
+def _add_row(typing: Any, sums: Any, corner: Any, fraction: Any, weight: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array, corner, fraction, weight = arguments
-        vector, fused = ir.VectorType(ir.DoubleType(), 4), ("contract",)
-
-        def repeat(value: Any) -> Any:
-            lane = builder.insert_element(vector(None), value, ir.IntType(32)(0))
-            return builder.shuffle_vector(lane, lane, ir.VectorType(ir.IntType(32), 4)([0] * 4))
-
-        def multiply_add(factor: Any, value: Any, term: Any) -> Any:
-            return builder.fadd(builder.fmul(factor, repeat(value), flags=fused), term, flags=fused)
-
-        shares, *lower = (vector(row) for row in _POLYNOMIALS.tolist())
-        for coefficients in lower:
-            shares = multiply_add(shares, fraction, coefficients)
-        data = context.make_array(sums)(context, builder, array).data
-        target = builder.bitcast(builder.gep(data, [corner]), vector.as_pointer())
-        builder.store(multiply_add(shares, weight, builder.load(target, align=8)), target, align=8)
+        emit = _Emitter(context, builder, sums, array)
+        emit.add(corner, emit.spline(fraction), emit.repeat(weight))
 
     return types.void(sums, types.intp, types.float64, types.float64), generate
+
+
+@intrinsic
+def _add_patch(typing: Any, sums: Any, corner: Any, stride: Any, f: Any, g: Any, w: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, corner, stride, f, g, w = arguments
+        emit = _Emitter(context, builder, sums, array)
+        down, across = emit.spline(f), builder.fmul(emit.spline(g), emit.repeat(w))
+        for row in range(4):
+            emit.add(corner, emit.lane(down, row), across)
+            corner = builder.add(corner, stride)
+
+    return types.void(sums, types.intp, types.intp, *[types.float64] * 3), generate
