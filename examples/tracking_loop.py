@@ -4,6 +4,7 @@
 (b) A proton bunch in thermal equilibrium sits in constant focusing.
 
 Neither has any true emittance growth, so all that is seen comes from the macroparticles.
+A third, lopsided bunch (c) shows whether a deposit lets a beam push itself along.
 """
 
 import argparse
@@ -119,6 +120,19 @@ def hold(scheme, count, seed, cells, periods):
     return growth / start, np.sqrt(np.mean(force**2)), force.mean()
 
 
+def self_push(scheme, count, seed, cells, steps=60):
+    """Case (c): the net momentum over its rms, of a cold bunch with a sharp head and a long tail."""
+    random = np.random.default_rng(seed)
+    position = (
+        RADIUS / 2 * np.vstack([random.normal(size=(2, count)), 2 - random.exponential(size=count)])
+    )
+    bunch = Bunch(position, np.zeros((3, count)), CHARGE, -e, m_e)
+    grid = ak.Grid(4 * RADIUS, -5 * RADIUS, 3 * RADIUS, cells + 1, 2 * cells + 1)
+    for _ in track(bunch, grid, scheme, expansion_time(GROWTH) / GAMMA / steps, steps):
+        pass
+    return bunch.momentum[2].mean() / bunch.momentum[2].std()
+
+
 def show_expansion(axes, count, seeds, cells):
     print(f"\n(a) A cold bunch of {count} particles doubles its size\n")
     print("| scheme | largest envelope error, % | emittance, nm |\n|---|---|---|")
@@ -155,6 +169,15 @@ def show_heating(axes, counts, seeds, cells, periods):
     axes.legend()
 
 
+def show_self_push(counts, seeds, cells):
+    print("\n(c) A lopsided bunch expands: its net momentum over its momentum spread\n")
+    print("| scheme | " + " | ".join(f"{n} particles" for n in counts) + " |")
+    print("|---" * (1 + len(counts)) + "|")
+    for scheme in SCHEMES:
+        means = [np.mean([self_push(scheme, n, seed, cells) for seed in seeds]) for n in counts]
+        print(f"| {scheme} | " + " | ".join(f"{mean:.0e}" for mean in means) + " |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer particles, periods and seeds")
@@ -168,6 +191,7 @@ def main():
     left, right = figure.subplots(1, 2)
     show_expansion(left, 10_000, seeds, options.cells)
     show_heating(right, counts, seeds, options.cells, periods)
+    show_self_push(counts, seeds, options.cells)
     save_figure(figure, options.output / "tracking_loop.png")
     print(f"\nWrote {options.output / 'tracking_loop.png'}")
 

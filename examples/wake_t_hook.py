@@ -68,7 +68,7 @@ def main():
     figure.colorbar(image, ax=maps, label="error of Er − cBθ (% of its peak)")
     line.plot(xi, exact[2] / 1e6, "k--", linewidth=1, label="noise-free")
     line.set(title="Third row from the axis", xlabel="ξ (µm)", ylabel="Er − cBθ (MV/m)")
-    line.legend(fontsize="small")
+    figure.legend(loc="outside lower right", ncols=3)
     figure.suptitle(f"Wake-T, a driver of {options.particles} macroparticles")
     save_figure(figure, options.output / "wake_t_hook.png")
     print(f"\nWrote {options.output / 'wake_t_hook.png'}")

@@ -100,7 +100,7 @@ def main():
     figure.colorbar(image, ax=maps, label="error of Er (% of its peak)")
     line.plot(z, exact[2] / 1e3, "k--", linewidth=1, label="noise-free")
     line.set(title="Third row from the axis", xlabel="z (mm)", ylabel="Er (kV/m)")
-    line.legend()
+    figure.legend(loc="outside lower right", ncols=3)
     figure.suptitle(f"WarpX RZ, {options.particles} macroparticles")
     save_figure(figure, options.output / "warpx_hook.png")
     print(f"\nWrote {options.output / 'warpx_hook.png'}")

@@ -21,7 +21,7 @@ def wakefield(bunch, model="quasistatic_2d", **options):
     mesh = {"r_max": 60e-6, "xi_min": -120e-6, "xi_max": 40e-6, "n_r": 60, "n_xi": 120}
     if model != "cold_fluid_1d":
         options = {"p_shape": "linear", "ppc": 2} | options
-    stage = wake_t.PlasmaStage(1e-6, 1e23, model, n_out=1, **mesh, **options)
+    stage = wake_t.PlasmaStage(1e-6, 1e23, model, n_out=1, **mesh | options)
     stage.track(bunch, show_progress_bar=False)
     wake = stage.wakefield
     return np.array([wake.e_z, wake.e_r - 299792458 * wake.b_t])[:, 2:-2, 2:-2]
@@ -52,6 +52,19 @@ def test_the_bandwidth_reaches_every_grid(options):
     native = wakefield(driver(2000), **options)
     with plugin.install(bandwidth=(SIGMA_R, 2 * SIGMA_Z)):
         assert difference(wakefield(driver(2000), **options), native) > 0.05
+
+
+def test_the_default_lowers_the_noise_of_the_focusing_force_at_the_axis():
+    exact = wakefield(driver(500_000), n_r=240)[1, :, :2]
+
+    def error():
+        return np.linalg.norm(
+            [wakefield(driver(500, n), n_r=240)[1, :, :2] - exact for n in range(1, 9)]
+        )
+
+    native = error()
+    with plugin.install():
+        assert error() < 0.8 * native
 
 
 def test_a_uniform_beam_is_flat_and_a_thin_one_keeps_its_charge():

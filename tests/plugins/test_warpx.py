@@ -185,3 +185,16 @@ def test_what_the_hook_cannot_serve_stops_the_run(tmp_path, case, message):
     assert process.returncode
     assert message in process.stderr
     assert not (tmp_path / "0.npz").exists()
+
+
+def test_the_default_has_a_third_of_the_error_at_the_axis_and_less_overall(tmp_path):
+    example = Path(__file__).parents[2] / "examples/warpx_hook.py"
+    command = [Path(PYTHON).absolute(), example, "-o", tmp_path]
+    lines = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=600).splitlines()
+    native, hooked = (
+        np.array(line.split("|")[2:4], float)
+        for line in lines
+        if line.startswith(("| WarpX's", "| axikde"))
+    )
+    assert hooked[0] < native[0] / 3
+    assert hooked[1] < native[1]
