@@ -9,8 +9,9 @@ from ..arrays import Floats
 from ..deposition import Depositor
 from ..grid import Grid
 from ..io import Mesh, rz_mesh
+from ..kde.bandwidth import Bandwidth
 from ..postprocess.bunch import Bunch
-from ..postprocess.deposit import Bandwidth, Deposit, SelfFields, deposit_bunches, self_fields
+from ..postprocess.deposit import Deposit, SelfFields, deposit_bunches, self_fields
 from ..postprocess.extent import GridChoice
 from .messages import quantity
 from .series import Estimator, Result
@@ -26,6 +27,8 @@ def estimator(choice: GridChoice, scheme: str, bandwidth: Bandwidth, fields: boo
     """The estimator for these options. Bad ones are refused at once, before any file is read."""
     r_max = 1.0 if choice.r_max is None else choice.r_max
     Grid(r_max, *(choice.z_range or (0.0, 1.0)), choice.nr, choice.nz)
+    if not isinstance(bandwidth, str) and len(bandwidth) != 2:
+        raise ValueError("--bandwidth takes two lengths in metres, H_R H_Z")
     Depositor(Grid(1.0, 0.0, 1.0, 2, 2), scheme)
 
     def estimate(bunches: list[Bunch]) -> Result:
@@ -67,8 +70,8 @@ def _attributes(
 
 
 def _field_meshes(fields: SelfFields, grid: Grid, attributes: dict[str, object]) -> list[Mesh]:
-    electric = {"r": fields.Er, "t": 0.0, "z": fields.Ez}
-    magnetic = {"r": 0.0, "t": fields.Btheta, "z": 0.0}
+    electric: dict[str, Floats | float] = {"r": fields.Er, "t": 0.0, "z": fields.Ez}
+    magnetic: dict[str, Floats | float] = {"r": 0.0, "t": fields.Btheta, "z": 0.0}
     return [
         rz_mesh("phi", fields.phi, grid, {"L": 2, "M": 1, "T": -3, "I": -1}, attributes),
         rz_mesh("E", electric, grid, {"L": 1, "M": 1, "T": -3, "I": -1}, attributes),

@@ -1,9 +1,11 @@
 """The options that the commands share."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,43 @@ def iteration_option(default: str) -> Callable[[Command], Command]:
         show_default=True,
         callback=_parse_iteration,
         help="An iteration's number, FIRST:LAST[:STEP], last or all.",
+    )
+
+
+class BandwidthCommand(click.Command):
+    """Lets --bandwidth take one word or several numbers, which click cannot declare."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--bandwidth" in args:
+            at = args.index("--bandwidth") + 1
+            if numbers := list(takewhile(_is_number, args[at:])):
+                args = [*args[:at], ",".join(numbers), *args[at + len(numbers) :]]
+        return super().parse_args(ctx, args)
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text.rstrip(","))
+    except ValueError:
+        return False
+    return True
+
+
+def _parse_bandwidth(
+    ctx: click.Context, param: click.Parameter, text: str
+) -> str | tuple[float, ...]:
+    if text.lower() in ("auto", "scott"):
+        return text.lower()
+    parts = re.findall(r"[^\s,;()]+", text)
+    if not parts or not all(_is_number(part) and 0 <= float(part) < math.inf for part in parts):
+        raise click.BadParameter(f"{text!r} is not auto, scott or widths in SI, such as 1e-4")
+    return tuple(map(float, parts))
+
+
+def bandwidth_option(help: str) -> Callable[[Command], Command]:
+    """--bandwidth of a BandwidthCommand: "auto", "scott" or a tuple of any length."""
+    return click.option(
+        "--bandwidth", default="auto", show_default=True, callback=_parse_bandwidth, help=help
     )
 
 
@@ -83,4 +122,7 @@ def selection_options(command: Command) -> Command:
         ),
         click.option("--skip-bad", is_flag=True, help="Leave out iterations that fail."),
     ]
-    return functools.reduce(lambda inner, add: add(inner), reversed(decorators), with_selection)
+    decorated: Command = with_selection
+    for decorator in reversed(decorators):
+        decorated = decorator(decorated)
+    return decorated

@@ -1,13 +1,37 @@
-"""Spotting a truncated ADIOS2 file, on which the library would wait for a writer or crash."""
+"""ADIOS2 files, and the two things about them that openpmd-api does not tell."""
 
 import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
+import openpmd_api
+
+from .api import ApiFile
+
 _INDEX_HEADER = 64  # bytes
+# How BP5 and BP4 mark compression in their metadata. A wrong guess costs only time.
+_OPERATOR = re.compile(rb"MetaArrayOp|blosc|bzip2|zfp|mgard")
 
 
-def require_whole(path: Path) -> None:
-    """Raise OSError if the parts of a .bp folder are shorter than its writer recorded."""
+class Adios2File(ApiFile):
+    """A .bp folder."""
+
+    def __init__(self, path: Path) -> None:
+        _require_whole(path)
+        super().__init__(path)
+        with (path / ("mmd.0" if (path / "mmd.0").exists() else "md.0")).open("rb") as metadata:
+            self._is_compressed = bool(_OPERATOR.search(metadata.read(2**22)))
+
+    def _block_edges(self, column: openpmd_api.Record_Component) -> Sequence[int]:
+        if not self._is_compressed or column.empty:
+            return ()
+        starts = (block.offset[0] for block in column.available_chunks())
+        return sorted({0, *starts, column.shape[0]})
+
+
+def _require_whole(path: Path) -> None:
+    """On a truncated file, ADIOS2 would wait for a writer or crash."""
     sizes = {part.name: part.stat().st_size for part in path.iterdir()} if path.is_dir() else {}
     if sizes.get("md.idx", 0) < _INDEX_HEADER or "md.0" not in sizes:
         raise OSError(f"{path} is not a whole ADIOS2 file: it lacks a sound md.idx or md.0")

@@ -12,7 +12,8 @@ import numpy as np
 import openpmd_api
 
 from ..arrays import Floats
-from .stored import ATTRIBUTES, RECORDS, Component, StoredIteration, StoredSpecies
+from .compressed import WholeBlocks
+from .stored import ATTRIBUTES, RECORDS, Component, Loader, StoredIteration, StoredSpecies
 
 SCALAR = openpmd_api.Record_Component.SCALAR
 STREAM_WAIT = 60  # s for a stream's writer to appear
@@ -83,17 +84,18 @@ class ApiFile:
                 path = name if axis == SCALAR else f"{name}/{axis}"
                 if "unitSI" not in column.attributes:
                     raise ValueError(f"the record {path} lacks unitSI, so its unit is unknown")
-                constant = column.constant and not column.empty
-                components[path] = Component(
-                    tuple(column.shape),
-                    column.unit_SI,
-                    power,
-                    float(column.get_attribute("value"))
-                    if constant
-                    else partial(self._load, label, column),
-                )
+                content: float | Loader = partial(self._load, label, column)
+                if column.constant and not column.empty:
+                    content = float(column.get_attribute("value"))
+                elif edges := self._block_edges(column):
+                    content = WholeBlocks(partial(self._load, label, column), edges)
+                components[path] = Component(tuple(column.shape), column.unit_SI, power, content)
         names = ATTRIBUTES.intersection(group.attributes)
         return StoredSpecies(components, {name: group.get_attribute(name) for name in names})
+
+    def _block_edges(self, column: openpmd_api.Record_Component) -> Sequence[int]:
+        """Where the blocks of a compressed column meet; nothing if it is not compressed."""
+        return ()
 
     def _load(
         self, label: int, column: openpmd_api.Record_Component, spans: Sequence[range], out: Floats

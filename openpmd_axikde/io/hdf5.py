@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 
 from ..arrays import Floats
-from .stored import ATTRIBUTES, RECORDS, Component, StoredIteration, StoredSpecies
+from .compressed import WholeBlocks
+from .stored import ATTRIBUTES, RECORDS, Component, Loader, StoredIteration, StoredSpecies
 
 
 class Hdf5File:
@@ -47,6 +48,17 @@ class Hdf5File:
             folder = f"data/{label}/{_attribute(self._file, 'particlesPath', 'particles')}"
             groups = self._file.get(folder, {}).items()
             return {(name, path) for name, group in groups for path in _column_paths(group)}
+
+    def block_edges(self, path: str) -> Sequence[int]:
+        """Where the blocks of a compressed dataset meet; nothing if it is not compressed."""
+        with self._reading():
+            column = self._file[path]
+            if (
+                not isinstance(column, h5py.Dataset)
+                or not column.id.get_create_plist().get_nfilters()
+            ):
+                return ()
+            return [*range(0, len(column), column.chunks[0]), len(column)]
 
     @property
     def labels(self) -> list[int]:
@@ -89,13 +101,16 @@ class Hdf5File:
         for path in _column_paths(group):
             column, record = group[path], group[path.split("/")[0]]
             weighted = _attribute(record, "macroWeighted", 0)
-            constant = isinstance(column, h5py.Group)
-            components[path] = Component(
-                tuple(map(int, np.ravel(column.attrs["shape"]))) if constant else column.shape,
-                _attribute(column, "unitSI", 1.0),
-                _attribute(record, "weightingPower", 0.0) if weighted else 0.0,
-                float(_attribute(column, "value")) if constant else partial(self._load, column),
-            )
+            power = _attribute(record, "weightingPower", 0.0) if weighted else 0.0
+            content: float | Loader
+            if isinstance(column, h5py.Group):
+                shape = tuple(map(int, np.ravel(column.attrs["shape"])))
+                content = float(_attribute(column, "value"))
+            else:
+                shape, content = column.shape, partial(self._load, column)
+                if edges := self.block_edges(column.name):
+                    content = WholeBlocks(content, edges)
+            components[path] = Component(shape, _attribute(column, "unitSI", 1.0), power, content)
         names = ATTRIBUTES.intersection(group.attrs)
         return StoredSpecies(components, {name: _attribute(group, name) for name in names})
 

@@ -87,7 +87,13 @@ class Draft:
         with calling_api(self._action):
             iteration = self._series.snapshots()[label]
             iteration.time, iteration.dt, iteration.time_unit_SI = float(time), float(dt), 1.0
-            yield iteration
+            try:
+                yield iteration
+            except BaseException:  # closing a half-made record would abort the process
+                for records in (iteration.meshes, iteration.particles):
+                    for name in list(records):
+                        del records[name]
+                raise
             iteration.close()
 
     def close(self) -> None:

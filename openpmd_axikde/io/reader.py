@@ -52,7 +52,7 @@ class ParticleReader:
         beam = self._read([range(self.count)], momenta, {})
         if not len(beam):
             raise self._all_dead()
-        return replace(beam, t=np.require(beam.t, requirements="CW"))
+        return replace(beam, t=np.require(beam.t, requirements=["C", "W"]))
 
     def chunks(self, momenta: bool = True, part: int = 0, parts: int = 1) -> Iterator[Beam]:
         """The particles in pieces, some perhaps empty. A piece is valid until the next is taken.

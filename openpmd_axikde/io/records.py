@@ -54,7 +54,7 @@ def store(
     component.unit_SI = 1.0
     if array.ndim:
         # openpmd-api compares dtypes by identity, which one that was ever pickled fails.
-        plain = np.require(array, requirements="CW").view(array.dtype.type)
+        plain = np.require(array, requirements=["C", "W"]).view(array.dtype.type)
         component.store_chunk(plain.reshape(shape))
     else:
         component.make_constant(array.item())

@@ -1,12 +1,13 @@
 """Choosing the backend for a file, and joining numbered files into one series."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import h5py
+import openpmd_api
 
-from .adios2 import require_whole
+from .adios2 import Adios2File
 from .api import ApiFile
 from .hdf5 import Hdf5File
 from .paths import ADIOS2_SUFFIXES
@@ -18,8 +19,8 @@ def open_file(path: Path) -> Source:
     if not path.is_dir() and not path.stat().st_size:
         raise ValueError(f"{path} is empty")
     if path.suffix in ADIOS2_SUFFIXES:
-        require_whole(path)
-    if path.suffix in (".json", *ADIOS2_SUFFIXES):
+        return Adios2File(path)
+    if path.suffix == ".json":
         return ApiFile(path)
     if not h5py.is_hdf5(path):
         raise ValueError(f"{path} is not an openPMD file: it is not HDF5, ADIOS2 (.bp) or .json")
@@ -44,6 +45,9 @@ class _StandardHdf5(ApiFile):
                         "openPMD requires (unitSI, unitDimension, timeOffset)"
                     )
             yield stored
+
+    def _block_edges(self, column: openpmd_api.Record_Component) -> Sequence[int]:
+        return self._plain.block_edges(column.my_path().openPMD_path)
 
     def close(self) -> None:
         self._plain.close()

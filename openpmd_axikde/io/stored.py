@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 from ..arrays import Floats
 
+Loader = Callable[[Sequence[range], Floats], None]  # fills an array from these index ranges
+
 # The records and species attributes that some dialect uses. The backends skip all others.
 RECORDS = frozenset(
     {
@@ -33,8 +35,7 @@ class Component:
     shape: tuple[int, ...]
     unit: float  # unitSI
     weighting_power: float  # the power of the weighting that the stored values include
-    # The one value of a constant component, or a function that fills an array from index ranges.
-    content: float | Callable[[Sequence[range], Floats], None]
+    content: float | Loader  # a number for a constant component
 
 
 @dataclass(frozen=True)

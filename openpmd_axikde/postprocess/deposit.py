@@ -11,11 +11,10 @@ from ..arrays import Floats
 from ..deposition import Depositor, DepositReport
 from ..grid import Grid
 from ..io import NoLiveParticles
+from ..kde.bandwidth import Bandwidth
 from .bunch import Bunch
 from .extent import GridChoice, Points
 from .roundness import Roundness
-
-Bandwidth = str | tuple[float, float]
 
 _STRAYS_KEPT = 256  # of each chunk
 _KERNEL_REACH = 4  # bandwidths of room around the beam

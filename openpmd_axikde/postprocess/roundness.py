@@ -16,13 +16,15 @@ class Roundness:
     """The transverse moments of the particles on a mesh, summed over chunks."""
 
     def __init__(self, parts: Iterable["Roundness"] = ()) -> None:
-        self._sums = sum((part._sums for part in parts), np.zeros(6))
+        self._sums: Floats = sum((part._sums for part in parts), np.zeros(6))
 
     def add(self, beam: Beam, grid: Grid) -> NDArray[np.intp]:
         """Take in the particles on the mesh, and return the indices of the others."""
         outside = np.empty(len(beam), np.bool_)
-        columns = (np.ascontiguousarray(a) for a in (beam.x, beam.y, beam.z, beam.weight))
-        self._sums += _moments(*columns, grid.r_max, grid.z_min, grid.z_max, outside)
+        x, y, z, weight = (np.ascontiguousarray(a) for a in (beam.x, beam.y, beam.z, beam.weight))
+        self._sums += np.array(
+            _moments(x, y, z, weight, grid.r_max, grid.z_min, grid.z_max, outside)
+        )
         if not np.isfinite(self._sums).all():
             beam.require_finite()
         return np.flatnonzero(outside)

@@ -18,6 +18,7 @@ from particle_files import (
     write_species,
 )
 
+from openpmd_axikde.io import Mesh, MeshWriter
 from openpmd_axikde.io.reader import CHUNK_SIZE
 
 BEAM = EXAMPLES / "distgen_fixed_z.h5"
@@ -49,7 +50,7 @@ def assert_one_message(result, text):
         ([BEAM, "--grid", "1", "9"], "nr must be"),
         ([BEAM, "--grid", "60000", "60000"], "limit"),
         ([BEAM, "--bandwidth", "1e-4"], "two lengths"),
-        ([BEAM, "--bandwidth", "-1", "nan"], "two lengths"),
+        ([BEAM, "--bandwidth", "-1", "nan"], "auto, scott or widths"),
         ([BEAM, "--r-max", "0"], "r_max"),
         ([BEAM, "--z-range", "5", "6"], "no particle"),
         ([BEAM, "--particle", "quark"], "electron, positron"),
@@ -134,6 +135,12 @@ def test_an_interruption(tmp_path, earlier, number):
     assert "Traceback" not in errors
     if number == signal.SIGKILL:  # nothing can tidy up after this one
         shutil.rmtree(*earlier.parent.glob(".axikde-*"))
+
+
+def test_a_failure_inside_a_mesh(earlier):
+    mesh = Mesh("rho", np.zeros(2), {"r": (0, 1, 2)}, {}, {"a/b": 1})
+    with pytest.raises(ValueError, match="a/b"), MeshWriter(earlier) as writer:
+        writer.write(0, [mesh])
 
 
 def test_the_first_run_says_that_it_compiles(tmp_path, monkeypatch):

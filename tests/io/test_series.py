@@ -3,14 +3,18 @@
 import fcntl
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import h5py
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from particle_files import EXAMPLES, gaussian, write_series, write_species
 
 import openpmd_axikde as ak
 from openpmd_axikde.io import BeamSeries
+from openpmd_axikde.io.compressed import WholeBlocks
 from openpmd_axikde.io.reader import CHUNK_SIZE
 
 STEPS = {label: {"beam": gaussian(10 + label, label)} for label in (0, 5, 100)}
@@ -52,14 +56,23 @@ def test_the_choices_of_species_are_listed(species):
         ak.read_beam(EXAMPLES / "warpx_rz", species)
 
 
+COMPRESSED = {
+    "hdf5": {
+        "dataset": {"chunks": "auto", "permanent_filters": [{"type": "zlib", "aggression": 1}]}
+    },
+    "adios2": {"dataset": {"operators": [{"type": "blosc"}]}},
+}
+
+
+@pytest.mark.parametrize("options", [{}, COMPRESSED], ids=["plain", "compressed"])
 @pytest.mark.parametrize("suffix", [".h5", ".bp"])
-def test_chunks_and_shares_add_up_to_the_whole(tmp_path, suffix):
+def test_chunks_and_shares_add_up_to_the_whole(tmp_path, suffix, options):
     count = 3 * CHUNK_SIZE + 7
     status = (np.arange(count) % 5 != 0).astype(np.int8)
     columns = gaussian(count, momentum=None, particleStatus=status)
     columns["position/z"].sort()
     alive = columns["position/z"][status == 1]
-    path = write_species(tmp_path / f"a{suffix}", columns)
+    path = write_species(tmp_path / f"a{suffix}", columns, options=options)
     with BeamSeries(path) as series, series.open(0) as iteration:
         reader = iteration.reader()
         pieces = [c.z.copy() for part in range(3) for c in reader.chunks(part=part, parts=3)]
@@ -67,8 +80,29 @@ def test_chunks_and_shares_add_up_to_the_whole(tmp_path, suffix):
     np.testing.assert_array_equal(np.concatenate(pieces), alive)
     assert (sample.z.min(), sample.z.max()) == (alive[0], alive[-1])
     assert sample.weight.sum() == pytest.approx(100 * len(alive), rel=0.01)
+
+
+def test_a_reader_ends_with_its_iteration():
+    with BeamSeries(EXAMPLES / "warpx_rz") as series, series.open(0) as iteration:
+        reader = iteration.reader("protons")
     with pytest.raises(ValueError, match="closed"):
         reader.read()
+
+
+@given(st.sets(st.integers(1, 99)), st.sets(st.integers(0, 100), min_size=2))
+def test_each_compressed_block_is_unpacked_once(inner_edges, cuts):
+    edges, fetched = [0, *sorted(inner_edges), 100], []
+
+    def load(spans, out):
+        assert {spans[0].start, spans[0].stop} <= set(edges)
+        out[:] = spans[0]
+        fetched.extend(spans[0])
+
+    spans = [range(*pair) for pair in pairwise(sorted(cuts))][::2]
+    out = np.empty(sum(map(len, spans)))
+    WholeBlocks(load, edges)(spans, out)
+    assert list(out) == [index for span in spans for index in span]
+    assert len(fetched) == len(set(fetched))
 
 
 def test_reading_from_several_threads():
