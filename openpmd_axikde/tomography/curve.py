@@ -21,6 +21,7 @@ MAX_KNOTS = 400
 MAX_ITERATIONS = 24
 VISIBLE = 4.0  # the signal-to-noise ratio, over one width of the beam, at which the tails begin
 TAIL_FREEDOM = 0.3  # how far the bend of a tail may stray from the mean bend, over one width
+FRINGE_REACH = 1.4  # beam widths past the last sample that shows beam
 STIFFNESS_RANGE = (1e-2, 1e10)
 
 
@@ -30,6 +31,19 @@ class Response:
 
     points: Floats
     weights: Floats
+
+
+@dataclass(frozen=True)
+class Fringe:
+    """What a curve leaves unexplained just around the beam, where single samples are mostly noise.
+
+    Each sample there stands for a `weight` of metres, and `excess` and `error` are densities.
+    """
+
+    position: Floats
+    weight: Floats
+    excess: Floats
+    error: Floats
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,8 @@ class Curve:
     width: float  # the σ of a Gaussian that is as concentrated, m
     coefficients: Floats
     modes: Floats  # the errors of the coefficients are modes @ standard normal numbers
+    freedom: float  # the number of parameters that the data needed beyond a Gaussian's three
+    fringe: Fringe
 
     def evaluate(self, position: Floats) -> tuple[Floats, Floats]:
         """The density at `position`, and the derivatives of its logarithm by the coefficients.
@@ -124,9 +140,19 @@ def fit_curve(profile: Profile) -> tuple[Curve, Response, Floats]:
     in_knots = Response(
         (response.points[used[inside]] - first) / step, response.weights[used[inside]]
     )
-    coefficients, modes, predicted = _solve(start, signal, inside, in_knots, noise, prior)
-    errors[used] = peak * np.sqrt(noise.variance(predicted))
-    return Curve(first, step, low, high, width, coefficients, modes), response, errors
+    coefficients, modes, freedom, predicted = _solve(start, signal, inside, in_knots, noise, prior)
+    sigma = np.sqrt(noise.variance(predicted))
+    errors[used] = peak * sigma
+    outside = np.abs(position - np.clip(position, position[lit][0], position[lit][-1])) / width
+    share = np.clip(2 * (FRINGE_REACH - outside) + 0.5, 0, 1) / (1 + (predicted / (2 * sigma)) ** 2)
+    fringe = Fringe(
+        position, share * np.gradient(position), (signal - predicted) / gains, sigma / gains
+    )
+    return (
+        Curve(first, step, low, high, width, coefficients, modes, freedom, fringe),
+        response,
+        errors,
+    )
 
 
 def _lay_knots(
@@ -176,13 +202,13 @@ class _ShapePrior:
 
     def rows(self, coefficients: Floats) -> Floats:
         """The matrix P of the penalty |P·coefficients|², as it stands near `coefficients`."""
-        # Left alone, the tails would level off at the noise. They must bend at least as much as
-        # the beam does on average, which for a Gaussian costs nothing.
+        # Left alone, the tails would level off at the noise. They must not bend upwards, and they
+        # lean a little towards the beam's mean bend. For a Gaussian neither costs anything.
         density = np.exp(coefficients[1:-1] - coefficients.max())
-        tails = (self.second - density @ self.second / density.sum()) / self.tail_scale
-        dark = expit(2 * (self.visible - coefficients[1:-1]))
-        dark[tails @ coefficients < 0] *= 0.03
-        return np.vstack([self.third * np.sqrt(self.stiffness), tails * dark[:, None]])
+        dark = expit(2 * (self.visible - coefficients[1:-1])) / self.tail_scale
+        leaning = 0.03 * dark[:, None] * (self.second - density @ self.second / density.sum())
+        upwards = (dark[:, None] * self.second)[self.second @ coefficients > 0]
+        return np.vstack([self.third * np.sqrt(self.stiffness), leaning, upwards])
 
     def refine(self, coefficients: Floats, freedom: float) -> bool:
         """Fellner and Schall's update: the penalty should equal the freedom that it leaves.
@@ -201,10 +227,10 @@ def _solve(
     response: Response,
     noise: Noise,
     prior: _ShapePrior,
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, float, Floats]:
     """Gauss–Newton steps, in turn with updates of the penalty and the noise.
 
-    Returns the coefficients, their error modes and the predicted signal. `response` is in knots,
+    Returns the coefficients, their error modes, their freedom and the predicted signal. `response` is in knots,
     for the samples `inside` the curve's range; the others only tell the noise.
     """
     basis = spline_basis(response.points.ravel(), len(coefficients))
@@ -235,11 +261,12 @@ def _solve(
         if iteration >= 2:
             leverage[inside] = np.sum((jacobian @ modes) ** 2, axis=1)
             noise.refine(predicted, signal - predicted, leverage)
-            if prior.refine(coefficients, max(leverage.sum() - 3, 0)) and gain < 0.05:
+            freedom = max(leverage.sum() - 3, 0)
+            if prior.refine(coefficients, freedom) and gain < 0.05:
                 break
     # Smoothing rounds off shoulders and so widens the beam. Fitting what it left over undoes that.
     left_over = modes @ (modes.T @ (rows @ coefficients @ rows))
-    return coefficients + np.minimum(left_over, 0.5), modes, predicted
+    return coefficients + np.minimum(left_over, 0.5), modes, freedom, predicted
 
 
 def _inverse_root(information: Floats) -> Floats:

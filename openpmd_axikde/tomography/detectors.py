@@ -12,10 +12,16 @@ from .curve import fit_curve
 from .longitudinal import Longitudinal
 from .measurements import DIMENSIONS, Measurement, Profile, Screen
 from .optics import Optics
-from .targets import Target, profile_target, screen_errors, screen_target, simulate_profile
+from .targets import (
+    MODEL_ERROR,
+    Target,
+    profile_target,
+    screen_errors,
+    screen_target,
+    simulate_profile,
+)
 
 MAX_MEASUREMENTS = 1000
-MODEL_ERROR = 0.02  # of the peak: what a smooth model may miss a sharp feature by
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,19 +76,6 @@ class Detector:
         )
         return ProfileFit(
             self.name, self.position, self.signal, self.error, simulated, measured, fitted
-        )
-
-    def disagrees(self, target: Target, mass: Floats) -> bool:
-        """Whether `mass` misses the last target's shape by far more than the noise."""
-        wanted = self.simulate(target, target.mass)
-        found = self.simulate(target, mass)
-        scale = self.signal.max() / max(wanted.max(), 1e-300)
-        lit = np.isfinite(self.error) & (np.maximum(wanted, found) > 0.01 * wanted.max())
-        wanted, found = scale * wanted[lit], scale * found[lit]
-        found *= wanted.sum() / max(found.sum(), 1e-300)
-        allowed = self.error[lit] ** 2 + MODEL_ERROR**2 * self.signal.max() * (wanted + found) / 2
-        return bool(
-            np.sum((wanted - found) ** 2 / allowed) > lit.sum() + 3 * np.sqrt(2 * lit.sum())
         )
 
     def _at_best_gain(self, simulated: Floats) -> Floats:

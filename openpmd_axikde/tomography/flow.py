@@ -108,9 +108,10 @@ class RidgeLearner:
         if len(self._tape) != len(blocks):
             self._tape = np.empty((len(blocks), *self._tape.shape[1:]), np.float32)
         push(blocks, flow.axes, flow.tables, self._tape, np.ones((len(blocks), BLOCK)))
-        return np.float32(SPACING) * _from_blocks(blocks)
+        return np.float32(SPACING) * _from_blocks(blocks)[: len(base)]
 
-    def update(self, gradient: NDArray, weights: Floats, pace: float) -> None:
+    def gradient(self, gradient: NDArray, weights: Floats) -> Floats:
+        """Of the weighted mean of U − ln det over the last draw, by the parameters, given ∂U/∂x."""
         axes = self._flow.axes
         blocks = _to_blocks((SPACING * weights).astype(np.float32)[:, None] * gradient)
         shares = _to_blocks(weights[:, None])[:, 0]
@@ -120,8 +121,10 @@ class RidgeLearner:
         by_coefficients = by_tables.reshape(len(axes), -1) @ self._to_tables.T
         by_coefficients[:, :KNOTS] *= np.exp(self.parameters[:, :KNOTS])
         by_axes -= axes * np.sum(axes * by_axes, axis=1, keepdims=True)
-        slope = np.c_[by_coefficients, by_axes]
+        return np.c_[by_coefficients, by_axes]
 
+    def update(self, gradient: NDArray, weights: Floats, pace: float) -> None:
+        slope = self.gradient(gradient, weights)
         self.steps += 1
         self.velocity += (1 - MOMENTUM) * (slope - self.velocity)
         self.power += max(1 - MEMORY, 1 / self.steps) * (slope**2 - self.power)

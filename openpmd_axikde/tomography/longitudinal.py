@@ -75,6 +75,10 @@ class Longitudinal:
         """The rms that this plane adds to each of the coordinates rows·x, m. `rows` is (k, 4 or 6)."""
         return np.linalg.norm(rows @ self._factor[: rows.shape[1]], axis=1)
 
+    def covariance(self, betatron: Floats) -> Floats:
+        """The 6D covariance of a beam with this plane and the (4, 4) `betatron` covariance."""
+        return np.pad(betatron, (0, 2)) + self._factor @ self._factor.T
+
     def extend(self, betatron: Floats, rng: np.random.Generator) -> Floats:
         """6D coordinates from 4D betatron coordinates, (n, 4)."""
         count = len(betatron)

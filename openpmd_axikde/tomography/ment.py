@@ -35,6 +35,7 @@ class ProductForm:
     potential: Floats
     prior: Prior | None  # None is the standard normal
     proposal: RidgeFlow
+    width: float  # of the wide half of the proposal's base
     log_norm: float = 0.0
     log_ceiling: float = 0.0  # of the density over the proposal's, for rejection sampling
 
@@ -50,7 +51,7 @@ class ProductForm:
 
     def propose(self, normal: NDArray) -> tuple[NDArray, Floats]:
         """Particles and ln of their density, from standard normal numbers (n, d + 1)."""
-        base, log_weights = widen(normal)
+        base, log_weights = widen(normal, self.width)
         points, log_density = self.proposal.transform(base)
         return points, log_density - log_weights
 
@@ -85,14 +86,14 @@ class ProductForm:
             "shapes": projector.shapes,
             "turns": np.array(projector.turns),
             "potential": self.potential,
-            "logs": np.array([self.log_norm, self.log_ceiling]),
+            "scalars": np.array([self.width, self.log_norm, self.log_ceiling]),
         }
 
     @classmethod
     def restore(cls, state: dict[str, NDArray], dimension: int) -> "ProductForm":
         frame, turns = Gaussian(np.zeros(dimension), np.eye(dimension)), int(state["turns"])
         projector = Projector(state["gain"], state["bias"], state["shapes"], turns, frame)
-        potential, (log_norm, log_ceiling) = state["potential"], state["logs"]
+        potential, (width, log_norm, log_ceiling) = state["potential"], state["scalars"]
         counts = projector.shapes[projector.shapes != 0]  # the kernels trust these
         sound = potential.shape == (projector.size,) and turns in (0, TURNS)
         sound &= projector.gain.shape == (len(counts), dimension) and (counts >= 3).all()
@@ -100,7 +101,7 @@ class ProductForm:
         if not (sound and 0 <= log_ceiling <= -np.log(LEAST_ACCEPTANCE)):
             raise ValueError("the product form's arrays do not match each other")
         proposal = RidgeFlow.restore(state, dimension)
-        return cls(projector, potential, None, proposal, log_norm, log_ceiling)
+        return cls(projector, potential, None, proposal, width, log_norm, log_ceiling)
 
 
 def solve(
@@ -108,15 +109,18 @@ def solve(
 ) -> tuple[ProductForm, Cloud]:
     """Find the factors, and return them with the weighted particles that they were fitted on."""
     projector, prior = problem.projector(TURNS), problem.working_prior
-    form = ProductForm(projector, np.zeros(0), None if prior is problem.frame else prior, proposal)
+    own_prior = None if prior is problem.frame else prior
+    # A flow has stretched its own tails. A bare Gaussian must be widened to reach a halo.
+    width = 1 + 2 / problem.dimension if len(proposal.axes) else max(_reach(problem) / 3, 1.2)
+    form = ProductForm(projector, np.zeros(0), own_prior, proposal, width)
     affordable = MAX_POSITIONS // (len(projector.gain) * max(projector.turns, 1))
-    count = min(2**15 if problem.dimension == 2 else 2**18, 1 << affordable.bit_length() - 1)
+    count = min(2**16 if problem.dimension == 2 else 2**18, 1 << affordable.bit_length() - 1)
     points, log_density = form.propose(normal_points(count, problem.dimension + 1, rng))
     log_weights, landing = form.log_prior(points) - log_density, projector(points)
     if not np.isfinite(log_weights.max()):
         raise ValueError("the prior is NaN or zero where the profiles put the beam")
 
-    iterations = (15, 25, 60) if problem.dimension == 2 else (15, 25, 30)
+    iterations = (15, 25) if problem.dimension == 2 else (15, 25, 30)
     progress.reset(total=sum(iterations))
     progress.set_description("factors")
     potential, weights = reweight(
@@ -135,6 +139,14 @@ def solve(
             'contradict each other in shape, which method="ment-flow" tolerates'
         )
     return form, Cloud(points, weights)
+
+
+def _reach(problem: Problem) -> float:
+    """How many rms sizes from its centre any profile still holds beam."""
+    return max(
+        np.abs(t.nodes(0)[t.mass > 1e-5] - t.moments(t.mass)[0]).max() / t.sizes(t.mass)[0]
+        for t in problem.targets
+    )
 
 
 def _log_ceiling(weights: Floats) -> float:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ..arrays import Floats
 from . import ment
 from .detectors import ProfileFit, build_detectors
 from .distribution import Distribution, Model, PriorModel
@@ -20,7 +21,7 @@ from .priors import Gaussian, Prior, as_prior
 from .problem import Problem
 from .quadrature import Cloud
 from .result import Reconstruction
-from .training import CLOUD_SIZE, Schedule, train
+from .training import Schedule, train
 from .uncertainty import Uncertainty
 
 CHOICES = {
@@ -28,7 +29,7 @@ CHOICES = {
     "flow": ("fast", "nsf"),
     "schedule": ("multipliers", "penalty"),
 }
-LIMITS = {"seed": (0, 2**63 - 1), "steps": (20, 10**6), "batch_size": (512, CLOUD_SIZE)}
+LIMITS = {"seed": (0, 2**63 - 1), "steps": (20, 10**6), "batch_size": (512, 2**16)}
 
 
 class ContradictionWarning(UserWarning):
@@ -92,6 +93,19 @@ def reconstruct(
     return replace(result, longitudinal=longitudinal)
 
 
+def fit_moments(
+    profiles: Iterable[Measurement],
+    *,
+    longitudinal: Longitudinal | None = None,
+    axisymmetric: bool = False,
+) -> Floats:
+    """The covariance of the default prior, (d, d), without any training."""
+    detectors = build_detectors(list(profiles), None, longitudinal, axisymmetric)
+    if not detectors:
+        raise ValueError("there are no profiles")
+    return Problem(detectors, None, axisymmetric).agreement.plain
+
+
 @dataclass(frozen=True)
 class _Settings:
     method: str
@@ -137,13 +151,14 @@ def _solve(problem: Problem, settings: _Settings, bar: tqdm) -> tuple[Model, Clo
         )
         prior = None if gpsr else problem.working_prior
         schedule = settings.training(600, 4096 if gpsr else 2048)
+        schedule = replace(schedule, cloud_size=2**17, rounds=2)
         return train(NetworkLearner(network), problem, prior, schedule, rng, bar)
 
     if settings.method == "ment" and problem.dimension == 2:
         return ment.solve(problem, RidgeFlow.identity(2), rng, bar)
     learner = RidgeLearner(problem.directions(rng), rng)
     if settings.method == "ment":
-        schedule = replace(settings.training(400, 4096), rounds=1)
+        schedule = replace(settings.training(400, 4096), cloud_size=2**17, rounds=1)
         proposal, _ = train(learner, problem, problem.frame, schedule, rng, bar)
         return ment.solve(problem, proposal, rng, bar)
     return train(
@@ -169,13 +184,11 @@ def _assess(problem: Problem, model: Model, cloud: Cloud, settings: _Settings) -
 
     masses = problem.constraints.split(problem.masses(cloud))
     fits: list[ProfileFit] = []
-    contradicting = []
+    contradicting, off = [], problem.agreement.contradicting()
     for index, detector in enumerate(problem.detectors):
         own = np.flatnonzero(problem.owners == index)
         fits.append(detector.compare([problem.targets[k] for k in own], [masses[k] for k in own]))
-        if index in problem.contradicting or detector.disagrees(
-            problem.targets[own[-1]], masses[own[-1]]
-        ):
+        if any(off[k] or problem.targets[k].disagrees(masses[k]) for k in own):
             contradicting.append(detector.name)
     return Reconstruction(
         method=settings.method,
@@ -183,13 +196,13 @@ def _assess(problem: Problem, model: Model, cloud: Cloud, settings: _Settings) -
         distribution=distribution,
         mean=problem.frame.place(mean),
         covariance=covariance,
-        moment_covariance=problem.moment_covariance,
+        moment_covariance=problem.agreement.plain,
         relative_entropy=None
         if settings.method == "gpsr"
         else _entropy(problem, distribution, cloud),
         fits=tuple(fits),
         rows=problem.rows[np.searchsorted(problem.owners, range(len(fits)))],
-        undetermined=problem.undetermined,
+        undetermined=problem.agreement.undetermined,
         contradicting=tuple(contradicting),
         _uncertainty=Uncertainty(problem, cloud, covariance, int(settings.seed)),
     )

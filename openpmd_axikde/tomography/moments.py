@@ -14,7 +14,6 @@ from .samples import Mask
 NAMES = ("x", "x'", "y", "y'", "z", "delta")
 OUTLIER = 2.5  # a reading that is off by more errors than this loses weight
 PRIOR_WEIGHT = 10.0  # in particles: the prior holds a correlation to about 0.3
-SLACK = 0.01  # no optics are known well enough to hold a variance to less than this share
 LOOSE = 0.3  # a correlation with a larger error is undetermined
 
 
@@ -29,12 +28,14 @@ class Readings:
 
     @property
     def error(self) -> Floats:
-        return np.sqrt(self.noise**2 + self.doubt**2 + (1e-5 * self.scale) ** 2)
+        return np.sqrt(self.noise**2 + self.doubt**2 + (1e-4 * self.scale) ** 2)
 
     def weights(self, excess: Floats) -> Floats:
         """1/σ for a fit. Wide bounds rank the readings, but must not hand the fit to its prior."""
-        tighten = min(1, 0.01 / np.median(self.error / self.scale))
-        return ((tighten * self.error) ** 2 + excess**2 + (SLACK * self.scale) ** 2) ** -0.5
+        # A reading that looks more exact than the others has usually just missed a tail.
+        error = np.maximum(self.error, np.median(self.noise / self.scale) * self.scale)
+        tighten = min(1, 0.01 / np.median(error / self.scale))
+        return 1 / np.hypot(tighten * error, excess)
 
     def excess(self, fitted: Floats, freedom: int) -> Floats:
         """The error that each reading needs beyond its own for the fit to be credible.
@@ -44,16 +45,14 @@ class Readings:
         residual, freedom = self.value - fitted, max(freedom, 1)
 
         def chi2(share: float) -> float:
-            squares = residual**2 / (self.error**2 + (share**2 + SLACK**2) * self.scale**2)
+            squares = residual**2 / (self.error**2 + (share * self.scale) ** 2)
             return float(np.minimum(squares, max(OUTLIER**2, 2 * freedom / len(squares))).sum())
 
         share = 0.0
         if chi2(0) > freedom + 2 * np.sqrt(2 * freedom):
             largest = np.linalg.norm(residual / self.scale)
             share = brentq(lambda share: chi2(share) - freedom, 0, 2 * largest, rtol=1e-3)
-        own = np.sqrt(
-            np.maximum((residual / OUTLIER) ** 2 - self.error**2 - (SLACK * self.scale) ** 2, 0)
-        )
+        own = np.sqrt(np.maximum((residual / OUTLIER) ** 2 - self.error**2, 0))
         return np.maximum(share * self.scale, own)
 
     def contradicts(self, fitted: Floats, least: float) -> Mask:
@@ -62,8 +61,7 @@ class Readings:
 
     def correction(self, fitted: Floats, excess: Floats) -> Floats:
         """The part of each residual that is a fault of the reading, not its noise."""
-        fault = excess**2 + (SLACK * self.scale) ** 2
-        return (fitted - self.value) * fault / (fault + self.error**2)
+        return (fitted - self.value) * excess**2 / (excess**2 + self.error**2)
 
 
 class SecondMoments:
@@ -83,6 +81,7 @@ class SecondMoments:
         self.freedom = len(left) - rank
         self.unseen = np.linalg.norm(directions[rank:], axis=0) > 1e-4
         self.is_size = np.array([i == j for i, j in self.pairs])
+        self.is_coupling = np.array([i // 2 != j // 2 for i, j in self.pairs])
 
     def names(self, which: Mask) -> tuple[str, ...]:
         return tuple(map(moment_name, compress(self.pairs, which)))
@@ -91,46 +90,40 @@ class SecondMoments:
         return self.design @ self._parameters(covariance)
 
     def fit(self, prior: Gaussian | None) -> tuple[Floats, Floats]:
-        """A positive-definite covariance, and the excess errors that the readings need.
-
-        Without a prior, it is the least-squares fit, and every size must be seen. With one, it is
-        the Gaussian closest to the prior that has the measured sizes.
-        """
+        """`solve`, in turn with the excess errors that the readings need. Returns both."""
         covariance = np.diag(self.units**2)
         excess = 0.02 * self.readings.scale
         for _ in range(15):
-            covariance = self._solve(covariance, self.readings.weights(excess), prior)
+            covariance = self.solve(covariance, excess, prior)
             before, excess = excess, self.readings.excess(self.predict(covariance), self.freedom)
             if np.all(np.abs(excess - before) < 0.1 * np.hypot(excess, self.readings.error)):
                 break
         return covariance, excess
 
-    def loose(self, covariance: Floats, excess: Floats) -> Mask:
-        """Which moments the readings leave undetermined, near `covariance`."""
-        # Optics are never known well enough for a moment to rest on differences of under 0.5%.
-        scale = self.readings.scale
-        error = np.hypot(np.clip(self.readings.noise, 0.005 * scale, 0.05 * scale), excess)
+    def loose(self, covariance: Floats, error: Floats) -> Mask:
+        """Which moments readings with these errors leave undetermined, near `covariance`."""
         in_plane = covariance * _same_plane(len(covariance))
         metric = self._metric(np.linalg.cholesky(in_plane)) / np.sqrt(2)
         before = np.linalg.norm(np.linalg.pinv(metric), axis=1)
         system = np.vstack([self.design / error[:, None], metric])
         after = np.linalg.norm(np.linalg.pinv(system), axis=1)
-        across = np.array([i // 2 != j // 2 for i, j in self.pairs])
-        return np.where(across, after > LOOSE * before, self.unseen | (after > 0.6 * before))
+        return after > np.where(self.is_coupling, LOOSE, 2 * LOOSE) * before
 
     def without(self, covariance: Floats, loose: Mask) -> Floats:
-        """The covariance with its `loose` correlations set to zero, still positive definite."""
-        kept = np.tensordot(self._parameters(covariance) * (self.is_size | ~loose), self.basis, 1)
+        """The covariance with its `loose` couplings set to zero, still positive definite."""
+        kept = np.tensordot(
+            self._parameters(covariance) * ~(self.is_coupling & loose), self.basis, 1
+        )
         in_plane = kept * _same_plane(len(kept))
         margin = eigh(covariance, covariance * _same_plane(len(kept)), eigvals_only=True)[0]
         while eigh(kept, in_plane, eigvals_only=True)[0] < margin / 2:
             kept = in_plane + 0.9 * (kept - in_plane)
         return kept
 
-    def response(self, covariance: Floats, excess: Floats) -> Floats:
+    def response(self, covariance: Floats, excess: Floats, prior_weight: float) -> Floats:
         """How the fit moves with each reading, (k, d, d)."""
         weights = self.readings.weights(excess)
-        metric = self._metric(np.linalg.cholesky(covariance)) * np.sqrt(PRIOR_WEIGHT / 2)
+        metric = self._metric(np.linalg.cholesky(covariance)) * np.sqrt(prior_weight / 2)
         inverse = np.linalg.pinv(np.vstack([self.design * weights[:, None], metric]))
         return np.tensordot((inverse[:, : len(weights)] * weights).T, self.basis, 1)
 
@@ -142,11 +135,13 @@ class SecondMoments:
         inverse = np.linalg.inv(factor)
         return (inverse @ self.basis @ inverse.T).reshape(len(self.basis), -1).T
 
-    def _solve(self, covariance: Floats, weights: Floats, prior: Gaussian | None) -> Floats:
-        """Newton's method on χ²/2 plus a weight times the divergence from the prior.
+    def solve(self, covariance: Floats, excess: Floats, prior: Gaussian | None) -> Floats:
+        """The positive-definite covariance that fits best, by Newton's method from `covariance`.
 
-        Without a prior, the divergence's −ln det remains as a barrier.
+        It minimises χ²/2 plus a weight times the divergence from the prior. Without a prior, that
+        divergence's −ln det remains as a barrier, and every size must be seen.
         """
+        weights = self.readings.weights(excess)
         for _ in range(100):
             factor = np.linalg.cholesky(covariance)
             metric, pull, root = self._metric(factor), np.eye(len(factor)), np.sqrt(0.5)

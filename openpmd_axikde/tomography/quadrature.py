@@ -17,13 +17,13 @@ def normal_points(count: int, dimension: int, rng: np.random.Generator) -> NDArr
     return ndtri(uniform + 2.0**-31).astype(np.float32)
 
 
-def widen(normal: NDArray) -> tuple[NDArray, Floats]:
+def widen(normal: NDArray, width: float | None = None) -> tuple[NDArray, Floats]:
     """Points (n, d) that visit the tails often, from standard normal numbers (n, d + 1).
 
-    Half are drawn wider. The second result is ln of the weights that make them standard normal.
+    Half are drawn `width` times wider. The second result is ln of the weights that make them standard normal.
     """
     dimension = normal.shape[1] - 1
-    width = 1 + 2 / dimension
+    width = width or 1 + 2 / dimension
     points = normal[:, 1:] * np.where(normal[:, :1] < 0, np.float32(width), np.float32(1))
     squares = np.einsum("ij,ij->i", points, points).astype(float)
     excess = np.exp(squares / 2 * (1 - width**-2)) / width**dimension

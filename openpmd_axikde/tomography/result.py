@@ -17,11 +17,11 @@ from ..files import atomic_path
 from ..species import Species
 from .detectors import ProfileFit
 from .distribution import Distribution, Model
+from .ellipse import Twiss, phase_advances, twiss
 from .flow import RidgeFlow
 from .longitudinal import Longitudinal, make_beam
 from .ment import ProductForm
 from .priors import Gaussian
-from .ellipse import Twiss, phase_advances, twiss
 from .uncertainty import Uncertainty
 
 FORMAT = "openpmd_axikde reconstruction"

@@ -14,7 +14,19 @@ from .measurements import Screen
 from .samples import Mask, holds_beam, noise_model
 
 BINNING_VARIANCE = 0.25  # of a quadratic B-spline, in steps²
+MODEL_ERROR = 0.015  # of the peak: what a smooth model may miss a sharp feature by
 SCREEN_NODES = 48
+MISSED_VARIANCE = 0.012  # the share that the faint tails of a structured beam typically hide
+
+
+@dataclass(frozen=True, eq=False)
+class Shoulder:
+    """A faint rim of the beam that a curve may have missed."""
+
+    shape: Floats  # the masses that add 1 m² of variance
+    variance: float  # m², that the samples show there
+    error: float  # m², of that
+    expected: float  # m², what a curve of this kind typically misses
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +43,7 @@ class Target:
     mean_error: float = 0.0  # m, from noise
     variance_error: float = 0.0  # m², from noise; on two axes, of the cross moment
     unseen_variance: float = 0.0  # m², what tails past the window could add
+    shoulder: Shoulder | None = None
 
     def nodes(self, axis: int) -> Floats:
         return self.origin[axis] + self.step[axis] * np.arange(self.mass.shape[axis])
@@ -56,11 +69,35 @@ class Target:
         """The rms sizes that the detector sees, known spread included, m, (axes,)."""
         return np.sqrt(np.maximum(np.diag(self._mean_and_covariance(mass)[1]), 0))
 
+    def disagrees(self, mass: Floats) -> bool:
+        """Whether these masses miss the measured shape by far more than its errors."""
+        peak = self.mass.max()
+        lit = self.measured & (np.maximum(self.mass, mass) > 0.01 * peak)
+        wanted, found = (
+            self.mass[lit],
+            mass[lit] * self.mass[lit].sum() / max(mass[lit].sum(), 1e-300),
+        )
+        allowed = (3 * self.tolerance[lit]) ** 2 + MODEL_ERROR**2 * peak * (wanted + found) / 2
+        return bool(np.mean((wanted - found) ** 2 / allowed) > 1)
+
     def moved(self, shift: Floats, stretch: Floats) -> "Target":
         """The target stretched about its mean and then shifted, along each axis."""
         mean, _ = self._mean_and_covariance(self.mass)
         origin = mean + shift + stretch * (self.origin - mean)
         return replace(self, origin=origin, step=stretch * self.step)
+
+    def with_shoulder(self, share: float) -> "Target":
+        """The target with that share of its shoulder, and of the shoulder's noise."""
+        if self.shoulder is None:
+            return self
+        shape, error = share * self.shoulder.shape, self.shoulder.error
+        mass = np.maximum(self.mass + self.shoulder.variance * shape, 0.1 * self.mass)
+        return replace(
+            self,
+            mass=mass / mass.sum(),
+            tolerance=self.tolerance + 2 * error * shape,
+            variance_error=np.hypot(self.variance_error, share * error),
+        )
 
     def noise(self, rng: np.random.Generator) -> Floats:
         """One draw of the error of the masses."""
@@ -82,13 +119,18 @@ def profile_target(curve: Curve, spread: float) -> Target:
     reach = int(np.ceil(10 * curve.width / step))
     index = np.arange(-reach, len(curve.coefficients) + reach)
     density, _ = curve.evaluate(curve.first + step * index)
+    around = curve.fringe
     filled = index[density > 1e-7 * density.max()]
+    filled = np.union1d(
+        filled, np.rint((around.position[around.weight > 0] - curve.first) / step).astype(int)
+    )
     origin, count = curve.first + step * (filled[0] - 3), filled[-1] - filled[0] + 7
 
     offsets, weights = gauss_legendre(3)
     knots = (np.arange(1, count - 1)[:, None] + offsets).ravel()
     density, sensitivity = curve.evaluate(origin + step * knots)
-    density /= density @ np.tile(weights, count - 2)
+    area = step * density @ np.tile(weights, count - 2)
+    density *= step / area
     binning = spline_basis(knots, count).T * (density * np.tile(weights, count - 2))
     mass = binning.sum(axis=1)
     modes = binning @ sensitivity @ curve.modes
@@ -119,7 +161,37 @@ def profile_target(curve: Curve, spread: float) -> Target:
         mean_error=float(np.linalg.norm(offset @ modes)),
         variance_error=float(np.linalg.norm(offset**2 @ modes)),
         unseen_variance=float(unseen),
+        shoulder=_shoulder(curve, nodes, mass, area),
     )
+
+
+def _shoulder(curve: Curve, nodes: Floats, mass: Floats, area: float) -> Shoulder | None:
+    """`area` is the integral of the curve, which `mass` has normalised."""
+    fringe, mean = curve.fringe, nodes @ mass
+    squares = (nodes - mean) ** 2
+    variance = squares @ mass
+    shape = np.interp(nodes, fringe.position, fringe.weight / np.gradient(fringe.position), 0, 0)
+    shape *= squares > 2 * variance
+    if shape.sum() < 1:
+        return None
+    lever = fringe.weight * ((fringe.position - mean) ** 2 - variance) / area
+    return Shoulder(
+        shape / (shape @ (squares - variance)),
+        float(lever @ fringe.excess),
+        float(np.linalg.norm(lever * fringe.error)),
+        MISSED_VARIANCE * variance * min(curve.freedom / 4, 1),
+    )
+
+
+def with_shoulders(targets: list[Target]) -> list[Target]:
+    """Add what lies under the noise around each profile, as far as that pays.
+
+    The tails of a curve that is not Gaussian are a guess, whose error is alike in all profiles. The
+    plain sum of the samples there has no such bias, but more noise, which only many profiles
+    average out. This share of it has the least squared error.
+    """
+    gain = sum((t.shoulder.expected / t.shoulder.error) ** 2 for t in targets if t.shoulder)
+    return [target.with_shoulder(gain / (1 + gain)) for target in targets]
 
 
 def simulate_profile(response: Response, target: Target, mass: Floats) -> Floats:

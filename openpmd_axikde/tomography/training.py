@@ -12,9 +12,8 @@ from .priors import Prior
 from .problem import Problem
 from .quadrature import Cloud, normal_points, widen
 
-CLOUD_SIZE = 2**17
 GOAL = 1e-4  # the misfit at which training ends
-ALLOWANCE = 2e-5  # the misfit that is traded for entropy
+ALLOWANCE = 2.5e-5  # the misfit that is traded for entropy
 PENALTY = (3.0, 20.0)  # at the start and the end of the first round
 MULTIPLIER_RATE = 0.02
 EMPTY = 0.3  # particles: a batch does not resolve less than this
@@ -53,6 +52,7 @@ class Schedule:
     batch_size: int
     multipliers: bool = True  # else the plain penalty method
     rounds: int = 4
+    cloud_size: int = 2**18  # the particles that batches come from, and that judge each round
 
 
 def train(
@@ -67,14 +67,16 @@ def train(
 
     Without a `prior`, only the misfit is minimised.
     """
-    base = Cloud.of(*widen(normal_points(CLOUD_SIZE, problem.dimension + 1, rng)))
+    count = schedule.cloud_size * (2 if any(t.mass.ndim == 2 for t in problem.targets) else 1)
+    base = Cloud.of(*widen(normal_points(count, problem.dimension + 1, rng)))
     trainer = _Trainer(learner, problem, prior, base, schedule)
-    untrained = problem.constraints.misfit(problem.masses(base.part(CLOUD_SIZE // 8)))
+    untrained = problem.constraints.misfit(problem.masses(base.part(count // 8)))
     best, lowest = None, np.inf
     for round_ in range(schedule.rounds):
-        trainer.run(round_, rng, progress)
-        model = learner.model()
-        cloud = Cloud(model.transform(base.points)[0], base.weights)
+        with np.errstate(all="ignore"):  # a divergence is reported below
+            trainer.run(round_, rng, progress)
+            model = learner.model()
+            cloud = Cloud(model.transform(base.points)[0], base.weights)
         if not np.isfinite(cloud.points).all():
             break
         misfit = problem.constraints.misfit(problem.masses(cloud))
@@ -105,14 +107,14 @@ class _Trainer:
         self.learner, self.problem, self.prior = learner, problem, prior
         self.base, self.schedule, self.projector = base, schedule, problem.projector()
         guessed = schedule.multipliers and prior is not None  # the guess balances the prior's pull
-        self.guess = problem.first_multipliers() * guessed
+        self.guess = problem.constraints.without_gain(problem.first_multipliers()) * guessed
         self.multipliers = self.guess.copy()
 
     def run(self, round_: int, rng: np.random.Generator, progress: tqdm) -> None:
         schedule, dimension = self.schedule, self.problem.dimension
         # Later rounds cost as much as the first, in fewer and quieter steps.
         steps = schedule.steps // (2 if round_ else 1)
-        size = min(schedule.batch_size * (2 if round_ else 1), CLOUD_SIZE)
+        size = schedule.batch_size * (2 if round_ else 1)
         progress.reset(total=steps)
         progress.set_description(f"round {round_ + 1}")
         # The base is isotropic, so rotating a batch at random makes it a fresh one.
@@ -123,7 +125,7 @@ class _Trainer:
                 penalty = PENALTY[0] * (PENALTY[1] / PENALTY[0]) ** (1 if round_ else done)
             else:  # in stages, each starting from the solution of the last
                 penalty = PENALTY[0] * 1.5 ** (10 * round_ + int(10 * done))
-            batch = self.base.part(size, step % (CLOUD_SIZE // size) * size)
+            batch = self.base.part(size, step % (schedule.cloud_size // size) * size)
             points = self.learner.draw((rotation @ batch.points.T).T)
             gradient = self._constraint_gradient(Cloud(points, batch.weights), penalty)
             if self.prior is not None:
@@ -135,15 +137,16 @@ class _Trainer:
     def _constraint_gradient(self, batch: Cloud, penalty: float) -> NDArray:
         constraints, landing = self.problem.constraints, self.projector(batch.points)
         masses = constraints.blur(landing.masses(batch.weights))
-        goal, multipliers = constraints.goal(masses), constraints.without_gain(self.multipliers)
+        goal, multipliers = constraints.goal(masses), self.multipliers
         # A mass that gives way by s·λ of itself adds s²·<λ²>/2 to the misfit, and gains entropy.
         tension = goal @ multipliers**2 / len(constraints.sizes)
         traded = goal * np.sqrt(2 * ALLOWANCE * tension) / (tension + 0.05)
-        give = traded * multipliers + constraints.ridge * (self.multipliers - self.guess)
+        give = traded * multipliers + constraints.ridge * (multipliers - self.guess)
         # This is penalty·ln(masses/goal) near the solution, but stays bounded in empty bins.
         scale = (masses + goal) / 2 + EMPTY / len(batch.points)
         force = (masses - goal - give) / (scale / penalty + constraints.ridge + traded)
-        gradient = landing.gradient(constraints.blur(self.multipliers + force))
+        force = constraints.without_gain(force)
+        gradient = landing.gradient(constraints.blur(multipliers + force))
         if self.schedule.multipliers:
             self.multipliers += MULTIPLIER_RATE * force
         return gradient

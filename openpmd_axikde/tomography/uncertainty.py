@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from ..arrays import Floats
+from .ellipse import Twiss, twiss_values
 from .optics import turn
 from .priors import Gaussian
 from .problem import Problem
 from .projection import GOLDEN_ANGLE, Constraints
 from .quadrature import Cloud
 from .reweighting import reweight
-from .ellipse import Twiss, twiss_values
 
 REPLICAS = 4000
 REWEIGHTINGS = 32
@@ -48,13 +48,15 @@ class Uncertainty:
         each other.
         """
         problem, rng = self._problem, np.random.default_rng([self._seed, 1])
-        moments, nominal = problem.moments, self._covariance
-        response = moments.response(problem.frame.covariance, problem.excess)
+        moments, nominal = problem.agreement.moments, self._covariance
+        response = moments.response(problem.frame.covariance, problem.agreement.excess, 1)
         # The scatter is itself estimated from the residuals, which makes its errors Student's.
         freedom = max(moments.freedom, 3)
-        errors = problem.excess * np.sqrt(freedom / rng.chisquare(freedom, (REPLICAS, 1)))
-        through_moments = problem.linear and problem.determined
-        errors = np.hypot(errors, moments.readings.noise if through_moments else problem.jitter)
+        errors = problem.agreement.excess * np.sqrt(freedom / rng.chisquare(freedom, (REPLICAS, 1)))
+        through_moments = problem.linear and problem.agreement.determined
+        errors = np.hypot(
+            errors, moments.readings.noise if through_moments else problem.agreement.jitter
+        )
         changes = np.tensordot(errors * rng.standard_normal(errors.shape), response, 1)
         if not through_moments:
             cloud, factor = self._cloud.part(PARTICLES), problem.frame.factor
