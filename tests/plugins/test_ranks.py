@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,9 @@ import pytest
 MPIRUN = shutil.which(
     "mpirun", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 )
-pytestmark = pytest.mark.skipif(not MPIRUN, reason="there is no mpirun: see .ci/install-hosts")
+pytestmark = pytest.mark.skipif(
+    not (MPIRUN and find_spec("mpi4py")), reason="needs mpirun and mpi4py: see .ci/install-hosts"
+)
 CASES = Path(__file__).with_name("ranks_cases.py")
 
 
