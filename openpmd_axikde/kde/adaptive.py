@@ -20,7 +20,7 @@ from .support import confine
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """What "auto" kept, as the bandwidths of the plain Gaussian kernel that passes as much noise."""
+    """What "auto" kept, as the bandwidths of a Gaussian kernel that passes as much noise."""
 
     grid: Grid
     gains: Floats  # (radial patches, axial patches)
@@ -35,7 +35,7 @@ class Choice:
         return float(h_r), float(h_z)
 
     def local(self) -> tuple[Floats, Floats]:
-        """h_r and h_z in m at each point, each (nr, nz). Far from any particle they mean little."""
+        """h_r and h_z in m at each point, each (nr, nz). They mean little outside the beam."""
         across, along = (_by_band(patches_of(bands)) for bands in _bands_of(self.grid))
         shape = (self.grid.nr, len(along[0].targets))
         in_r, in_z = np.zeros((*shape, len(across))), np.zeros((*shape, len(along)))

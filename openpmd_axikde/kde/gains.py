@@ -21,8 +21,9 @@ _LEAST_PARTICLES = 0.2  # no patch counts as less noisy than this many particles
 
 _RANDOM_LEVEL, _LEVEL_SCATTER = 0.85, 0.06  # a band's level in random samples: mean and rms
 _FEW_MODES = 8.0  # a band with no more modes than this cannot tell a quiet start
-_QUIET_EVIDENCE = (1.9, 3.4)  # standard errors below the random level: maybe, and surely
-_QUIETER = 2.6  # the least factor by which a quiet start gains with each coarser band
+_QUIET_EVIDENCE = (1.0, 2.4)  # standard errors below the random level: maybe, and surely
+_JOINT_EVIDENCE = (1.5, 4.0)  # the same, summed over the bands
+_QUIETER = 2.4  # the least factor by which a quiet start gains with each coarser band
 _MOST_COPIES = 8.0
 _WHITE = 2.5  # the finest bands are noise alone while their levels differ by less than this
 
@@ -37,8 +38,8 @@ def patch_gains(
 ) -> Floats:
     """The share of each patch's detail to keep, from 0 to 1 and continuous in the data.
 
-    The arguments are the detail's energy, the energy that Poisson noise alone would have, that of one
-    particle, and the effective number of particles.
+    The arguments are the detail's energy, the energy that Poisson noise alone would have, that
+    of one particle, and the effective number of particles.
     """
     floor = 1e-20 * noise.max()
     single = _Power(detail + floor, noise + floor)
@@ -88,7 +89,12 @@ def _actual_noise(
     steady = 1 / band_mean(1 / (ratio / copies + 0.15)) - 0.15
     error = np.sqrt(2.5 / np.maximum(modes - _FEW_MODES, 1e-3) + _LEVEL_SCATTER**2)
     evidence = np.log(_RANDOM_LEVEL / np.maximum(steady, 1e-9)) / error
+    # Among so many bands one is often still by chance; in a quiet start several are.
+    jointly = np.maximum(evidence - 1, 0).sum() / np.sqrt(
+        np.interp(modes, (8, 24), (0, 1)).sum() + 1
+    )
     sure = _inherit(np.interp(evidence, _QUIET_EVIDENCE, (0, 1)), 1.0)
+    sure *= np.interp(jointly, _JOINT_EVIDENCE, (0, 1))
     quiet = _inherit(sure * np.maximum(copies / level - 1, 0), _QUIETER)
 
     crowd = collect(across.neighbours, along.neighbours, count)

@@ -28,7 +28,7 @@ class Shares(NamedTuple):
 def hats(positions: Floats, size: int, periodic: bool = False) -> Shares:
     """Linear shares of fractional positions, (n,), among the integers below `size`."""
     below = np.floor(positions)[:, None]
-    targets = (below + (0, 1)).astype(np.intp)
+    targets = below.astype(np.intp) + np.arange(2)
     weights = (positions[:, None] - below) * (-1, 1) + (1, 0)
     return Shares(targets % size if periodic else targets.clip(0, size - 1), weights, size)
 
