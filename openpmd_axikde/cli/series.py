@@ -63,7 +63,8 @@ def run_series(
                 if total == 1:
                     raise
                 if not (selection.skip_bad or isinstance(error, NoLiveParticles)):
-                    hint = " (--skip-bad leaves such iterations out)" if done else ""
+                    local = done or isinstance(error, OSError)  # else perhaps a wrong option
+                    hint = " (--skip-bad leaves such iterations out)" if local else ""
                     ranks.gather(ValueError(f"iteration {label}: {error}{hint}"))
                 skipped.append(error)
                 if leads:

@@ -1,6 +1,6 @@
 """openPMD files: particles in, meshes and beams out."""
 
-from .beams import CODES, write_beam
+from .beams import CODES, write_beam, write_pieces
 from .meshes import Mesh, MeshWriter, rz_mesh
 from .reader import ParticleReader
 from .series import BeamSeries, Iteration, read_beam
@@ -17,4 +17,5 @@ __all__ = [
     "read_beam",
     "rz_mesh",
     "write_beam",
+    "write_pieces",
 ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import openpmd_api
 
 from ..arrays import Floats
@@ -14,7 +15,7 @@ from ..grid import Grid
 from .api import SCALAR
 from .output import Draft, check_output, create_series
 from .paths import ITERATION_MARK, with_iteration
-from .records import set_attributes, set_dimension, store
+from .records import declare, set_attributes, set_dimension, store
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,10 @@ class MeshWriter(ExitStack):
             if draft is None:
                 check_output(path, self._inputs)
                 draft = stack.enter_context(create_series(path, {}))
-            arrays = [values for mesh in meshes for values in mesh.components.values()]
-            with draft.iteration(label, time, dt, arrays) as iteration:
+            sizes = [
+                np.asarray(values).nbytes for mesh in meshes for values in mesh.components.values()
+            ]
+            with draft.iteration(label, time, dt, sizes) as iteration:
                 for mesh in meshes:
                     _store_mesh(iteration.meshes[mesh.name], mesh)
 
@@ -93,4 +96,6 @@ def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh) -> None:
     set_attributes(record, mesh.attributes)
     for name, values in mesh.components.items():
         record[name].position = [0.0] * len(mesh.axes)
-        store(record[name], values, shape)
+        declare(record[name], values, shape)
+        if np.ndim(values):
+            store(record[name], np.reshape(values, shape))

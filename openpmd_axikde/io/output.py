@@ -7,9 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import h5py
-import numpy as np
 import openpmd_api
-from numpy.typing import ArrayLike
 
 from ..files import atomic_path
 from .api import calling_api
@@ -80,10 +78,10 @@ class Draft:
 
     @contextmanager
     def iteration(
-        self, label: int, time: float, dt: float, columns: Iterable[ArrayLike]
+        self, label: int, time: float, dt: float, sizes: Iterable[int]
     ) -> Iterator[openpmd_api.Iteration]:
-        """Yield a new iteration, which is going to hold these arrays; its times are in seconds."""
-        self._reserve(sum(np.asarray(column).nbytes + _COMPONENT_SIZE for column in columns))
+        """Yield a new iteration, for arrays of these sizes in bytes; its times are in seconds."""
+        self._reserve(sum(size + _COMPONENT_SIZE for size in sizes))
         with calling_api(self._action):
             iteration = self._series.snapshots()[label]
             iteration.time, iteration.dt, iteration.time_unit_SI = float(time), float(dt), 1.0

@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import cycle
 
 import numpy as np
 
@@ -55,22 +53,17 @@ class ParticleReader:
         return replace(beam, t=np.require(beam.t, requirements=["C", "W"]))
 
     def chunks(self, momenta: bool = True, part: int = 0, parts: int = 1) -> Iterator[Beam]:
-        """The particles in pieces, some perhaps empty. A piece is valid until the next is taken.
+        """The particles in pieces. Memory is reused: a piece is valid until the next but one.
 
         With `parts`, only the pieces of one contiguous share of the file.
         """
         starts = range(0, self.count, CHUNK_SIZE)
-        starts = starts[len(starts) * part // parts : len(starts) * (part + 1) // parts]
-        buffers: Iterator[dict[str, Floats]] = cycle([{}, {}])
-        ahead: list[Future[Beam]] = []
-        # The next piece is read while the caller works on this one.
-        with ThreadPoolExecutor(1, thread_name_prefix="axikde-read") as pool:
-            for start in starts:
-                span = range(start, min(start + CHUNK_SIZE, self.count))
-                ahead.append(pool.submit(self._read, [span], momenta, next(buffers)))
-                if len(ahead) == 2:
-                    yield ahead.pop(0).result()
-            yield from (last.result() for last in ahead)
+        buffers: list[dict[str, Floats]] = [{}, {}]
+        for start in starts[len(starts) * part // parts : len(starts) * (part + 1) // parts]:
+            span = range(start, min(start + CHUNK_SIZE, self.count))
+            if piece := self._read([span], momenta, buffers[0]):
+                buffers.reverse()
+                yield piece
 
     def sample(self, momenta: bool = True) -> Beam:
         """Blocks spread evenly from the file's first particle to its last, so sorting is harmless.
@@ -86,8 +79,7 @@ class ParticleReader:
             share = _SAMPLE_BLOCKS * _SAMPLE_BLOCK_SIZE / self.count
             return replace(beam, weight=beam.weight / share)
         for beam in self.chunks(momenta):  # the few survivors lie between the blocks
-            if len(beam):
-                return beam
+            return beam
         raise self._all_dead()
 
     def _read(self, spans: Sequence[range], momenta: bool, buffers: dict[str, Floats]) -> Beam:

@@ -45,16 +45,19 @@ def set_dimension(record: openpmd_api.Record, powers: Mapping[str, float]) -> No
     }
 
 
-def store(
+def declare(
     component: openpmd_api.Record_Component, values: np.ndarray | float, shape: tuple[int, ...]
 ) -> None:
-    """Store an array, or a number as a constant component."""
+    """Give a component in SI its shape and the type of `values`. A number makes it constant."""
     array = np.asarray(values)
     component.reset_dataset(openpmd_api.Dataset(array.dtype, list(shape)))
     component.unit_SI = 1.0
-    if array.ndim:
-        # openpmd-api compares dtypes by identity, which one that was ever pickled fails.
-        plain = np.require(array, requirements=["C", "W"]).view(array.dtype.type)
-        component.store_chunk(plain.reshape(shape))
-    else:
+    if not array.ndim:
         component.make_constant(array.item())
+
+
+def store(component: openpmd_api.Record_Component, values: np.ndarray, first: int = 0) -> None:
+    """Queue the values, from index `first` on. They must not change before the next flush."""
+    # openpmd-api compares dtypes by identity, which one that was ever pickled fails.
+    plain = np.require(values, requirements=["C", "W"]).view(values.dtype.type)
+    component.store_chunk(plain, [first] + [0] * (plain.ndim - 1), list(plain.shape))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -113,11 +113,9 @@ class BeamSeries:
         with self._source.open(label) as stored:
             yield Iteration(label, stored)
 
-    def read(self, species: str | None, iteration: int | None, particle: str | None) -> Beam:
-        """All the live particles of one species and iteration: see `read_beam`."""
-        label = next(iter(self.labels(-1 if iteration is None else iteration)))
-        with self.open(label) as opened:
-            return opened.reader(species, particle).read()
+    def open_one(self, iteration: int | None = None) -> AbstractContextManager[Iteration]:
+        """Open the iteration of that number, by default the last."""
+        return self.open(next(iter(self.labels(-1 if iteration is None else iteration))))
 
 
 def listed(labels: Sequence[int]) -> str:
@@ -137,5 +135,5 @@ def read_beam(
     `iteration` is the number that the code gave it, by default the last. `particle`, such as
     "electron", supplies a charge and a mass that the file lacks.
     """
-    with BeamSeries(path) as series:
-        return series.read(species, iteration, particle)
+    with BeamSeries(path) as series, series.open_one(iteration) as opened:
+        return opened.reader(species, particle).read()

@@ -1,6 +1,7 @@
 """A species in a file as the estimators want it: at one time, perhaps centred, in chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -30,14 +31,31 @@ class Bunch:
             self._samples[momenta].require_finite()
         return self._placed(self._samples[momenta])
 
-    def chunks(self, momenta: bool = False) -> Iterator[Beam]:
-        """This rank's share of the particles in pieces, each valid until the next is taken."""
-        if not self.reader.is_small:
-            momenta |= self.time is not None
-            chunks = self.reader.chunks(momenta, self.ranks.rank, self.ranks.size)
-            yield from (self._placed(chunk) for chunk in chunks if len(chunk))
-        elif self.ranks.rank == 0:
-            yield self.sample(momenta)
+    def chunks(
+        self, momenta: bool = False, inspect: Callable[[Beam], None] = lambda piece: None
+    ) -> Iterator[Beam]:
+        """This rank's share of the particles in pieces, each valid until the next is taken.
+
+        A second thread prepares the next piece meanwhile, and shows it to `inspect`.
+        """
+        if self.reader.is_small:
+            if self.ranks.rank == 0:
+                inspect(whole := self.sample(momenta))
+                yield whole
+            return
+        momenta |= self.time is not None
+        recorded = self.reader.chunks(momenta, self.ranks.rank, self.ranks.size)
+
+        def prepare() -> Beam | None:
+            if piece := next(recorded, None):
+                inspect(piece := self._placed(piece))
+            return piece
+
+        with ThreadPoolExecutor(1, thread_name_prefix="axikde-read") as pool:
+            ahead = pool.submit(prepare)
+            while piece := ahead.result():
+                ahead = pool.submit(prepare)
+                yield piece
 
     def _placed(self, beam: Beam) -> Beam:
         if self.time is not None:

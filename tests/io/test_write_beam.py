@@ -9,10 +9,11 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
-from particle_files import EXAMPLES, run
+from particle_files import EXAMPLES, gaussian, run, write_species
 from scipy.constants import c, e
 
 import openpmd_axikde as ak
+from openpmd_axikde.io.reader import CHUNK_SIZE
 from openpmd_axikde.species import find_species
 
 COUNT = 1500
@@ -210,6 +211,19 @@ def test_a_refusal_leaves_the_earlier_file(tmp_path, changes, options, message):
     with pytest.raises(ValueError, match=message):
         ak.write_beam(replace(make_beam(), **changes), tmp_path / "a.h5", **options)
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("a.h5", "earlier")]
+
+
+@pytest.mark.parametrize("code", ["openpmd", "impactx", "cheetah"])
+def test_convert_in_pieces(tmp_path, code):
+    count = 2 * CHUNK_SIZE + 5
+    columns = gaussian(count, particleStatus=(np.arange(count) % 3 > 0).astype(int))
+    columns["position/z"].sort()
+    source = write_species(tmp_path / "a.h5", columns)
+    assert run("convert", source, "-o", tmp_path / "b.h5", "--code", code).exit_code == 0
+    expected, found = ak.read_beam(source).at_z(0.0), ak.read_beam(tmp_path / "b.h5").at_z(0.0)
+    np.testing.assert_allclose(found.x, expected.x, rtol=0, atol=1e-15)
+    np.testing.assert_allclose(found.t - found.t[0], expected.t - expected.t[0], rtol=0, atol=1e-22)
+    np.testing.assert_allclose(found.q, expected.q, rtol=1e-14, atol=0)
 
 
 def test_convert(tmp_path):

@@ -29,7 +29,7 @@ def command(
     particle: str | None,
 ) -> None:
     """Rewrite a beam in the form that a simulation code loads."""
-    from ...io import BeamSeries, write_beam
+    from ...io import BeamSeries, write_pieces
     from ...io.output import check_output
     from ...io.paths import with_iteration
     from ..messages import quantity
@@ -37,6 +37,9 @@ def command(
     output = with_iteration(output, 0)
     with BeamSeries(file) as series:
         check_output(output, series.files)
-        beam = series.read(species, iteration, particle)
-    write_beam(beam, output, code, {"source": file.name})
-    click.echo(f"Wrote {len(beam)} particles, {quantity(beam.total_charge, 'C')}, to {output}")
+        with series.open_one(iteration) as opened:
+            reader = opened.reader(species, particle)
+            reader.sample()  # names the reason if no particle is live
+            beam = write_pieces(reader.chunks, output, code, {"source": file.name})
+    charge = quantity(beam.charge * beam.weight, "C")
+    click.echo(f"Wrote {beam.count} particles, {charge}, to {output}")
