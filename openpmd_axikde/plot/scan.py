@@ -12,7 +12,7 @@ from ..arrays import Floats
 from ..scans import ScanResult
 from ..scans.cleaning import CleanScreen
 from ..scans.report import Report
-from ..scans.summary import caveats, twiss_table
+from ..scans.report_text import caveats, twiss_table
 from ..tomography import ProfileFit
 from .style import DENSITY_COLORMAP, new_figure, scaled_unit
 
@@ -56,7 +56,9 @@ def _draw_fits(figure: SubFigure, result: ScanResult) -> None:
     ):
         _draw_screen(panel, screen, fit.simulated)
     left_out = len(stacks) + len(screens) > panels
-    figure.suptitle("Measured (dots, colour) and fitted (lines)" + ", in part" * left_out)
+    figure.suptitle(
+        f"Measured (dots{', colour' * bool(screens)}) and fitted (lines)" + ", in part" * left_out
+    )
 
 
 def _draw_stack(axes: Axes, fits: Sequence[ProfileFit], text_size: float) -> None:

@@ -1,23 +1,6 @@
 """From the files of a wire scan to a beam and a report."""
 
-from ..extras import needs_extra
+import lazy_loader
 
-with needs_extra("tomography"):
-    from .pipeline import ScanResult, measurements, reconstruct_scan
-    from .report import write_report
-    from .scan import CleanScan, Scan, clean_scan, read_scan
-    from .settings import template
-    from .summary import summary
-
-__all__ = [
-    "CleanScan",
-    "Scan",
-    "ScanResult",
-    "clean_scan",
-    "measurements",
-    "read_scan",
-    "reconstruct_scan",
-    "summary",
-    "template",
-    "write_report",
-]
+# Loaded on first use, so that a template or a mistake in a file does not wait for numba.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
+from ..extras import needs_extra
 from .schema import suggest
 
 _INDICES = [f"{row}{column}" for row in range(1, 7) for column in range(1, 7)]
@@ -42,7 +43,8 @@ class Beamline:
 
 def read_tfs(path: Path, beam_beta: float) -> Beamline:
     """A Twiss table. `beam_beta` = v/c stands in if the table does not state its energy."""
-    import tfs  # with pandas, half a second that other optics do not need
+    with needs_extra("tomography"):
+        import tfs  # with pandas, half a second that other optics do not need
 
     try:
         frame = tfs.read(path).rename(columns=str.upper)
@@ -101,7 +103,8 @@ def _from_twiss(twiss: Floats, dispersion: Floats) -> Floats:
 
 def read_sdds(path: Path) -> list[Beamline]:
     """Each page of a file from elegant's matrix_output, cumulative or individual."""
-    import pysdds
+    with needs_extra("tomography"):
+        import pysdds
 
     try:
         content = pysdds.read(path)

@@ -112,7 +112,7 @@ def _add_beamline(optics: Optics, line: Beamline, step: str | None, settings: Se
         optics.matrices[f"{step} {name}".strip().casefold()].append(matrix)
 
 
-def _is_header(cells: list[str]) -> bool:
+def _is_header(cells: Sequence[str]) -> bool:
     return any(re.fullmatch(STEP, cell, re.IGNORECASE) for cell in cells) and any(
         heading(cell, f"{_ELEMENT}|{_STRENGTH}") for cell in cells
     )

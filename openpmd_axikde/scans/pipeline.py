@@ -19,6 +19,7 @@ from ..tomography import (
     Profile,
     Reconstruction,
     Screen,
+    fit_moments,
     reconstruct,
 )
 from .report import Report, build_report
@@ -140,8 +141,8 @@ def _fit(
                 axisymmetric=fit.axisymmetric,
             )
         if prior is None:
-            prior = reconstruct(measured, seed=fit.seed, longitudinal=longitudinal).covariance
-        return reconstruct(measured, fit.method, _six_dimensional(prior, longitudinal), fit.seed)
+            prior = fit_moments(measured, longitudinal=longitudinal)
+        return reconstruct(measured, fit.method, longitudinal.covariance(prior), fit.seed)
 
 
 def _stated_prior(settings: Settings) -> Floats | None:
@@ -157,12 +158,3 @@ def _stated_prior(settings: Settings) -> Floats | None:
         for emittance, beta, alpha in planes
     ]
     return block_diag(*blocks) / settings.beam.beta_gamma
-
-
-def _six_dimensional(betatron: Floats, stated: Longitudinal) -> Floats:
-    """The (6, 6) covariance of a betatron beam with the stated longitudinal plane."""
-    correlation = stated.chirp * stated.sigma_z**2
-    plane = [[stated.sigma_z**2, correlation], [correlation, stated.sigma_delta**2]]
-    disperse = np.eye(6)
-    disperse[:4, 5] = [getattr(stated, name) for name in _DISPERSION_KEYS]
-    return disperse @ block_diag(betatron, plane) @ disperse.T

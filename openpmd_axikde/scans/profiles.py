@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -74,7 +74,7 @@ def _position_heading(cell: str) -> tuple[str | None, str] | None:
     return None
 
 
-def _is_header(cells: list[str]) -> bool:
+def _is_header(cells: Sequence[str]) -> bool:
     # A line of export details, such as "Position unit, mm" or "Position, 12.5", is no header.
     names = [cell for cell in cells if cell]
     found = next(filter(None, map(_position_heading, names)), None)
@@ -97,8 +97,10 @@ def _traces(table: Table, source: Source, detector: Detector) -> Iterator[Trace]
     }
     keys = {name: table.labels(column) for name, column in columns.items() if column is not None}
     groups = defaultdict(list)
-    for row in range(len(table.rows)):
-        groups[tuple(cells[row] for cells in keys.values())].append(row)
+    for row, values in enumerate(
+        zip(*keys.values(), strict=True) if keys else [()] * len(table.rows)
+    ):
+        groups[values].append(row)
     signals = list(_columns(table, set(columns.values()), "plane" in keys))
     if len(groups) * len(signals) > MAX_TRACES:
         raise ValueError(f"{table.origin} holds more than the limit of {MAX_TRACES:,} traces")

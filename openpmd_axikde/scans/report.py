@@ -64,8 +64,8 @@ def build_report(
             {
                 "name": fit.name,
                 "shots": count,
-                "measured_rms_m": np.asarray(fit.measured_size).tolist(),
-                "fitted_rms_m": np.asarray(fit.simulated_size).tolist(),
+                "measured_rms_m": fit.measured_size,
+                "fitted_rms_m": fit.simulated_size,
                 "chi2_per_point": fit.chi2,
             }
             for fit, count in zip(result.fits, shots, strict=True)
@@ -118,9 +118,10 @@ def _longitudinal(result: Reconstruction, stated: Longitudinal) -> dict[str, Any
     if result.dimension == 4:
         return {"origin": "assumed", **dataclasses.asdict(stated)}
     sigma_z, sigma_delta = np.sqrt(np.diag(result.covariance)[4:])
+    unseen = {"<z^2>", "<delta^2>"} & set(result.undetermined)
     chirp = result.covariance[4, 5] / sigma_z**2
     return {
-        "origin": "reconstructed",
+        "origin": ["reconstructed", "partly assumed", "assumed"][len(unseen)],
         "sigma_z": sigma_z,
         "sigma_delta": sigma_delta,
         "chirp": chirp,
@@ -137,7 +138,9 @@ def _caveats(report: Report) -> list[str]:
             "the 4D emittance is not measured."
         )
     if others := [name for name in report["undetermined"] if name not in coupling]:
-        caveats.append(f"{', '.join(others)} are undetermined, and come from the prior.")
+        caveats.append(
+            f"Undetermined, or nearly so, and leaning on the prior: {', '.join(others)}."
+        )
     if report["axisymmetric"]:
         caveats.append("The beam is assumed to be round.")
     for plane in "xy":
@@ -154,4 +157,5 @@ def _caveats(report: Report) -> list[str]:
         )
     if report["longitudinal"]["origin"] == "assumed":
         caveats.append("The longitudinal plane and the dispersion are assumed, not measured.")
+    caveats.append("The intervals leave out errors of the optics and tails fainter than the noise.")
     return caveats

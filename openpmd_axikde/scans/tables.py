@@ -4,17 +4,20 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import python_calamine
 
 from ..arrays import Floats
+from ..extras import needs_extra
 from .schema import suggest
+
+with needs_extra("tomography"):
+    import python_calamine
 
 MAX_FILE_BYTES = 200_000_000
 MAX_CELLS = 20_000_000
@@ -26,8 +29,9 @@ _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _CASED = {unit.lower(): unit for unit in ("T", "T/m", "G", "kG", "kG/m")}
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]*)[)\]]")
 
-Row = tuple[int, list[str]]  # its line number and its cells
-HeaderTest = Callable[[list[str]], bool]
+# A line number and the cells. Tuples spare the garbage collector most of a large file's time.
+Row = tuple[int, tuple[str, ...]]
+HeaderTest = Callable[[Sequence[str]], bool]
 
 
 def read_text(path: Path) -> str:
@@ -155,8 +159,8 @@ class Table:
         return any(
             _COMMA_NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
             for _, cells in self.rows
+            if "," in "".join(cells)
             for cell in cells
-            if "," in cell
         )
 
 
@@ -188,7 +192,7 @@ def read_tables(path: Path, sheet: str | None, is_header: HeaderTest | None) -> 
 def _split(content: str, separator: str) -> Iterator[Row]:
     lines = io.StringIO(content.expandtabs(1) if separator == " " else content)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    return ((reader.line_num, tuple(map(str.strip, cells))) for cells in reader)
 
 
 def _sheets(path: Path, only: str | None) -> Iterator[tuple[str, Iterator[Row]]]:
@@ -208,7 +212,7 @@ def _sheets(path: Path, only: str | None) -> Iterator[tuple[str, Iterator[Row]]]
                 for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
                     for row in rows[top + 1 : bottom + 1]:
                         row[column : column + 1] = rows[top][column : column + 1]
-                yield name, enumerate((list(map(_cell_text, row)) for row in rows), 1)
+                yield name, enumerate((tuple(map(_cell_text, row)) for row in rows), 1)
     except python_calamine.CalamineError as error:
         raise ValueError(f"{path} is not a readable workbook: {error}") from None
 
@@ -220,12 +224,12 @@ def _cell_text(cell: object) -> str:
 def _below_header(rows: Iterator[Row], is_header: HeaderTest) -> tuple[list[str], list[Row]] | None:
     for _, header in islice(rows, _TITLE_ROWS):
         if header and header[0].startswith("#"):  # as numpy.savetxt writes it
-            header = [*filter(None, [header[0].lstrip("# ")]), *header[1:]]
+            header = (*filter(None, [header[0].lstrip("# ")]), *header[1:])
         if is_header(header):
             body = [row for row in _filled(rows) if row[1] != header]  # joined files repeat it
             if body and not any(map(is_number, body[0][1])):
-                header = list(map(_with_unit, header, [*body.pop(0)[1], *[""] * len(header)]))
-            return header, body
+                header = tuple(map(_with_unit, header, [*body.pop(0)[1], *[""] * len(header)]))
+            return list(header), body
     return None
 
 

@@ -4,7 +4,10 @@ import functools
 import math
 import re
 
-import pint
+from ..extras import needs_extra
+
+with needs_extra("tomography"):
+    import pint
 
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(.*?)\s*", re.DOTALL)
 # pint evaluates arithmetic, so it is given only products of names with one-digit powers.

@@ -50,7 +50,7 @@ def test_a_sound_scan_gets_only_routine_actions(clean):
 
 @pytest.mark.parametrize("beam", ["beamlet", "twin"])
 def test_a_beamlet_is_no_ghost_though_it_is_as_faint(clean, beam):
-    cleaned = clean(Model(beam=beam, window=(-8, 8), points=100, sigma_delta=0))
+    cleaned = clean(Model(beam=beam, window=(-8, 8), points=100, sigma_delta=0, planes="xyu"))
     assert named(cleaned, "beamlets")
     assert not named(cleaned, "ghosts") | named(cleaned, "holes")
 
@@ -61,6 +61,10 @@ def test_ghosts_are_reported_and_can_be_kept(clean):
     assert size_errors(model, clean(model.but(settings="[cleaning]\nghosts = false"))).min() > 0.2
     kept = named(clean(model.but(settings='[cleaning]\nkeep = ["3 y"]')), "beamlets")
     assert "3 y" in kept
+
+
+def test_ghosts_on_diagonal_wires(clean):
+    assert len(named(clean(FAULTS["ghosts"].but(planes="xyu")), "ghosts")) == 24
 
 
 def test_dead_channels_empty_shots_and_low_gains(clean):
@@ -143,6 +147,12 @@ def test_noise_is_measured_and_keeps_its_sign(clean):
     # Joining pairs of samples takes √2 off the noise.
     assert np.mean(levels) == pytest.approx(0.01 / np.sqrt(2), rel=0.15)
     assert all(profile.signal.min() < 0 for profile in profiles)
+
+
+def test_a_beam_one_sample_wide_is_not_turned_over():
+    for seed in range(20):
+        signal = 0.01 * np.random.default_rng(seed).normal(size=30) + (np.arange(30) == 12)
+        assert clean_one(1e-3 * np.arange(30), signal).centroid == pytest.approx(12e-3, abs=5e-4)
 
 
 def test_a_flat_top_in_a_tight_window_keeps_its_edges():

@@ -161,3 +161,15 @@ def test_find_an_image_that_sums_to_nothing():
     counts[3:5, 3:5], counts[0, 0] = 1, -4
     image = Image(step="1", counts=counts, pixel=(1e-5, 1e-5))
     assert not clean_screens([image], Cleaning(baseline=False, crop=False), [])
+
+
+def test_find_a_signal_that_is_flat_once_repeats_are_averaged():
+    position, signal = np.repeat(1e-3 * np.arange(6), 2), np.tile([1.0, -1.0], 6)
+    trace = Trace(step="1", plane="x", position=position, signal=signal)
+    assert not clean_wires([trace], Cleaning(), lambda *_: np.ones(4), [])
+
+
+def test_find_a_computed_tail_that_underflows():
+    position = 1e-3 * np.arange(20.0, 30.0)
+    trace = Trace(step="1", plane="x", position=position, signal=np.exp(-((1e3 * position) ** 2)))
+    assert not clean_wires([trace], Cleaning(), lambda *_: np.ones(4), [])

@@ -95,14 +95,14 @@ def test_a_prior_fills_in_for_a_plane_that_was_not_scanned(tmp_path):
     assert len(result.beam) == 1000
     assert result.report["x"]["emittance_m"] == pytest.approx(3e-6, rel=0.03)
     assert result.report["y"]["norm_emittance_m"] == pytest.approx(0.3e-6, rel=0.03)
-    assert any("come from the prior" in caveat for caveat in result.report["caveats"])
+    assert any("on the prior: <y^2>" in caveat for caveat in result.report["caveats"])
 
 
 def test_six_dimensions_find_the_energy_spread(tmp_path):
     scan = Model(steps=12, r16=2.0, settings="[fit]\ndimensions = 6").write(tmp_path)
     scan.write_text(scan.read_text().replace("sigma_delta = 0.002", "sigma_delta = 0.0015"))
     result = ak.reconstruct_scan(scan)
-    assert result.report["longitudinal"]["origin"] == "reconstructed"
+    assert result.report["longitudinal"]["origin"] == "partly assumed"  # nothing shows z
     assert phase_space(result.beam)[5].std() == pytest.approx(2e-3, rel=0.1)
 
 

@@ -31,10 +31,7 @@ def command(scan: Path, output: Path, code: str, folder: Path | None, verbose: b
     from ...io import CODES
     from ...io.output import check_output, protect_inputs
     from ...io.paths import with_iteration
-    from ...plot.scan import plot_scan
-    from ...plot.style import save_figure
-    from ...scans import read_scan, reconstruct_scan, summary, write_report
-    from ..messages import announce_compilation, quantity
+    from ...scans import clean_scan, read_scan
 
     # All that can be refused is refused before the fit.
     if code.lower().replace("_", "-") not in CODES:
@@ -49,13 +46,19 @@ def command(scan: Path, output: Path, code: str, folder: Path | None, verbose: b
         protect_inputs(path, raw.files)
     if numbers.resolve() == output.resolve():
         raise ValueError(f"the report would overwrite the beam {output}: choose another output")
+    cleaned = clean_scan(raw)
+
+    from ...plot.scan import plot_scan
+    from ...plot.style import save_figure
+    from ...scans import reconstruct_scan, summary, write_report
+    from ..messages import announce_compilation, quantity
 
     announce_compilation()
-    result = reconstruct_scan(raw)
-    click.echo(summary(result.report, every_action=verbose))
+    result = reconstruct_scan(cleaned)
     result.write(output, code)
     write_report(result.report, numbers)
     save_figure(plot_scan(result), picture)
+    click.echo(summary(result.report, every_action=verbose))
     charge = quantity(result.beam.total_charge, "C")
     click.echo(f"\nWrote {len(result.beam)} particles, {charge}, to {output}")
     click.echo(f"Wrote the report to {picture} and {numbers}")

@@ -15,8 +15,10 @@ from scipy.signal import find_peaks, peak_widths
 from ...arrays import Floats
 from .curve import Curve
 
+_FWHM = 2.355  # σ
 _FAINT = 0.1  # of the main peak; crosstalk reaches 5%
-_FAR = 10  # σ of the core
+_FAR = 12  # σ of the core
+_APART = 6.5  # σ: a beamlet this far out along u is a separate peak along x or y too
 _MAX_PEAKS = 12  # a profile
 _MAX_WITNESSES = 24  # other profiles that a peak is compared with
 _TRIALS = 10_000  # places in phase space tried for a beamlet
@@ -29,6 +31,7 @@ class SidePeak:
     centre: float  # m
     sigma: float  # m
     height: float  # of the main peak
+    distance: float  # from the core's centre, in its σ
     samples: slice
 
     def __str__(self) -> str:
@@ -64,6 +67,9 @@ def classify(
     while True:
         erased = {curve: erase(curve, list(found[curve].ghosts)) for curve in curves}
         contradicted = []
+        # A u wire sees four dimensions, where a few profiles of its own plane rule out little.
+        upright = [found[curve].beamlets for curve in curves if curve.plane != "u"]
+        is_plain = len(upright) >= 6 and not any(upright)
         for curve in suspects:
             others = [one for one in curves if one.plane == curve.plane and one is not curve]
             witnesses = {
@@ -73,6 +79,7 @@ def classify(
                 (curve, peak)
                 for peak in found[curve].beamlets
                 if _is_contradicted(peak, curve, rows[curve], witnesses)
+                or (is_plain and peak.height < _FAINT and peak.distance > _APART)
             ]
         if not contradicted:
             return list(found.values())
@@ -82,12 +89,16 @@ def classify(
 
 def side_peaks(curve: Curve) -> list[SidePeak]:
     """The significant peaks besides the main one."""
-    smooth, noise = curve.smoothed(0.75 * curve.core.sigma)
+    # The core may span several peaks, so the width of one comes from their total length.
+    bright = curve.widths[curve.signal > curve.core.peak / 2].sum()
+    smooth, noise = curve.smoothed(0.75 * min(curve.core.sigma, bright / _FWHM))
     smooth -= max(np.quantile(smooth, 0.2), 0)  # the baseline so far is the lower end's
     main = int(smooth.argmax())
     padded = np.pad(np.maximum(smooth, 0), 1)  # so that a peak may touch an end
-    found = []
-    tops = find_peaks(padded, height=np.pad(6 * noise, 1), prominence=0.7 * padded)[0] - 1
+    found, floor = [], np.pad(noise, 1)
+    tops = (
+        find_peaks(padded, height=6 * floor, prominence=np.maximum(0.7 * padded, 4 * floor))[0] - 1
+    )
     for top in np.sort(tops[np.argsort(smooth[tops])[-_MAX_PEAKS:]]):
         if top == main:
             continue
@@ -95,13 +106,14 @@ def side_peaks(curve: Curve) -> list[SidePeak]:
         valley = low + int(smooth[low:high].argmin())
         ends = np.ravel(peak_widths(padded, [top + 1])[2:]) - 1
         left, right = np.interp(ends, np.arange(len(smooth)), curve.position)
-        sigma = float(max((right - left) / 2.355, 0.5 * curve.widths[top]))
+        sigma = float(max((right - left) / _FWHM, 0.5 * curve.widths[top]))
         centre = (left + right) / 2
         start, stop = np.searchsorted(curve.position, [centre - 3.5 * sigma, centre + 3.5 * sigma])
         samples = (
             slice(max(start, valley + 1), stop) if top > main else slice(start, min(stop, valley))
         )
-        found.append(SidePeak(centre, sigma, smooth[top] / smooth[main], samples))
+        distance = abs(centre - curve.core.centre) / curve.core.sigma
+        found.append(SidePeak(centre, sigma, smooth[top] / smooth[main], distance, samples))
     return found
 
 
@@ -122,10 +134,8 @@ def _misplaced(peak: SidePeak, curve: Curve, curves: Sequence[Curve]) -> str | N
     for other in curves:
         if peak.height < 0.5 and curve.meets(peak.centre, other):
             return f"the {other.plane} wire crosses the beam there"
-    distance = abs(peak.centre - curve.core.centre) / curve.core.sigma
-    return (
-        f"it is {distance:.0f}σ from the beam" if peak.height < _FAINT and distance > _FAR else None
-    )
+    is_far = peak.height < _FAINT and peak.distance > _FAR
+    return f"it is {peak.distance:.0f}σ from the beam" if is_far else None
 
 
 def _is_contradicted(

@@ -14,6 +14,7 @@ from ..trace import Trace
 from .curve import Action, Curve, clipped_rms, noise_level, roughness
 
 MIN_SAMPLES = 5
+_FLAT = 1e-100  # the underflowing tail of a computed profile, in any unit
 # A run below the first share of the peak, between samples above the second, is a dropout.
 _DROPOUTS = ((0.01, 0.15), (0.1, 0.35))
 
@@ -60,11 +61,11 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
     position, index, counts = np.unique(
         trace.position[valid].round(13), return_inverse=True, return_counts=True
     )
-    if len(position) < MIN_SAMPLES or np.ptp(trace.signal[valid]) == 0:
+    signal = np.bincount(index, trace.signal[valid]) / counts
+    if len(position) < MIN_SAMPLES or np.ptp(signal) < _FLAT:
         reason = f"only {len(position)} samples" if len(position) < MIN_SAMPLES else "a flat signal"
         note("dead", f"left out: {reason}")
         return None, actions
-    signal = np.bincount(index, trace.signal[valid]) / counts
     if counts.max() > 1:
         note("axis", f"averaged the samples at {np.sum(counts > 1)} repeated positions")
     elif np.any(np.diff(index) < 0):
@@ -124,7 +125,8 @@ def _points_down(signal: Floats) -> bool:
     level = np.median(np.concatenate(_ends(signal)))
     smooth = median_filter(signal, 3)
     below, above = np.maximum(level - smooth, 0), np.maximum(smooth - level, 0)
-    return bool(below @ below > 4 * above @ above)
+    # The median hides a beam one sample wide, so the extremes must agree.
+    return bool(below @ below > 4 * above @ above and level - signal.min() > signal.max() - level)
 
 
 def _errors(signal: Floats, noise: float) -> Floats:
@@ -138,31 +140,37 @@ def _errors(signal: Floats, noise: float) -> Floats:
 
 def _glitches(signal: Floats, noise: float) -> np.ndarray:
     """Samples that no resolved beam explains: spikes, dips, and abrupt runs without signal."""
-    smooth = median_filter(signal, 5, mode="mirror")
-    peak = smooth.max()
-    bad = np.zeros(len(signal), bool)
-    if peak < 8 * noise or np.sum(smooth > peak / 2) < 5:
-        return bad
-    jump = np.abs(signal - smooth)
-    bad = jump > np.maximum(0.5 * np.maximum(signal, smooth), max(0.05 * peak, 6 * noise))
+    median = median_filter(signal, 5, mode="mirror")
+    peak = median.max()
+    width = np.sum(median > peak / 2)
+    if peak < 8 * noise or width < 5:
+        return np.zeros(len(signal), bool)
+    least = np.maximum(0.5 * np.maximum(signal, median), max(0.05 * peak, 6 * noise))
+    rise = np.maximum(signal - median, 0)
     # A narrow beamlet also stands above the median, but it lifts its neighbours.
-    neighbours = np.convolve(signal - smooth.clip(max=signal), [1, 0, 1], mode="same")
-    shoulders = np.convolve(signal, [0.5, 0, 0.5], mode="same")
-    bad &= (signal < smooth) | ((neighbours < 0.25 * jump) & (shoulders < 0.5 * signal))
+    spikes = (rise > least) & (np.convolve(rise, [1, 0, 1], "same") < 0.25 * rise)
+    spikes &= np.convolve(signal, [1, 0, 1], "same") < signal
+
+    dips = median - signal > least
+    padded = np.pad(signal, 2, mode="edge")
     for floor, wall in _DROPOUTS:
-        for (run,) in find_objects(label(signal < floor * peak + 3 * noise)[0]):
+        for run in _runs(signal < floor * peak + 3 * noise):
             # A wide empty stretch lies between beamlets, however sharp their edges.
-            short = run.stop - run.start <= np.sum(smooth > peak / 2)
-            if short and run.start > 0 and run.stop < len(signal):
-                bad[run] |= min(signal[run.start - 1], signal[run.stop]) > wall * peak + 6 * noise
-    for (run,) in find_objects(label(bad & (signal < smooth + noise))[0]):
+            if run.stop - run.start <= width:
+                dips[run] |= (
+                    min(padded[run.start + 1], padded[run.stop + 2]) > wall * peak + 6 * noise
+                )
+    for run in _runs(dips):
         # The valley between two peaks has walls that go on rising on both sides.
-        walls = np.pad(signal, 2, mode="edge")[
-            [run.start, run.start + 1, run.stop + 3, run.stop + 2]
-        ]
-        if min(walls[0] - walls[1], walls[2] - walls[3]) > 3 * noise:
-            bad[run] = False
-    return bad if np.sum(~bad) >= MIN_SAMPLES else np.zeros(len(signal), bool)
+        left = padded[run.start] - padded[run.start + 1]
+        right = padded[run.stop + 3] - padded[run.stop + 2]
+        dips[run] = min(left, right) <= 3 * noise
+    bad = spikes | dips
+    return bad & (np.sum(~bad) >= MIN_SAMPLES)
+
+
+def _runs(mask: np.ndarray) -> list[slice]:
+    return [run for (run,) in find_objects(label(mask)[0])]
 
 
 def _complete_grid(position: Floats) -> tuple[Floats, np.ndarray]:

@@ -90,12 +90,17 @@ def _clean_profile(
         )
     for peak, evidence in peaks.ghosts.items():
         note("ghosts", f"removed {peak}: {evidence}")
-    for peak in peaks.beamlets:
-        note("beamlets", f"kept {peak}")
     curve = ghosts.erase(curve, list(peaks.ghosts))
     if options.baseline:
         curve = _remove_baseline(curve, peaks, note)
-    beam = tails.extent(curve, peaks.beamlets)
+    # A sloping baseline can pass for a peak until it is subtracted.
+    left = ghosts.side_peaks(curve)
+    beamlets = [
+        p for p in peaks.beamlets if any(abs(p.centre - q.centre) < 2 * p.sigma for q in left)
+    ]
+    for peak in beamlets:
+        note("beamlets", f"kept {peak}")
+    beam = tails.extent(curve, beamlets)
     area = float(curve.signal[beam] @ curve.widths[beam])
     edge = max(tails.edge_levels(curve))
     if area <= 0 or (edge > _MAX_EDGE and options.dead and not _is_kept(curve, options)):
@@ -116,7 +121,7 @@ def _clean_profile(
         near[:] = True
     if not near.all():
         note("crop", f"dropped {np.sum(~near)} samples far from the beam")
-    finest = min([curve.core.sigma, *(peak.sigma for peak in peaks.beamlets)])
+    finest = min([curve.core.sigma, *(peak.sigma for peak in beamlets)])
     position, signal, error = _rebin(curve, near, finest / 6, note)
     return CleanProfile(
         step=curve.step,

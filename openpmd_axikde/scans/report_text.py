@@ -4,8 +4,6 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from .report import Report
 
 WIDTH = 100
@@ -54,6 +52,9 @@ def twiss_table(report: Report) -> str:
             rows.append([f"{plane} norm. emittance with dispersion (µm)", f"{written:.4g}", "", ""])
         if (gap := values["largest_gap_deg"]) is not None:
             rows.append([f"{plane} phase advance covered", f"{180 - gap:.0f}° of 180°", "", ""])
+    plane = report["longitudinal"]
+    rows.append([f"rms length (mm), {plane['origin']}", f"{1e3 * plane['sigma_z']:.4g}", "", ""])
+    rows.append([f"rms Δp/p, {plane['origin']}", f"{plane['sigma_delta']:.3g}", "", ""])
     return "Beam, where the matrices start\n" + _aligned(rows)
 
 
@@ -82,16 +83,13 @@ def _cleaning(report: Report, every_action: bool) -> str:
 
 
 def _profiles(report: Report) -> str:
-    def millimetres(size: float | list[float]) -> str:
-        return " × ".join(f"{1e3 * one:.4g}" for one in np.atleast_1d(size))
-
     rows = [["profile", "shots", "measured rms (mm)", "fitted rms (mm)", "χ² a point"]]
     rows += [
         [
             fit["name"],
             str(fit["shots"]),
-            millimetres(fit["measured_rms_m"]),
-            millimetres(fit["fitted_rms_m"]),
+            f"{1e3 * fit['measured_rms_m']:.4g}",
+            f"{1e3 * fit['fitted_rms_m']:.4g}",
             f"{fit['chi2_per_point']:.1f}",
         ]
         for fit in report["profiles"]
