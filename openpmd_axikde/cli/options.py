@@ -76,6 +76,13 @@ def bandwidth_option(help: str) -> Callable[[Command], Command]:
 
 
 file_argument = click.argument("file", type=PATH)
+code_option = click.option(
+    "--code",
+    "--to",
+    default="openpmd",
+    show_default=True,
+    help="The code that will load the beam: openpmd (warpx, fbpic, wake-t), impactx or cheetah.",
+)
 particle_option = click.option(
     "--particle", help="The kind of particle, such as electron, if the file does not say."
 )

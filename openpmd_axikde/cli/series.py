@@ -1,7 +1,7 @@
 """Running an estimator over the selected iterations, and writing and plotting its results."""
 
 import sys
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -45,15 +45,18 @@ def run_series(
     leads = ranks.rank == 0
     if leads:
         announce_compilation()
+    stopped: list[BaseException] = []
     with ranks.together(), BeamSeries(selection.file) as series, ExitStack() as stack:
         if series.is_stream and ranks.size > 1:
             raise ValueError("a stream is followed by one process: leave out mpirun")
         labels = series.labels(selection.iteration)
         total = len(labels) if isinstance(labels, Sized) else None
+        if series.is_stream:  # its steps cannot be read again, so keep those that succeed
+            labels, selection = _until_stopped(labels, stopped), replace(selection, skip_bad=True)
         outputs = stack.enter_context(_Outputs(selection, series.files)) if leads else None
         hidden = True if total == 1 or not leads else None  # None: unless on a terminal
-        skipped: list[Exception] = []
-        done = 0
+        skipped: list[str] = []  # held back until some iteration succeeds
+        succeeded = False
         for label in stack.enter_context(tqdm(labels, total=total, disable=hidden, leave=False)):
             try:
                 with ranks.together(), series.open(label) as iteration:
@@ -62,19 +65,28 @@ def run_series(
             except (ValueError, OSError) as error:
                 if total == 1:
                     raise
+                skipped.append(f"iteration {label}: {error}")
                 if not (selection.skip_bad or isinstance(error, NoLiveParticles)):
-                    local = done or isinstance(error, OSError)  # else perhaps a wrong option
+                    local = succeeded or isinstance(error, OSError)  # else perhaps a wrong option
                     hint = " (--skip-bad leaves such iterations out)" if local else ""
-                    ranks.gather(ValueError(f"iteration {label}: {error}{hint}"))
-                skipped.append(error)
-                if leads:
-                    tqdm.write(f"Skipped iteration {label}: {error}", sys.stderr)
-                continue
-            done += 1
-            if outputs is not None:
-                outputs.add(iteration, bunches, result)
-        if not done:
-            raise ValueError(f"no iteration gave a result; the last: {skipped[-1]}")
+                    raise ValueError(skipped[-1] + hint) from error
+            else:
+                succeeded = True
+                if outputs is not None:
+                    outputs.add(iteration, bunches, result)
+            while succeeded and skipped and leads:
+                tqdm.write(f"Skipped {skipped.pop(0)}", sys.stderr)
+        if not succeeded:
+            raise stopped[0] if stopped else ValueError(f"nothing succeeded; {skipped[-1]}")
+    if stopped:
+        raise stopped[0]
+
+
+def _until_stopped(labels: Iterable[int], stopped: list[BaseException]) -> Iterator[int]:
+    try:
+        yield from labels
+    except (OSError, KeyboardInterrupt) as reason:
+        stopped.append(reason)
 
 
 def _bunches(iteration: Iteration, selection: Selection, drift: bool, ranks: Ranks) -> list[Bunch]:

@@ -40,6 +40,7 @@ class ApiFile:
     access = openpmd_api.Access.read_only
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._opened: set[int] = set()
         self._reading = partial(calling_api, f"read {path} as openPMD")
         with self._reading():
@@ -134,7 +135,7 @@ class ApiStream(ApiFile):
         with self._reading():
             steps = iter(self._series.read_iterations())
         while True:
-            with self._reading():
+            with calling_api(f"follow {self._path}, whose writer may have died"):
                 self._current = next(steps, None)
             if self._current is None:
                 return

@@ -29,7 +29,7 @@ class Hdf5File:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, KeyError, RuntimeError, TypeError) as error:
+        except (OSError, ValueError, KeyError, RuntimeError, TypeError, AttributeError) as error:
             if getattr(error, "errno", None) == errno.EAGAIN:
                 raise OSError(f"{self._path} is locked: a program is still writing it") from error
             raise OSError(f"cannot read {self._path} as HDF5: {error}") from error
@@ -101,7 +101,7 @@ class Hdf5File:
         for path in _column_paths(group):
             column, record = group[path], group[path.split("/")[0]]
             weighted = _attribute(record, "macroWeighted", 0)
-            power = _attribute(record, "weightingPower", 0.0) if weighted else 0.0
+            power = float(_attribute(record, "weightingPower", 0.0)) if weighted else 0.0
             content: float | Loader
             if isinstance(column, h5py.Group):
                 shape = tuple(map(int, np.ravel(column.attrs["shape"])))
@@ -110,7 +110,9 @@ class Hdf5File:
                 shape, content = column.shape, partial(self._load, column)
                 if edges := self.block_edges(column.name):
                     content = WholeBlocks(content, edges)
-            components[path] = Component(shape, _attribute(column, "unitSI", 1.0), power, content)
+            components[path] = Component(
+                shape, float(_attribute(column, "unitSI", 1.0)), power, content
+            )
         names = ATTRIBUTES.intersection(group.attrs)
         return StoredSpecies(components, {name: _attribute(group, name) for name in names})
 

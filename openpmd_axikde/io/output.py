@@ -11,7 +11,7 @@ import openpmd_api
 
 from ..files import atomic_path
 from .api import calling_api
-from .paths import ADIOS2_SUFFIXES
+from .paths import ADIOS2_SUFFIXES, ITERATION_MARK
 from .records import set_attributes
 
 FORMAT_VERSION = 1  # of what this package adds to openPMD; stored as axikdeFormat
@@ -33,6 +33,10 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     protect_inputs(path, inputs)
     if path.suffix not in _SUFFIXES:
         raise ValueError(f"the name of the output {path} must end in one of {', '.join(_SUFFIXES)}")
+    if ITERATION_MARK.search(str(path.parent)):
+        raise ValueError(f"%T belongs in the name of the file, not of its folder: {path}")
+    if blocking := next((folder for folder in path.parents if folder.is_file()), None):
+        raise ValueError(f"cannot write {path}: {blocking} is a file, not a folder")
     if path.is_dir() and not (path / "md.idx").exists():
         raise ValueError(f"the output {path} is a folder")
 

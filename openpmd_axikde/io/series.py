@@ -35,7 +35,7 @@ class Iteration:
         `particle`, such as "electron", supplies a charge and a mass that the file lacks.
         """
         if not self.species:
-            raise NoLiveParticles(f"iteration {self.label} holds no particle species")
+            raise NoLiveParticles("the file holds no particle species")
         choices = ", ".join(self.species)
         if species is None and len(self.species) > 1:
             raise ValueError(f"there are several species, so choose one: {choices}")

@@ -33,7 +33,7 @@ class _StandardHdf5(ApiFile):
 
     def __init__(self, path: Path, plain: Hdf5File) -> None:
         super().__init__(path)
-        self._path, self._plain = path, plain
+        self._plain = plain
 
     @contextmanager
     def open(self, label: int) -> Iterator[StoredIteration]:

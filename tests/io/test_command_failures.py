@@ -59,6 +59,8 @@ def assert_one_message(result, text):
         ([BEAM, "-o", BEAM], "overwrite the input"),
         ([BEAM, "--plot", BEAM], "overwrite the input"),
         ([BEAM, "-o", BEAM / "rho.h5"], "input"),
+        ([BEAM, "-o", f"{__file__}/rho.h5"], "not a folder"),
+        ([BEAM, "-o", "%T/rho.h5"], "name of the file"),
     ],
 )
 def test_mistakes(earlier, arguments, message):

@@ -133,6 +133,15 @@ def test_beamphysics_layouts(tmp_path, group):
     close(beam.q, [1e-12, 3e-12], 1e-12)
 
 
+@pytest.mark.parametrize("unit", [h5py.Empty(float), "mm"])
+def test_a_unit_that_is_no_number(tmp_path, unit):
+    path = write_beamphysics(tmp_path / "a.h5", ["/"])
+    with h5py.File(path, "r+") as file:
+        file["position/x"].attrs["unitSI"] = unit
+    with pytest.raises(OSError, match=r"a\.h5"):
+        ak.read_beam(path)
+
+
 def test_screens_are_iterations(tmp_path):
     path = write_beamphysics(tmp_path / "a.h5", ["screen/2", "screen/10"])
     assert (ak.read_beam(path, iteration=2).z[0], ak.read_beam(path).z[0]) == (0, 1)

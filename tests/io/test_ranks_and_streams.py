@@ -9,7 +9,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from particle_files import gaussian, read_mesh, run, run_process, write_series, write_species
+from particle_files import (
+    AXIKDE,
+    gaussian,
+    read_mesh,
+    run,
+    run_process,
+    write_series,
+    write_species,
+)
 from scipy.constants import e
 
 from openpmd_axikde.io.reader import CHUNK_SIZE
@@ -66,7 +74,7 @@ def damage_between_samples(path, index):
 
 WRITER = """
 import sys, time, pathlib, openpmd_api
-from particle_files import gaussian, store_species
+from particle_files import AXIKDE, gaussian, store_species
 loopback = {"NetworkInterface": "lo", "DataTransport": "WAN", "QueueLimit": "2"}
 options = {"adios2": {"engine": {"parameters": loopback}}}
 series = openpmd_api.Series(sys.argv[1], openpmd_api.Access.create_linear, options)
@@ -81,8 +89,29 @@ series.close()
 """
 
 
-def test_following_a_stream(tmp_path, monkeypatch):
-    monkeypatch.setenv("ADIOS2_IP", "127.0.0.1")  # both ends stay on loopback
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    monkeypatch.setenv("ADIOS2_IP", "127.0.0.1")
+
+
+def test_steps_are_kept_when_the_writer_dies(tmp_path):
+    stream, output = tmp_path / "live.sst", tmp_path / "rho.h5"
+    writing = [sys.executable, "-c", WRITER, stream, tmp_path / "never"]
+    reading = [*AXIKDE, "deposit", stream, "-o", output]
+    with (
+        subprocess.Popen(writing, cwd=Path(__file__).parents[1]) as writer,
+        subprocess.Popen(
+            reading, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as reader,
+    ):
+        first = reader.stdout.readline()
+        writer.kill()
+        _, errors = reader.communicate(timeout=120)
+    assert (first, reader.returncode, "died" in errors) == ("Iteration 0\n", 1, True)
+    assert read_mesh(output).labels == [0]
+
+
+def test_following_a_stream(tmp_path):
     stream, output = tmp_path / "live.sst", tmp_path / "rho_%T.h5"
     with subprocess.Popen(
         [sys.executable, "-c", WRITER, stream, output], cwd=Path(__file__).parents[1]

@@ -4,19 +4,13 @@ from pathlib import Path
 
 import click
 
-from ..options import PATH, file_argument, particle_option
+from ..options import PATH, code_option, file_argument, particle_option
 
 
 @click.command("convert")
 @file_argument
 @click.option("--output", "-o", type=PATH, required=True, help="The beam file to write.")
-@click.option(
-    "--code",
-    "--to",
-    default="openpmd",
-    show_default=True,
-    help="The code that will load it: openpmd (also warpx, fbpic, wake-t), impactx or cheetah.",
-)
+@code_option
 @click.option("--species", "-s", help="The species, if there are several.")
 @click.option("--iteration", "-i", type=int, help="The iteration's number.  [default: the last]")
 @particle_option
