@@ -4,13 +4,20 @@ Kernels release the GIL and run on a pool of Python threads. numba's own pool (`
 started, because it aborts forked children or concurrent callers and resets torch's thread count.
 """
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from functools import cache
+from threading import Lock, get_native_id
 from typing import Any, TypeVar
 
 import numba
+from threadpoolctl import ThreadpoolController
+
+from .arrays import Floats
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -18,6 +25,9 @@ Result = TypeVar("Result")
 
 # Everything in fastmath that keeps NaN and infinity visible.
 _FASTMATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
+_FEW_PRODUCTS, _MANY_PRODUCTS = 1e5, 1e8  # BLAS does not thread below, and gains above
+if sys.platform == "linux":
+    _libc = ctypes.PyDLL(None)
 
 
 def kernel(function: Function) -> Function:
@@ -43,10 +53,26 @@ def thread_count() -> int:
     return numba.get_num_threads()
 
 
+class _Pool(ThreadPoolExecutor):
+    def __init__(self) -> None:
+        self._ids: list[int] = []
+        super().__init__(os.cpu_count(), "axikde", lambda: self._ids.append(get_native_id()))
+
+    def leave_this_core(self) -> None:
+        """Keep the threads off the caller's core.
+
+        In virtual machines Linux often wakes them there, and moves them only when the work is over.
+        """
+        if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {_libc.sched_getcpu()}):
+            for thread in self._ids:
+                with suppress(OSError):  # a sandbox may forbid it
+                    os.sched_setaffinity(thread, others)
+
+
 @cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
+def _pool(process_id: int) -> _Pool:
     # Keyed by process, because a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(max_workers=os.cpu_count(), thread_name_prefix="axikde")
+    return _Pool()
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -54,6 +80,8 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
     Results repeat bit for bit on any number of threads, if the items do not depend on that number.
     """
+    if len(items) < 2 or (threads := min(thread_count(), len(items))) < 2:
+        return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     queue = iter(range(len(items)))
 
@@ -61,8 +89,9 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         for index in queue:
             results[index] = function(items[index])
 
-    extra = min(thread_count(), len(items)) - 1 if len(items) > 1 else 0
-    helpers = [_pool(os.getpid()).submit(work) for _ in range(extra)]
+    pool = _pool(os.getpid())
+    pool.leave_this_core()
+    helpers = [pool.submit(work) for _ in range(threads - 1)]
     try:
         work()
     finally:
@@ -73,3 +102,23 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     for helper in started:
         helper.result()
     return results
+
+
+@cache
+def _blas(process_id: int) -> tuple[list[Any], Lock]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers, Lock()
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    """left @ right for two matrices, on one thread unless they are large.
+
+    BLAS threads spin long after their work, and would take the cores from the next particle pass.
+    """
+    if not _FEW_PRODUCTS < left.size * right.shape[1] < _MANY_PRODUCTS:
+        return left @ right
+    libraries, lock = _blas(os.getpid())
+    with lock, ExitStack() as restore:
+        for library in libraries:  # ThreadpoolController.limit would take as long as the product
+            restore.callback(library.set_num_threads, library.get_num_threads())
+            library.set_num_threads(1)
+        return left @ right

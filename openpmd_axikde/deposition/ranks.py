@@ -23,5 +23,5 @@ def sum_over_ranks(binned: Binned, error: Exception | None, comm: Any) -> Binned
         if other.grid != gathered[0][1].grid:
             raise ValueError(f"rank {rank} deposits on another grid than rank 0")
     sums = np.empty(binned.sums.shape)
-    comm.Allreduce(np.ascontiguousarray(binned.sums), sums)
+    comm.Allreduce(binned.sums, sums)
     return replace(reduce(operator.add, (other for _, other in gathered)), sums=sums)

@@ -5,11 +5,14 @@ Bands in r and in z are independent, so the kernel can be narrow across an edge 
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..grid import Grid
+from ..jit import kernel
 from .bands import Bands, axial_bands, radial_bands
 from .binning import Binned
 from .gains import patch_gains
@@ -24,13 +27,13 @@ class Choice:
 
     grid: Grid
     gains: Floats  # (radial patches, axial patches)
-    weights: Floats  # Σq² of each patch
+    counts: Floats  # effective particles in each patch
 
     def typical(self) -> tuple[float, float]:
         """(h_r, h_z) in m, over the whole beam."""
         across, along = map(patches_of, _bands_of(self.grid))
-        kept = spread(across.whole, along.whole, self.gains * self.weights)
-        kept /= spread(across.whole, along.whole, self.weights)
+        kept = spread(across.whole, along.whole, self.gains * self.counts)
+        kept /= spread(across.whole, along.whole, self.counts)
         h_r, h_z = self._bandwidths(kept.max(axis=1), kept.max(axis=0))
         return float(h_r), float(h_z)
 
@@ -61,26 +64,29 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
         return binned.rho, None
     across, along = patches_of(radial), patches_of(axial)
     distinct = np.s_[:, : len(axial.positions)]
-    lengths = np.full(grid.z_period, grid.dz) if grid.periodic_z else grid.lengths
-    roots = np.sqrt(np.outer(grid.areas, lengths))
+    roots, grain = _scales(grid)
     # The charge scale is taken out, so that no power of it can underflow.
     unit = math.sqrt(binned.squares.sum())
     variance = (binned.squares / grid.volumes)[distinct] / unit**2
 
-    details = radial.split(axial.split(binned.rho[distinct] * (roots / unit)))
-    weights = spread(across.points, along.points, variance * roots**2) * binned.effective_count
+    reach = np.flatnonzero(variance.any(axis=1))[-1] + 1
+    details = radial.split(axial.split((binned.rho[distinct] * (roots / unit))[:reach]))
+    counts = spread(across.points, along.points, variance * roots**2) * binned.effective_count
     gains = patch_gains(
-        spread(across.samples, along.samples, details * details),
+        spread(across.samples, along.samples, details, square=True),
         spread(across.noise, along.noise, variance),
-        np.outer(_grain(across, grid.areas), _grain(along, lengths)) / binned.count,
-        weights,
+        grain / binned.count,
+        counts,
         across,
         along,
     )
-    details *= collect(across.samples, along.samples, gains)
-    rho = _all_points(axial.merge(radial.merge(details)) * (unit / roots), grid)
-
-    return confine(rho, binned) if binned.sign else rho, Choice(grid, gains, weights)
+    # Most fine bands are noise throughout, and need not be put back together.
+    rows, columns = _touched(across, gains.any(axis=1)), _touched(along, gains.any(axis=0))
+    kept = collect(across.samples.of(rows), along.samples.of(columns), gains)
+    _multiply_by_part(kept, details, rows, columns)
+    rho = axial.merge(radial.merge(kept, rows), columns) * (unit / roots)
+    rho = _all_points(rho, grid)
+    return confine(rho, binned) if binned.sign else rho, Choice(grid, gains, counts)
 
 
 def _bands_of(grid: Grid) -> tuple[Bands, Bands]:
@@ -90,9 +96,30 @@ def _bands_of(grid: Grid) -> tuple[Bands, Bands]:
     )
 
 
-def _grain(patches: Patches, sizes: Floats) -> Floats:
-    """The noise of one unit charge in each patch, along an axis whose points have these sizes."""
-    return patches.noise.spread(np.ones((len(sizes), 1))) / patches.points.spread(sizes[:, None])
+@lru_cache(maxsize=2)
+def _scales(grid: Grid) -> tuple[Floats, Floats]:
+    """√volume of each distinct point, and the noise of one unit charge in each patch."""
+    sizes = grid.areas, np.full(grid.z_period, grid.dz) if grid.periodic_z else grid.lengths
+    grains = (
+        patches.noise.spread(np.ones((len(size), 1))) / patches.points.spread(size[:, None])
+        for patches, size in zip(map(patches_of, _bands_of(grid)), sizes, strict=True)
+    )
+    return np.outer(*map(np.sqrt, sizes)), np.outer(*grains)
+
+
+def _touched(patches: Patches, marked: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The samples that lie in a marked patch."""
+    return np.flatnonzero(marked[patches.samples.targets].any(axis=1))
+
+
+@kernel
+def _multiply_by_part(
+    part: Floats, whole: Floats, rows: NDArray[np.intp], columns: NDArray[np.intp]
+) -> None:
+    for i in range(len(rows)):
+        source = whole[rows[i]]
+        for j in range(len(columns)):
+            part[i, j] *= source[np.uint64(columns[j])]
 
 
 def _all_points(values: Floats, grid: Grid) -> Floats:

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 from scipy.linalg import eigh_tridiagonal
 from scipy.special import gammaincc
 
 from ..arrays import Floats
 from ..grid import Grid
+from ..jit import product
 
 MAX_RADIAL_POINTS = 4097
 _ORDER = 5  # terms of the bias correction
@@ -29,8 +31,10 @@ _MATRIX_POINTS = 320  # up to here one matrix product is faster than an FFT for 
 class Bands:
     """The bands of one axis, finest first. They act on (r, z) arrays of density times √volume."""
 
-    split: Callable[[Floats], Floats]  # from the axis's n points to the samples of all bands
-    merge: Callable[[Floats], Floats]  # its transpose and inverse
+    # From the points to the samples of all bands. In r, empty rows at the end may be left off.
+    split: Callable[[Floats], Floats]
+    # Its transpose and inverse, given only the samples at some indices; the others are zero.
+    merge: Callable[[Floats, NDArray[np.intp]], Floats]
     samples: list[int]
     powers: Floats  # (bands, modes): each band's share of each mode
     noise: Floats  # (bands, n): each band's share of the shot noise of a point
@@ -57,7 +61,14 @@ def radial_bands(points: int, centering: str) -> Bands:
         rows.append((coarse[:, : len(window)] * window) @ modes[:, : len(window)].T)
     noise = (powers * _binning_response(wavenumbers)) @ modes.T**2
     matrix, samples = np.vstack(rows), [len(row) for row in rows]
-    return Bands(matrix.__matmul__, matrix.T.__matmul__, samples, powers, noise, grid.r)
+
+    def split(values: Floats) -> Floats:
+        return product(matrix[:, : len(values)], values)
+
+    def merge(details: Floats, given: NDArray[np.intp]) -> Floats:
+        return product(matrix[given].T, details)
+
+    return Bands(split, merge, samples, powers, noise, grid.r)
 
 
 @lru_cache(maxsize=4)
@@ -85,16 +96,22 @@ def axial_bands(points: int, centering: str, periodic: bool) -> Bands:
         pairs = zip(windows, samples, strict=True)
         return np.hstack([to_band(spectrum[:, : len(w)] * w, n=count) for w, count in pairs])
 
-    def merge(details: Floats) -> Floats:
+    def merge(given_details: Floats, given: NDArray[np.intp]) -> Floats:
+        details = np.zeros((len(given_details), sum(samples)))
+        details[:, given] = given_details
         spectrum = np.zeros((len(details), len(wavenumbers)), complex if periodic else float)
         for window, band in zip(windows, np.hsplit(details, np.cumsum(samples[:-1])), strict=True):
-            spectrum[:, : len(window)] += from_band(band)[:, : len(window)] * window
+            if band.any():
+                spectrum[:, : len(window)] += from_band(band)[:, : len(window)] * window
         return to_points(spectrum, n=points)
 
-    transforms = split, merge
+    transforms: tuple[Callable, Callable] = split, merge
     if points <= _MATRIX_POINTS:
-        matrix = split(np.eye(points))
-        transforms = matrix.__rmatmul__, matrix.T.__rmatmul__
+        matrix = split(np.eye(points)).T.copy()
+        transforms = (
+            (lambda values: product(values, matrix.T)),
+            (lambda part, given: product(part, matrix[given])),
+        )
     noise = powers * _binning_response(wavenumbers)
     if periodic:  # a sine stands beside each cosine
         powers, noise = (np.repeat(a, 2, axis=1)[:, 1 : points + 1] for a in (powers, noise))

@@ -28,12 +28,12 @@ def checked_bandwidth(bandwidth: Any) -> Bandwidth:
 def scott_bandwidth(binned: Binned) -> tuple[float, float]:
     """(h_r, h_z) = (σx, σz)·n^(−1/6) in m, with the effective count n of unequal charges."""
     grid, weights = binned.grid, np.abs(binned.charge)
-    if not (binned.effective_count and weights.any()):
+    across, along = weights.sum(axis=1), weights.sum(axis=0)
+    if not (binned.effective_count and (total := across.sum())):
         return 0.0, 0.0
-    along = weights.sum(axis=0)
-    z = grid.z - np.average(grid.z, weights=along)
+    z = grid.z - grid.z @ along / total
     # Binning widened the beam by a sixth of a cell².
-    r_variance = np.average(grid.r**2, weights=weights.sum(axis=1)) - grid.dr**2 / 6
-    z_variance = np.average(z**2, weights=along) - grid.dz**2 / 6
+    r_variance = grid.r**2 @ across / total - grid.dr**2 / 6
+    z_variance = z**2 @ along / total - grid.dz**2 / 6
     factor = binned.effective_count ** (-1 / 6)
     return factor * math.sqrt(max(r_variance / 2, 0)), factor * math.sqrt(max(z_variance, 0))

@@ -26,7 +26,7 @@ class Binned:
     """Charge on the mesh before smoothing. It adds up over chunks, species and MPI ranks."""
 
     grid: Grid
-    sums: Floats  # (nr, nz, 2): Σq in C and Σq² in C², shared among the points
+    sums: Floats  # (2, nr, nz): Σq in C and Σq² in C², shared among the points
     count: int = 0  # particles inside the mesh
     outside_count: int = 0
     outside_charge: float = 0.0  # C
@@ -35,17 +35,17 @@ class Binned:
 
     @classmethod
     def empty(cls, grid: Grid) -> "Binned":
-        return cls(grid, np.zeros((*grid.shape, 2)))
+        return cls(grid, np.zeros((2, *grid.shape)))
 
     @property
     def charge(self) -> Floats:
         """The charge of each point, C, (nr, nz)."""
-        return self.sums[..., 0]
+        return self.sums[0]
 
     @property
     def squares(self) -> Floats:
         """Σq² of each point, which is its shot noise, C², (nr, nz)."""
-        return self.sums[..., 1]
+        return self.sums[1]
 
     @property
     def rho(self) -> Floats:
@@ -105,8 +105,9 @@ def bin_particles(
         return sums, tallies
 
     # The split depends on the input alone, so any number of threads gives the same bits.
+    # It grows as the square root of the count, so that the private meshes stay a small cost.
     worth = total // max(_SLICE, _PARTICLES_A_POINT * grid.nr * grid.nz)
-    tasks = min(2 ** int(math.log2(max(worth, 1))), _MAX_TASKS)
+    tasks = 2 ** int(math.log2(max(min(worth, 1.6 * math.sqrt(worth), _MAX_TASKS), 1)))
     results = parallel_map(task, list(pairwise(total * k // tasks for k in range(tasks + 1))))
     with np.errstate(invalid="ignore"):  # infinite charges are reported below
         sums, tallies = (reduce(operator.iadd, parts) for parts in zip(*results, strict=True))
@@ -119,7 +120,7 @@ def bin_particles(
         _close_period(sums, grid)
     return Binned(
         grid,
-        sums[: grid.nr, : grid.nz],
+        np.moveaxis(sums[: grid.nr, : grid.nz], 2, 0).copy(),
         total - int(outside),
         int(outside),
         outside_charge,

@@ -55,7 +55,7 @@ def patch_gains(
     standing = np.maximum(standing, single.detail / (_SINGLE_PATCH * single.noise * actual + least))
     doubt = np.minimum(threshold / standing, 1.0)
     gains = 1 - doubt * doubt * doubt
-    gains[np.ix_(across.band == across.band[-1], along.band == along.band[-1])] = 1  # the charge
+    gains[np.argmax(across.band) :, np.argmax(along.band) :] = 1  # the last band holds the charge
     return gains
 
 

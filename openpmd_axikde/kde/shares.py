@@ -16,9 +16,13 @@ class Shares(NamedTuple):
     weights: Floats  # (n, taps)
     size: int  # the number of targets
 
-    def spread(self, values: Floats) -> Floats:
-        """Add the points' values, (n, m), to the targets: (size, m)."""
-        return _spread(*self, np.ascontiguousarray(values))
+    def of(self, points: NDArray[np.intp]) -> "Shares":
+        """The shares of these points alone."""
+        return Shares(self.targets[points], self.weights[points], self.size)
+
+    def spread(self, values: Floats, square: bool = False) -> Floats:
+        """Add the points' values, (n, m), or their squares, to the targets: (size, m)."""
+        return _spread(*self, np.ascontiguousarray(values), square)
 
     def collect(self, values: Floats) -> Floats:
         """The transpose: read the targets' values, (size, m), at the points: (n, m)."""
@@ -27,15 +31,14 @@ class Shares(NamedTuple):
 
 def hats(positions: Floats, size: int, periodic: bool = False) -> Shares:
     """Linear shares of fractional positions, (n,), among the integers below `size`."""
-    below = np.floor(positions)[:, None]
-    targets = below.astype(np.intp) + np.arange(2)
-    weights = (positions[:, None] - below) * (-1, 1) + (1, 0)
-    return Shares(targets % size if periodic else targets.clip(0, size - 1), weights, size)
+    targets, weights = np.empty((len(positions), 2), np.intp), np.empty((len(positions), 2))
+    _hats(np.ascontiguousarray(positions, float), size, periodic, targets, weights)
+    return Shares(targets, weights, size)
 
 
-def spread(across: Shares, along: Shares, values: Floats) -> Floats:
+def spread(across: Shares, along: Shares, values: Floats, square: bool = False) -> Floats:
     """Spread a 2D array along both axes."""
-    return np.ascontiguousarray(along.spread(across.spread(values).T).T)
+    return np.ascontiguousarray(along.spread(across.spread(values, square).T).T)
 
 
 def collect(across: Shares, along: Shares, values: Floats) -> Floats:
@@ -44,13 +47,27 @@ def collect(across: Shares, along: Shares, values: Floats) -> Floats:
 
 
 @kernel
-def _spread(targets: NDArray[np.intp], weights: Floats, size: int, values: Floats) -> Floats:
+def _hats(
+    positions: Floats, size: int, periodic: bool, targets: NDArray[np.intp], weights: Floats
+) -> None:
+    for point, position in enumerate(positions):
+        for tap in range(2):
+            target = int(np.floor(position)) + tap
+            targets[point, tap] = target % size if periodic else min(max(target, 0), size - 1)
+            weights[point, tap] = 1 - abs(position - target)
+
+
+@kernel
+def _spread(
+    targets: NDArray[np.intp], weights: Floats, size: int, values: Floats, square: bool
+) -> Floats:
     sums = np.zeros((size, values.shape[1]))
     for point in range(len(targets)):
         for tap in range(targets.shape[1]):
             target, weight = targets[point, tap], weights[point, tap]
             for k in range(values.shape[1]):
-                sums[np.uint64(target), k] += weight * values[point, k]
+                value = values[point, k]
+                sums[np.uint64(target), k] += weight * (value * value if square else value)
     return sums
 
 

@@ -61,7 +61,7 @@ def _outside_hole(rho: Floats, binned: Binned) -> Floats:
 
 def _step(values: Floats, span: tuple[float, float]) -> Floats:
     """A smooth rise from 0 to 1 over the span."""
-    x = (values.clip(*span) - span[0]) / (span[1] - span[0])
+    x = ((values - span[0]) * (1 / (span[1] - span[0]))).clip(0, 1)
     return x * x * (3 - 2 * x)
 
 

@@ -31,7 +31,8 @@ def test_the_bands_lose_nothing(points, centering, axis):
     values = np.random.default_rng(0).normal(size=(len(bands.positions),) * 2)
     details = bands.split(values)
     assert np.linalg.norm(details) == pytest.approx(np.linalg.norm(values), rel=1e-12)
-    np.testing.assert_allclose(bands.merge(details), values, atol=1e-11)
+    everything = np.arange(sum(bands.samples))
+    np.testing.assert_allclose(bands.merge(details, everything), values, atol=1e-11)
 
 
 def test_smooth_beams_gain_much():
