@@ -13,6 +13,7 @@ from scipy.constants import c, epsilon_0
 
 from ..arrays import Floats, require_finite
 from ..grid import Grid
+from ..jit import product
 from .axial import solve_open, solve_periodic
 from .fields import Fields
 from .radial import radial_modes
@@ -75,7 +76,7 @@ class FieldSolver:
         wavenumbers, modes = radial_modes(grid.nr, grid.centering[0], self._wall(gamma))
         stretch = gamma * grid.dz / grid.dr
         k = wavenumbers * stretch
-        source = (rho * (grid.areas * stretch**2 / epsilon_0)[:, None]).T @ modes
+        source = product((rho * (grid.areas * stretch**2 / epsilon_0)[:, None]).T, modes)
         if grid.periodic_z:
             phi, slope = self._periodic(source, k, modes)
             image = None
@@ -117,7 +118,7 @@ class FieldSolver:
         doubled = self.grid.centering[1] == "node"
         if doubled:
             source[0] = (source[0] + source[-1]) / 2
-        phi = modes @ solve_periodic(source[:-1] if doubled else source, k).T
+        phi = product(modes, solve_periodic(source[:-1] if doubled else source, k).T)
         if self._pipe == math.inf:  # an endless beam has no zero of potential at infinity
             phi -= phi[-1].mean()
         wrapped = phi.take(np.arange(-1, self.grid.nz + 1), axis=1, mode="wrap")
@@ -130,18 +131,18 @@ class FieldSolver:
         grid = self.grid
         inset = grid.offsets[1]
         potential, end_slopes, at_lower_end = solve_open(source, k, inset)
-        phi, image = modes @ potential.T, None
+        phi, image = product(modes, potential.T), None
         if self._gap is not None:
             distances = 2 * self._gap / grid.dz + inset + np.arange(grid.nz)
             # The floor keeps the far tail clear of slow, denormal numbers.
             mirrored = -at_lower_end * np.exp(np.maximum(np.outer(distances, -k), -200))
             end_slopes += k * mirrored[[0, -1]]
-            image = modes @ mirrored.T
+            image = product(modes, mirrored.T)
             phi += image
         slope = np.zeros_like(phi)
         np.subtract(phi[:, :-2], phi[:, 2:], out=slope[:, 1:-1])
         slope /= 2
-        slope[:, [0, -1]] = modes @ end_slopes.T
+        slope[:, [0, -1]] = product(modes, end_slopes.T)
         return phi, slope, image
 
 

@@ -80,7 +80,8 @@ class StandIns:
         total, count = np.zeros(3), 0
         for ux, uy, uz in zip(*(self._views(tiles, u) for u in ("ux", "uy", "uz")), strict=True):
             scale = 1 / np.sqrt(c**2 + ux * ux + uy * uy + uz * uz)
-            total += ux @ scale, uy @ scale, uz @ scale
+            # Not BLAS, whose threads would compete with WarpX's.
+            total += [np.einsum("n,n", u, scale) for u in (ux, uy, uz)]
             count += len(ux)
         beta = total / count
         return c * beta / math.sqrt(1 - beta @ beta)
