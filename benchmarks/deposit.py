@@ -59,19 +59,18 @@ def beam(count, kind="Gaussian"):
 def seconds(functions, particles, steps):
     """The mean time of each function over the steps of a beam that shrinks threefold."""
     position, q = particles
-    arguments = (*position, q)
-    totals = dict.fromkeys(functions, 0.0)
-    for _ in range(steps):
-        jobs = {name: lambda f=function: f(*arguments) for name, function in functions.items()}
-        for name, time in best_times(jobs, repeats=3 if steps > 1 else 1).items():
-            totals[name] += time / steps
-        position *= 3 ** (-1 / max(steps - 1, 1))
-    return totals
+    history = [position * 3**-power for power in np.linspace(0, 1, steps)]
+
+    def loop(function):
+        return lambda: [function(*step, q) for step in history]
+
+    times = best_times({name: loop(function) for name, function in functions.items()}, repeats=3)
+    return {name: time / steps for name, time in times.items()}
 
 
 def row(count, mesh=(64, 128), kind="Gaussian"):
     functions = deposits(*mesh)
-    times = seconds(functions, beam(count, kind), 10 if count * mesh[0] <= 64e6 else 1)
+    times = seconds(functions, beam(count, kind), 10 if count <= 10**6 else 1)
     ratios = [times["Wake-T"] / times[name] for name in ("given h", "auto")]
     label = f"{count:.0e} {kind}".replace("+0", "")
     return [label, "{} × {}".format(*mesh), *(1e9 * t / count for t in times.values()), *ratios]
@@ -92,7 +91,7 @@ def main():
     times = []
     for count in (1, 2):
         with threads(count):
-            times.append(seconds(ours, beam(10**7), 10))
+            times.append(seconds(ours, beam(10**7), 4))
     gains = [times[0][name] / times[1][name] for name in ours]
     print_table(["1e7 particles", *ours], [["gain of two threads", *gains]])
 

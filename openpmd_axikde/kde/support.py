@@ -28,8 +28,10 @@ def confine(rho: Floats, binned: Binned) -> Floats:
 
     def binned_over(estimate: Floats, widths: tuple[float, float]) -> Floats:
         middle = (grid.z_min + grid.z_max) / 2
-        across = _lattice(grid.r, max(widths[0] * scott[0], grid.dr))
-        along = _lattice(grid.z - middle, max(widths[1] * scott[1], grid.dz))
+        # The first ring is made wider than the rest, because it holds so few particles.
+        rings = grid.r / max(widths[0] * scott[0], 1.5 * grid.dr) - 0.5
+        slices = (grid.z - middle) / max(widths[1] * scott[1], grid.dz)
+        across, along = _lattice(rings), _lattice(slices - math.floor(slices[0]))
         found, expected = spread(across, along, charge), spread(across, along, estimate)
         return collect(across, along, np.divide(found, expected, out=found, where=expected > 0))
 
@@ -65,6 +67,5 @@ def _step(values: Floats, span: tuple[float, float]) -> Floats:
     return x * x * (3 - 2 * x)
 
 
-def _lattice(points: Floats, spacing: float) -> Shares:
-    positions = points / spacing - math.floor(points[0] / spacing)
+def _lattice(positions: Floats) -> Shares:
     return hats(positions, int(positions[-1]) + 2)
