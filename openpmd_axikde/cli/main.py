@@ -50,7 +50,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if "--debug" not in sys.argv:
         _mute_native_libraries()
-    # Importing numba makes a million lasting objects. Searching them for cycles, over and over and
+    # OpenBLAS's idle threads would spin on the cores that reading and binning need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # Importing numba makes very many lasting objects. Searching them for cycles, over and over and
     # once more at exit, would take a quarter of a short command's time.
     gc.set_threshold(200_000)
     try:

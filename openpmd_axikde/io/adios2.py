@@ -24,7 +24,7 @@ class Adios2File(ApiFile):
             self._is_compressed = bool(_OPERATOR.search(metadata.read(2**22)))
 
     def _block_edges(self, column: openpmd_api.Record_Component) -> Sequence[int]:
-        if not self._is_compressed or column.empty:
+        if not self._is_compressed:
             return ()
         starts = (block.offset[0] for block in column.available_chunks())
         return sorted({0, *starts, column.shape[0]})

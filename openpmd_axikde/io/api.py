@@ -13,7 +13,15 @@ import openpmd_api
 
 from ..arrays import Floats
 from .compressed import WholeBlocks
-from .stored import ATTRIBUTES, RECORDS, Component, Loader, StoredIteration, StoredSpecies
+from .stored import (
+    ATTRIBUTES,
+    CHUNK_SIZE,
+    RECORDS,
+    Component,
+    Loader,
+    StoredIteration,
+    StoredSpecies,
+)
 
 SCALAR = openpmd_api.Record_Component.SCALAR
 STREAM_WAIT = 60  # s for a stream's writer to appear
@@ -88,7 +96,7 @@ class ApiFile:
                 content: float | Loader = partial(self._load, label, column)
                 if column.constant and not column.empty:
                     content = float(column.get_attribute("value"))
-                elif edges := self._block_edges(column):
+                elif column.shape[0] > CHUNK_SIZE and (edges := self._block_edges(column)):
                     content = WholeBlocks(partial(self._load, label, column), edges)
                 components[path] = Component(tuple(column.shape), column.unit_SI, power, content)
         names = ATTRIBUTES.intersection(group.attributes)

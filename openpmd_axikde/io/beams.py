@@ -12,8 +12,8 @@ from .api import SCALAR
 from .layouts import LAYOUTS, Columns, Layout, Pieces, WholeBeam
 from .output import create_series
 from .paths import with_iteration
-from .reader import CHUNK_SIZE
 from .records import declare, set_attributes, set_dimension, store
+from .stored import CHUNK_SIZE
 
 CODES = tuple(LAYOUTS)
 

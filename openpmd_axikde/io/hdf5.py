@@ -52,7 +52,7 @@ class Hdf5File:
     def block_edges(self, path: str) -> Sequence[int]:
         """Where the blocks of a compressed dataset meet; nothing if it is not compressed."""
         with self._reading():
-            column = self._file[path]
+            column = self._file.get(path)
             if (
                 not isinstance(column, h5py.Dataset)
                 or not column.id.get_create_plist().get_nfilters()

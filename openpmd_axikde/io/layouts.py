@@ -51,8 +51,8 @@ class WholeBeam:
             if not self.count:
                 self.species = piece.species
                 self.charge, self.mass = float(np.mean(piece.charge)), float(np.mean(piece.mass))
-            kind = piece.charge, piece.mass
-            if any(map(np.ndim, kind)) or not np.allclose(kind, (self.charge, self.mass), 1e-6, 0):
+            pairs = (piece.charge, self.charge), (piece.mass, self.mass)
+            if not all(np.allclose(own, first, rtol=1e-6, atol=0) for own, first in pairs):
                 raise ValueError("the codes load one charge and one mass, but the particles differ")
             if np.any(piece.weight < 0):
                 raise ValueError("weight counts real particles, so it must not be negative")
@@ -66,8 +66,8 @@ class WholeBeam:
         origin, moment = math.nan, 0.0
         for piece in self.pieces():
             values = quantity(piece)
-            origin = values[0] if math.isnan(origin) else origin
-            moment += (values - origin) @ piece.weight
+            origin = float(values[0]) if math.isnan(origin) else origin
+            moment += float((values - origin) @ piece.weight)
         return float(origin + moment / self.weight)
 
 
@@ -84,7 +84,7 @@ def _standard(whole: WholeBeam, time: float, columns: Callable[[Beam, int], Colu
     return Layout(name, time, attributes, _RECORDS, columns)
 
 
-def _standard_columns(beam: Beam, time: Floats | float) -> Columns:
+def _standard_columns(whole: WholeBeam, beam: Beam, time: Floats | float) -> Columns:
     return {
         **dict(
             zip(("position/x", "position/y", "position/z"), (beam.x, beam.y, beam.z), strict=True)
@@ -92,8 +92,8 @@ def _standard_columns(beam: Beam, time: Floats | float) -> Columns:
         **{f"positionOffset/{axis}": 0.0 for axis in "xyz"},
         **{f"momentum/{axis}": values for axis, values in zip("xyz", beam.momenta, strict=True)},
         "weighting": beam.weight,
-        "charge": beam.charge,
-        "mass": beam.mass,
+        "charge": whole.charge,
+        "mass": whole.mass,
         # For ParticleGroup.
         "weight": np.abs(beam.q),
         "time": time,
@@ -103,7 +103,9 @@ def _standard_columns(beam: Beam, time: Floats | float) -> Columns:
 
 def _at_one_time(whole: WholeBeam) -> Layout:
     time = whole.mean(lambda piece: piece.t)
-    return _standard(whole, time, lambda piece, _: _standard_columns(piece.at_time(time), time))
+    return _standard(
+        whole, time, lambda piece, _: _standard_columns(whole, piece.at_time(time), time)
+    )
 
 
 def _plane_and_time(whole: WholeBeam) -> tuple[float, float]:
@@ -120,7 +122,7 @@ def _for_cheetah(whole: WholeBeam) -> Layout:
 
     def columns(piece: Beam, first: int) -> Columns:
         piece = piece.at_z(z)
-        return _standard_columns(piece, piece.t - time)
+        return _standard_columns(whole, piece, piece.t - time)
 
     return _standard(whole, time, columns)
 

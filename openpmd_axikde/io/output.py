@@ -1,6 +1,7 @@
 """Creating an openPMD file that appears whole or not at all."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
@@ -66,7 +67,10 @@ class Draft:
         claim = self._scratch if self._is_hdf5 else self._scratch.with_name("room")
         try:
             with claim.open("ab") as file:
-                file.write(bytes(size + _GROUP_SIZE))
+                if sys.platform == "linux":
+                    os.posix_fallocate(file.fileno(), file.tell(), size + _GROUP_SIZE)
+                else:
+                    file.write(bytes(size + _GROUP_SIZE))
         except OSError as error:
             raise OSError(f"cannot {self._action}: {error.strerror}") from error
         if not self._is_hdf5:

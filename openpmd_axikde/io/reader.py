@@ -9,10 +9,9 @@ import numpy as np
 from ..arrays import Floats
 from ..beam import Beam
 from .dialects import Columns, Standard
-from .stored import NoLiveParticles
+from .stored import CHUNK_SIZE, NoLiveParticles
 
 MAX_PARTICLES = 10**10
-CHUNK_SIZE = 2**18  # particles; a chunk's columns stay in the processor's cache
 _SAMPLE_BLOCKS = 256
 _SAMPLE_BLOCK_SIZE = 256
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from ..arrays import Floats
 
+CHUNK_SIZE = 2**18  # particles read at a time; their columns stay in the processor's cache
 Loader = Callable[[Sequence[range], Floats], None]  # fills an array from these index ranges
 
 # The records and species attributes that some dialect uses. The backends skip all others.

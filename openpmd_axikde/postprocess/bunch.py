@@ -1,6 +1,6 @@
 """A species in a file as the estimators want it: at one time, perhaps centred, in chunks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -31,31 +31,20 @@ class Bunch:
             self._samples[momenta].require_finite()
         return self._placed(self._samples[momenta])
 
-    def chunks(
-        self, momenta: bool = False, inspect: Callable[[Beam], None] = lambda piece: None
-    ) -> Iterator[Beam]:
-        """This rank's share of the particles in pieces, each valid until the next is taken.
-
-        A second thread prepares the next piece meanwhile, and shows it to `inspect`.
-        """
+    def chunks(self, momenta: bool = False) -> Iterator[Beam]:
+        """This rank's share of the particles in pieces, each valid until the next is taken."""
         if self.reader.is_small:
             if self.ranks.rank == 0:
-                inspect(whole := self.sample(momenta))
-                yield whole
+                yield self.sample(momenta)
             return
         momenta |= self.time is not None
         recorded = self.reader.chunks(momenta, self.ranks.rank, self.ranks.size)
-
-        def prepare() -> Beam | None:
-            if piece := next(recorded, None):
-                inspect(piece := self._placed(piece))
-            return piece
-
+        # A second thread reads the next piece while the caller works on this one.
         with ThreadPoolExecutor(1, thread_name_prefix="axikde-read") as pool:
-            ahead = pool.submit(prepare)
+            ahead = pool.submit(next, recorded, None)
             while piece := ahead.result():
-                ahead = pool.submit(prepare)
-                yield piece
+                ahead = pool.submit(next, recorded, None)
+                yield self._placed(piece)
 
     def _placed(self, beam: Beam) -> Beam:
         if self.time is not None:
@@ -75,7 +64,7 @@ def at_one_time(bunches: Sequence[Bunch]) -> list[Bunch]:
     sums = np.zeros(3)
     for chunk in (chunk for bunch in bunches for chunk in bunch.chunks()):
         weight, delay = np.abs(chunk.weight) * spread.admits(chunk.t), chunk.t - spread.low
-        sums += weight.sum(), weight @ delay, np.count_nonzero(delay)
+        sums += weight.sum(), np.sum(weight * delay), np.count_nonzero(delay)
         if not np.isfinite(sums).all():
             chunk.require_finite()
     total, moment, differing = np.sum(bunches[0].ranks.gather(sums), axis=0)

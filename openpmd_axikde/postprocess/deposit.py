@@ -8,7 +8,6 @@ import numpy as np
 from scipy.constants import c
 
 from ..arrays import Floats
-from ..beam import Beam
 from ..deposition import Depositor, DepositReport
 from ..grid import Grid
 from ..io import NoLiveParticles
@@ -63,14 +62,11 @@ def _deposit(bunch: Bunch, grid: Grid, scheme: str, bandwidth: Bandwidth) -> Dep
     bunch.sample().require_known("charge")
     step = Depositor(grid, scheme, bandwidth, comm=bunch.ranks.comm)
     roundness, strays = Roundness(), []
-
-    def inspect(chunk: Beam) -> None:
+    for chunk in bunch.chunks():
         if len(outside := roundness.add(chunk, grid)):
             stride = math.ceil(len(outside) / _STRAYS_KEPT)
             r, z, weight = Points.of(chunk.select(outside[::stride]))
             strays.append(Points(r, z, weight * stride))
-
-    for chunk in bunch.chunks(inspect=inspect):
         if np.ndim(chunk.charge):
             step.add(chunk.x, chunk.y, chunk.z, chunk.q)
         else:

@@ -33,7 +33,8 @@ def statistics(reader: ParticleReader) -> Statistics:
     count, sums = 0, np.zeros(3)
     first, second = np.zeros(len(_COLUMNS)), np.zeros((len(_COLUMNS), len(_COLUMNS)))
     for chunk in [sample] if reader.is_small else reader.chunks():
-        table = _table(chunk) - origin
+        table = _table(chunk)
+        table -= origin
         count += len(chunk)
         sums += [np.sum(chunk.weight * each) for each in (1.0, chunk.charge, chunk.mass)]
         first += table @ chunk.weight

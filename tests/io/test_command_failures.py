@@ -19,7 +19,7 @@ from particle_files import (
 )
 
 from openpmd_axikde.io import Mesh, MeshWriter
-from openpmd_axikde.io.reader import CHUNK_SIZE
+from openpmd_axikde.io.stored import CHUNK_SIZE
 
 BEAM = EXAMPLES / "distgen_fixed_z.h5"
 

@@ -11,7 +11,7 @@ from scipy.constants import c, e, epsilon_0, m_e
 
 import openpmd_axikde as ak
 from openpmd_axikde.io import ParticleReader
-from openpmd_axikde.io.reader import CHUNK_SIZE
+from openpmd_axikde.io.stored import CHUNK_SIZE
 
 LARGE = 2 * CHUNK_SIZE + 1001
 

@@ -20,7 +20,7 @@ from particle_files import (
 )
 from scipy.constants import e
 
-from openpmd_axikde.io.reader import CHUNK_SIZE
+from openpmd_axikde.io.stored import CHUNK_SIZE
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from particle_files import EXAMPLES, gaussian, write_series, write_species
 import openpmd_axikde as ak
 from openpmd_axikde.io import BeamSeries
 from openpmd_axikde.io.compressed import WholeBlocks
-from openpmd_axikde.io.reader import CHUNK_SIZE
+from openpmd_axikde.io.stored import CHUNK_SIZE
 
 STEPS = {label: {"beam": gaussian(10 + label, label)} for label in (0, 5, 100)}
 

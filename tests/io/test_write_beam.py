@@ -13,7 +13,7 @@ from particle_files import EXAMPLES, gaussian, run, write_species
 from scipy.constants import c, e
 
 import openpmd_axikde as ak
-from openpmd_axikde.io.reader import CHUNK_SIZE
+from openpmd_axikde.io.stored import CHUNK_SIZE
 from openpmd_axikde.species import find_species
 
 COUNT = 1500
