@@ -11,16 +11,16 @@ from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from ..arrays import Floats
 from ..jit import kernel
 from ..kde.scatter import BLOCK, new_block, new_sums, place, scatter
 from .cascade import blur, refine
 from .clumping import clumping
-from .frame import fit_frame, squeeze_ratio, squeeze_slope, to_frame
+from .frame import fit_frame, to_frame
+from .guess import first_guess, marginal
 from .particles import WEIGHT, R, Source, Totals, Z
-from .profiles import fit_profile
+from .splines import read_cubic
 
 # Mesh steps in a unit of squeezed coordinate: per fourth root of the particle count, and at most.
 _POSITION_STEPS, _VELOCITY_STEPS = (13.0, 768), (6.0, 384)
@@ -40,42 +40,31 @@ class AdaptiveEstimate:
         self._rows = list(rows)
         self._steps = _mesh_steps(rows, source.effective_count)
         self._frame = fit_frame(source.pilot, dict(zip(rows, self._steps, strict=True)), resolution)
-        sums, totals = self._bin(source)
+        reach = np.ones(len(rows))
+        if len(rows) > 2:  # too large a mesh to span all space, or to be as fine as wished
+            squeezed = source.pilot.copy()
+            to_frame(self._frame, squeezed)
+            reach = np.quantile(np.abs(squeezed[self._rows]), 0.9995, axis=1)
+            reach = reach.clip(_GAUSSIAN_REACH, 1 - _CRAMPED_REACH) + _CRAMPED_REACH
+            self._steps = _affordable(self._steps, reach, source.effective_count)
+        sums, totals = self._bin(source, reach)
         if not sums.any():
             raise ValueError("none of the particles is near those of their sample")
         counts, squares = self._cropped(sums, totals.effective_count)
         self._halves = np.array([len(counts) - 1, *(n // 2 for n in counts.shape[1:])])
-        clumps = {
-            axis: clumping(counts, squares, axis) for axis, row in enumerate(rows) if row in (R, Z)
-        }
-        particles = counts.sum() ** 2 / squares.sum() / max(each[-1] for each in clumps.values())
-
-        # ∫ r dr under each node's share of linear binning, in steps.
-        areas = np.maximum(np.arange(len(counts)), 1 / 6).reshape(-1, *[1] * (len(rows) - 1))
-        mirrored = [axis for axis, row in enumerate(rows) if row != Z]
-        guess, widths = self._first_guess(counts, particles, areas.ravel())
-        density = refine(guess, counts, squares, widths, mirrored, clumps) / areas
-        density = np.concatenate([np.flip(density[1:], mirrored), density])
-        # Binning and the spline that reads the mesh widen the beam by half a step², undone here.
-        density *= density / np.maximum(blur(density, math.sqrt(0.5)), 1e-100)
-        volume = 2 * np.pi * (density[-len(counts) :] * areas).sum() / self._steps[0]
-        self._coefficients = density * (counts.sum() / totals.weight * self._steps.prod() / volume)
+        density = self._smoothed(counts, squares)
+        self._coefficients = density * (counts.sum() / totals.weight)
 
     def __call__(self, points: Floats) -> Floats:
         """The density at a polar block of points with r ≥ 0."""
         squeezed = points.copy()
         to_frame(self._frame, squeezed)
         nodes = squeezed[self._rows] * self._steps[:, None] + self._halves[:, None]
-        values = ndimage.map_coordinates(self._coefficients, nodes, prefilter=False)
+        values = read_cubic(self._coefficients, nodes)
         return values * self._frame.stretch(self._rows, points[R], squeezed)
 
-    def _bin(self, source: Source) -> tuple[Floats, Totals]:
+    def _bin(self, source: Source, reach: Floats) -> tuple[Floats, Totals]:
         """Σw and Σw² along a last axis, on a mesh with r ≥ 0."""
-        reach = np.ones(len(self._rows))
-        if len(self._rows) > 2:
-            squeezed = source.pilot.copy()
-            to_frame(self._frame, squeezed)
-            reach = np.abs(squeezed[self._rows]).max(axis=1).clip(_GAUSSIAN_REACH) + _CRAMPED_REACH
         halves = np.minimum(np.ceil(reach * self._steps), self._steps - 1).astype(np.intp)
         shape = [halves[0] + 1, *(2 * halves[1:] + 1)]
         rows, columns = (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (shape[0], 1)
@@ -91,29 +80,40 @@ class AdaptiveEstimate:
             return np.moveaxis(sums.reshape(*shape[1:-1], shape[0], -1, 2), -3, 0), totals
         return sums.reshape(*shape, 2), totals
 
+    def _smoothed(self, counts: Floats, squares: Floats) -> Floats:
+        """Spline coefficients, on both sides of the axis, of a density that integrates to one."""
+        axes = [
+            np.arange(-half, half + 1) / steps
+            for half, steps in zip(self._halves, self._steps, strict=True)
+        ]
+        axes[0] = axes[0][-len(counts) :]
+        positions = [axis for axis, row in enumerate(self._rows) if row in (R, Z)]
+        mirrored = tuple(axis for axis, row in enumerate(self._rows) if row != Z)
+        clumps = {axis: clumping(counts, squares, axis) for axis in positions}
+        particles = counts.sum() ** 2 / squares.sum() / max(each[-1] for each in clumps.values())
+        # ∫ r dr under each node's share of linear binning, in steps.
+        areas = np.maximum(np.arange(len(counts)), 1 / 6)
+        guess = first_guess(counts, axes, areas, particles)
+        areas = areas.reshape(-1, *[1] * (len(axes) - 1))
+
+        density = refine(guess, counts, squares, mirrored, clumps) / areas
+        density = np.concatenate([np.flip(density[1:], mirrored), density])
+        # Binning and the spline that reads the mesh widen the beam by half a step², undone here.
+        density *= density / np.maximum(blur(density, math.sqrt(0.5)), 1e-100)
+        total = 2 * np.pi * (density[-len(counts) :] * areas).sum()
+        return density * (self._steps[0] * self._steps.prod() / total)
+
     def _cropped(self, sums: Floats, particles: float) -> tuple[Floats, Floats]:
         """Σw and Σw² over the beam and a margin, which holds the tails that few particles miss."""
         window = []
         for axis, steps in enumerate(self._steps):
             centre = sums.shape[axis] // 2 if axis else 0
-            furthest = np.abs(np.flatnonzero(_marginal(sums[..., 0], axis)) - centre).max()
+            furthest = np.abs(np.flatnonzero(marginal(sums[..., 0], axis)) - centre).max()
             half = furthest + math.ceil(_GAUSSIAN_REACH * particles ** (-1 / 3) * steps) + 3
+            half += -half % math.ceil(steps / 32)  # few sizes, so that their matrices are reused
             window.append(slice(max(centre - half, 0), centre + half + 1))
-        return sums[(*window, 0)].copy(), sums[(*window, 1)].copy()
-
-    def _first_guess(
-        self, counts: Floats, particles: float, areas: Floats
-    ) -> tuple[Floats, list[float]]:
-        """A product of simple shapes with the sum of `counts`, and its width in steps on each axis."""
-        profiles, widths = [], []
-        for axis, (steps, half) in enumerate(zip(self._steps, self._halves, strict=True)):
-            s = np.arange(-half if axis else 0, half + 1) / steps
-            cells = np.ones(len(s)) if axis else areas
-            sizes = cells / squeeze_slope(s) / (1 if axis else squeeze_ratio(s))
-            shares = _marginal(counts, axis) / counts.sum()
-            profiles.append(fit_profile(s / squeeze_ratio(s), sizes, cells, shares, particles))
-            widths.append(max(steps * math.sqrt(shares @ s**2 / (1 if axis else 2)), 1.0))
-        return counts.sum() * reduce(np.multiply.outer, profiles), widths
+        kept = sums[tuple(window)]
+        return kept[..., 0].copy(), kept[..., 1].copy()
 
 
 def _mesh_steps(rows: Sequence[int], count: float) -> Floats:
@@ -121,21 +121,25 @@ def _mesh_steps(rows: Sequence[int], count: float) -> Floats:
         return np.array([float(_RADIAL_ONLY_STEPS)])
     rules = [_POSITION_STEPS if row in (R, Z) else _VELOCITY_STEPS for row in rows]
     steps = np.array([min(factor * max(count, 500) ** 0.25, most) for factor, most in rules])
-    if len(rows) > 2:  # the mesh spans about one unit along each axis, and half a unit along r
-        nodes = np.clip(_NODES_A_PARTICLE * count, *_NODES)
-        steps *= min(2 * nodes / steps.prod(), 1) ** (1 / len(rows))
-    return np.round(steps)
+    return (
+        _affordable(steps, _GAUSSIAN_REACH + _CRAMPED_REACH, count)
+        if len(rows) > 2
+        else np.round(steps)
+    )
 
 
-def _marginal(mesh: Floats, axis: int) -> Floats:
-    return mesh.sum(axis=tuple(other for other in range(mesh.ndim) if other != axis))
+def _affordable(steps: Floats, reach: Floats | float, count: float) -> Floats:
+    """The steps, cut down alike so that a mesh out to `reach` has few enough nodes."""
+    nodes = np.prod(2 * reach * steps) / 2
+    share = min(np.clip(_NODES_A_PARTICLE * count, *_NODES) / nodes, 1)
+    return np.round(steps * share ** (1 / len(steps)))
 
 
 @kernel
 def _bin(
     block: Floats, rows: NDArray[np.intp], steps: Floats, halves: NDArray[np.intp], sums: Floats
 ) -> None:
-    """Bin squeezed coordinates: linearly along r and the last axis, to the nearest on the others."""
+    """Bin squeezed coordinates: linearly in r and the last axis, to the nearest in the others."""
     scratch = new_block()
     offsets = np.zeros(BLOCK)
     last = len(rows) - 1

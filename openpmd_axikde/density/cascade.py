@@ -19,14 +19,16 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..kde.shares import Shares
+from .guess import marginal
 
 _SELF_OVERLAP = 151 / 315  # ∫B² for the cubic B-spline: the variance of a smoothed count, over it
 _NEIGHBOUR_OVERLAP = 1.5  # Σρ² along an axis, for the correlations ρ of smoothed counts
 _WINDOW = 2.0  # lattice steps over which evidence is pooled
 _MARGIN = 0.5  # standard deviations of evidence that are put down to chance ...
 _MARGIN_GROWTH = 1.0  # ... and more for each e-fold in the number of places looked at
-_OVERALL_MARGIN = 1.0
+_OVERALL_MARGIN = 1.7  # standard deviations, for the sum over the whole beam
 _LOCAL_ONLY = 4.0  # a squared score above this is no evidence about other places
+_CLIPPED_LOSS = 3.0  # how much of a signal's power that limit and the margin take away
 _REPEATS = 2
 _ROUND_TRIP = 0.8  # the width of two splines in a row, in lattice steps
 _NEGLIGIBLE = 1.0  # a correction's square, in variances of the noise
@@ -38,19 +40,17 @@ def refine(
     guess: Floats,
     counts: Floats,
     squares: Floats,
-    widths: Sequence[float],
-    mirrored: Sequence[int],
+    mirrored: tuple[int, ...],
     clumps: Mapping[int, Floats],
 ) -> Floats:
     """The expected counts, given a positive `guess` of them, Σw as `counts` and Σw² as `squares`.
 
-    `widths` is the beam's size along each axis, in steps. The image of the beam has the axes
-    `mirrored` reversed. `clumps` holds the `clumping` of some axes.
+    The beam's image has the axes `mirrored` reversed. `clumps` holds the `clumping` of some axes.
     """
     typical_weight = squares.sum() / counts.sum()
     seen, noise, expected = (_Pyramid(mesh, mirrored) for mesh in (counts, squares, guess.copy()))
     too_fine: list[tuple[int, ...]] = []
-    for steps in _ladder(counts.shape, widths):
+    for steps in _ladder(counts):
         if any(all(map(int.__le__, steps, other)) for other in too_fine):
             continue
         observed, ghosts = seen.at(steps), _ghosts(len(counts), steps[0])
@@ -69,7 +69,7 @@ def refine(
         model = np.maximum(expected.at(steps), 1e-100)
         gain = _gain(particles, model / unit, ghosts)
         change = gain * (observed / model - 1)
-        if np.vdot(change * change, model / unit) > _NEGLIGIBLE:
+        if np.sum(change * change * model / unit) > _NEGLIGIBLE:
             expected.multiply(_sharpened(1 + change, gain, observed, model), steps)
     return expected.values
 
@@ -81,9 +81,14 @@ def blur(values: Floats, width: float) -> Floats:
     return values
 
 
-def _ladder(shape: Sequence[int], widths: Sequence[float]) -> list[tuple[int, ...]]:
+def _ladder(counts: Floats) -> list[tuple[int, ...]]:
     """All combinations of lattice steps, in the order of their finest scale, coarsest first."""
-    halves = shape[0] - 1, *(length // 2 for length in shape[1:])
+    halves = len(counts) - 1, *(length // 2 for length in counts.shape[1:])
+    widths = []  # of the beam, in steps
+    for axis, half in enumerate(halves):
+        offsets = np.arange(half + 1 - counts.shape[axis], half + 1)
+        variance = np.average(offsets**2, weights=marginal(counts, axis)) / (1 if axis else 2)
+        widths.append(math.sqrt(1 + variance))
     steps = [[2**level for level in range(half.bit_length() + 1)] for half in halves]
 
     def coarseness(combination: tuple[int, ...]) -> tuple[float, ...]:
@@ -106,10 +111,14 @@ def _gain(observed: Floats, expected: Floats, ghosts: int) -> Floats:
     threshold = nearby + margin * np.sqrt(1.5 * scatter / 2 ** (observed.ndim / 2) * nearby + 1)
     local = 1 - threshold / np.maximum(blur(scores, _WINDOW), threshold)
 
-    # Weak structure that fills the beam stands out only in the sum over all of it.
-    threshold = places + _OVERALL_MARGIN * math.sqrt(scatter * places + 1)
-    overall = 1 - threshold / max(_sum_once(np.minimum(scores, _LOCAL_ONLY), ghosts), threshold)
-    return np.maximum(local, overall)
+    # Weak structure that fills the beam stands out only in the sum over all of it. At one contrast
+    # it is worth least where particles are few, as near the axis.
+    particles = (observed + expected) / 2
+    weight = np.sqrt(particles)
+    excess = _sum_once(weight * (np.minimum(scores, _LOCAL_ONLY) - chance), ghosts)
+    excess -= _OVERALL_MARGIN * math.sqrt(scatter * _sum_once(particles * chance, ghosts))
+    signal = particles * (_CLIPPED_LOSS * max(excess, 0) / _sum_once(weight * particles, ghosts))
+    return np.maximum(local, signal / (1 + signal))
 
 
 def _sharpened(factors: Floats, gain: Floats, observed: Floats, model: Floats) -> Floats:
@@ -132,7 +141,7 @@ def _ghosts(length: int, step: int) -> int:
 class _Pyramid:
     """A mesh and its sums on coarse lattices."""
 
-    def __init__(self, values: Floats, mirrored: Sequence[int]) -> None:
+    def __init__(self, values: Floats, mirrored: tuple[int, ...]) -> None:
         self.values, self._mirrored = values, mirrored
         self._along_r: dict[int, Floats] = {}  # the sums along r alone, by step
 
@@ -174,7 +183,8 @@ def _splines(length: int, step: int, radial: bool) -> tuple[Shares, Shares]:
 
     def spline(offsets: NDArray[np.intp]) -> Floats:
         distance = np.abs(offsets) / step
-        return (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
+        outer, inner = np.maximum(2 - distance, 0), np.maximum(1 - distance, 0)
+        return (outer * outer * outer - 4 * inner * inner * inner) / 6
 
     taps = min(4 * step - 1, length)
     under = np.clip(knots - 2 * step + 1, 0, length - taps)[:, None] + np.arange(taps)

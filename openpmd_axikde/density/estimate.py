@@ -37,8 +37,9 @@ class Density:
     "auto" or "scott" may show, which keeps a thin beam from falling between the points of a grid.
 
     A Beam's velocities are slopes px/pz if it moves along +z and otherwise momenta in kg·m/s;
-    `momenta` forces either. With a bandwidth other than "auto" the particles are read at the first
-    call, and again for points outside the range of those before, so they must not change.
+    `momenta` forces either. For z it is drifted to one time. With a bandwidth other than "auto" the
+    particles are read at the first call, and again for points outside the range of those before, so
+    they must not change.
     """
 
     def __init__(
@@ -148,6 +149,8 @@ def as_source(
     if isinstance(particles, Source):
         return particles, bool(momenta)
     if isinstance(particles, Beam):
+        if "z" in coordinates:
+            particles = particles.at_time()
         if momenta is None:
             momenta = "rp" in coordinates and not moves_forwards(particles)
         return Source.of(**beam_columns(particles, coordinates, momenta)), momenta
@@ -169,7 +172,9 @@ def _checked_resolution(given: Mapping[str, float], coordinates: Sequence[str]) 
     return least
 
 
-def _scott(source: Source, rows: Sequence[int], dimensions: int, least: Mapping[int, float]) -> tuple[float, ...]:
+def _scott(
+    source: Source, rows: Sequence[int], dimensions: int, least: Mapping[int, float]
+) -> tuple[float, ...]:
     """σ·n^(−1/(d + 4)), with Cartesian sizes σ; r counts twice among the d dimensions."""
     mean, variance, totals = moments(source)
     squares = variance + mean**2

@@ -13,14 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from ..arrays import Floats
 from ..jit import kernel
 from .moments import ring_limits
 from .particles import RP, VELOCITIES, WEIGHT, R, Source, Z
 from .rings import MAX_TURNS, arcs_and_turns, new_rings, turn
-from .splines import bin_cubic
+from .splines import bin_cubic, read_cubic
 
 _STEP = 0.4  # of the mesh, in bandwidths
 _REACH = 5.6  # bandwidths at which a Gaussian is cut off, 2e-7 of its peak
@@ -98,8 +97,7 @@ class ExactEstimate:
             if size > _SMALL_MESH and (size > _MAX_MESH or direct_cost < mesh_cost):
                 return self._direct_sums(points)
             self._mesh = mesh = _Mesh(first, self._blurred(first, shape.astype(np.intp)))
-        nodes = np.clip(points / _STEP - mesh.first[:, None], -1, _MAX_MESH)
-        return ndimage.map_coordinates(mesh.coefficients, nodes, prefilter=False)
+        return read_cubic(mesh.coefficients, points / _STEP - mesh.first[:, None])
 
     def _sum_rings(
         self, source: Source, first: Floats, shape: NDArray[np.intp], points: Floats
@@ -114,6 +112,8 @@ class ExactEstimate:
         return sums
 
     def _blurred(self, first: Floats, shape: NDArray[np.intp]) -> Floats:
+        from scipy import ndimage  # slow to import, and "auto" does without it
+
         source = self._source
         if len(shape) == 1 and (first[0] + shape[0]) * _STEP / _POOL_STEP < source.count / 4:
             source = self._pooled((first[0] + shape[0]) * _STEP)
@@ -153,7 +153,7 @@ def _node_count(shape: Floats) -> float:
 
 
 def _cover(low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """The first node and the node count of a mesh that feeds a box, on one lattice for all boxes."""
+    """The first node and the shape of a mesh that feeds a box, on one lattice for all boxes."""
     first = np.floor(low / _STEP) - _PAD - _BORDER
     first[0] = max(first[0], -_PAD - _BORDER)
     return first, np.ceil(high / _STEP) + _PAD + _BORDER + 1 - first
@@ -173,13 +173,13 @@ def _add_rings(
     samples, with_z = np.empty((5, 2 * _BATCH)), rows[-1] == Z
     for start in range(0, block.shape[1], _BATCH):
         rings = new_rings(block, start, start + _BATCH, velocities)
-        done, count = turn(rings, np.intp(0), velocities, with_z, samples)
+        done, count = 0, 1
         while count:
+            done, count = turn(rings, done, velocities, with_z, samples)
             if points.size:
                 _add_directly(samples, count, rows, points, sums)
             else:
                 bin_cubic(samples, count, rows, _STEP, first, shape, sums)
-            done, count = turn(rings, done, velocities, with_z, samples)
 
 
 @kernel

@@ -10,18 +10,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebvander
 
 from ..arrays import Floats
 from ..jit import inline, kernel
 from .particles import ROWS, RP, TANGENTIAL, VELOCITIES, WEIGHT, R, Z
+from .ridge import dot, fit_flare, fit_ridge, quantiles
 
 CORE = 1.5  # the linear range of `squeeze`, in standard deviations of the narrowest feature
 _TABLE_STEPS = 2048
-_MAX_TERMS = 10
-_RIDGE_SOFTENING = 5.0  # beam sizes, beyond which polynomials in r² level off
-_EXTRAPOLATION = 1.4  # how far past the pilot's radius the ridge keeps bending
-_FLARE_RADII = np.array([math.inf, 4.0, 2.0, 1.0, 0.5, 0.25, 0.12])  # in beam sizes
 _QUANTILES = np.array([0.1, 0.5, 0.9])
 _RADIAL_QUANTILES = np.sqrt(-2 * np.log1p(-_QUANTILES))  # of a Gaussian with σ = 1
 _LINEAR_QUANTILES = np.array([0.1257, 0.6745, 1.645])  # of its absolute value
@@ -38,7 +34,7 @@ class NoSpread(ValueError):
 
     def __str__(self) -> str:
         name = list(ROWS)[self.row]
-        return f"the particles have no spread in {name} (a cold beam has none): give a bandwidth or a resolution"
+        return f"the particles have no spread in {name}, so give a bandwidth or a resolution"
 
 
 class Frame(NamedTuple):
@@ -125,98 +121,47 @@ def fit_frame(pilot: Floats, steps: Mapping[int, float], resolution: Mapping[int
     set_scale(R, _core_size(r, weight, _RADIAL_QUANTILES))
     z_centre, z = 0.0, None
     if Z in steps:
-        z_centre = float(_quantiles(pilot[Z], weight, 0.5))
+        z_centre = float(quantiles(pilot[Z], weight, 0.5))
         offsets = pilot[Z] - z_centre
         set_scale(Z, _core_size(np.abs(offsets), weight, _LINEAR_QUANTILES))
         z = offsets / scales[Z]
     for row in set(steps) & set(VELOCITIES):
-        residual, ridges[row] = _fit_ridge(r / scales[R], z, pilot[row], weight)
+        residual, ridges[row] = _tabulate_ridge(r / scales[R], z, pilot[row], weight)
         ridges[row] /= scales[R]
-        speed = math.sqrt(_quantiles(pilot[RP] ** 2 + pilot[TANGENTIAL] ** 2, weight, 0.9))
+        speed = math.sqrt(quantiles(pilot[RP] ** 2 + pilot[TANGENTIAL] ** 2, weight, 0.9))
         if _is_cold(r, residual, speed):
             set_scale(row, 0.0)
             continue
-        flare = _fit_flare(r, residual, weight)
+        flare = fit_flare(r, residual, weight)
         size = _core_size(np.abs(residual) / np.hypot(1, r * flare), weight, _LINEAR_QUANTILES)
         set_scale(row, size)
         flares[row] = flare * min(CORE * size / scales[row], 1.0)
     return Frame(scales, z_centre, flares, ridges)
 
 
-def _quantiles(values: Floats, weight: Floats, levels: Any) -> Any:
-    equal = weight.min() == weight.max()  # then no sort is needed
-    # The nudge keeps rounding from deciding between two particles.
-    levels = np.add(levels, 1e-9)
-    return np.quantile(values, levels, weights=None if equal else weight, method="inverted_cdf")
-
-
 def _core_size(distances: Floats, weight: Floats, gaussian_quantiles: Floats) -> float:
     """The σ of the narrowest Gaussian that shares a quantile with the distances."""
-    sizes = _quantiles(distances, weight, _QUANTILES) / gaussian_quantiles
+    sizes = quantiles(distances, weight, _QUANTILES) / gaussian_quantiles
     if not sizes[-1]:
-        return math.sqrt(weight @ distances**2)
+        return math.sqrt(dot(weight, distances**2))
     # Among few particles, or with some exactly at the centre, the lowest quantile means nothing.
     return float(sizes[sizes > sizes[-1] * max(30 / len(distances), 1e-3)].min(initial=sizes[-1]))
 
 
-def _fit_ridge(
+def _tabulate_ridge(
     r: Floats, z: Floats | None, velocity: Floats, weight: Floats
 ) -> tuple[Floats, Floats]:
-    """Fit velocity ≈ r·(P(r²) + Q(z)) robustly, with r and z in units of their scales.
-
-    Returns the residuals, and P and Q tabulated over the squeezed coordinates.
-    """
-    terms = min(int(math.sqrt(len(r)) / 4) + 1, _MAX_TERMS)
-    median, top = _quantiles(r, weight, [0.5, 0.999])
-    softening = _RIDGE_SOFTENING * (median or 1.0)
-    squeezed = np.linspace(0, 1 - 1e-9, _TABLE_STEPS + 2) * (1 + 1 / _TABLE_STEPS)
-    squeezed = np.minimum(squeezed, 1 - 1e-9)
-
-    def radial_terms(r: Floats) -> Floats:
-        r = np.minimum(r, _EXTRAPOLATION * top)
-        level = r * r / (r * r + softening**2) * (1 + (softening / (top or 1.0)) ** 2)
-        return chebvander(2 * level - 1, terms - 1).T
-
-    parts = [(radial_terms(r) * r, radial_terms(squeezed / squeeze_ratio(squeezed)))]
-    if z is not None:
-        low, high = _quantiles(z, weight, [0.001, 0.999])
-        signed = np.maximum(2 * squeezed - 1, -1 + 1e-9)
-
-        def axial_terms(z: Floats) -> Floats:
-            level = (np.clip(z, low, high) - low) / (high - low or 1.0)
-            return chebvander(2 * level - 1, terms - 1).T
-
-        parts.append((axial_terms(z) * r, axial_terms(signed / squeeze_ratio(signed))))
-
-    tables, fitted = np.zeros((2, _TABLE_STEPS + 2)), np.zeros((2, len(r)))
-    leverage = weight / (1 + (r / softening) ** 4)
-    residual = velocity
-    for _ in range(3):
-        spread = _quantiles(np.abs(residual), weight, 0.5)
-        trust = leverage / (1 + (residual / (4 * spread)) ** 2) if spread else leverage
-        for index, (basis, tabulated) in enumerate(parts):
-            target = residual + fitted[index]
-            coefficients = _fit_fewest_terms(basis, target, trust)
-            fitted[index], tables[index] = coefficients @ basis, coefficients @ tabulated
-            residual = target - fitted[index]
+    """The ridge's two tables, and the residuals that they leave; r and z are in their scales."""
+    fractions = np.arange(_TABLE_STEPS + 2) / _TABLE_STEPS
+    tables, residual = np.zeros((2, len(fractions))), velocity
+    fitted = zip(fit_ridge(r, z, velocity, weight), (r, z), (0.0, -1.0), strict=False)
+    for index, (slope, values, start) in enumerate(fitted):
+        squeezed = start + (1 - start) * fractions
+        inside = np.clip(squeezed, -1 + 1e-9, 1 - 1e-9)
+        tables[index] = slope(inside / squeeze_ratio(inside))
+        places = np.tanh(np.arcsinh(values) / 4)
+        residual = residual - r * np.interp(places, squeezed, tables[index])
     return residual, tables
-
-
-def _fit_fewest_terms(basis: Floats, target: Floats, weight: Floats) -> Floats:
-    """Weighted least squares on as many leading rows of `basis` as stand out from the noise."""
-    weighted = basis * weight
-    gram = weighted @ basis.T
-    coefficients = np.zeros(len(basis))
-    if not gram[0, 0]:
-        return coefficients
-    root = np.linalg.cholesky(gram + 1e-12 * gram[0, 0] * np.eye(len(basis)))
-    components = np.linalg.solve(root, weighted @ target)
-    residual = target - np.linalg.solve(root.T, components) @ basis
-    noise = weight**2 @ residual**2 / weight.sum()  # the variance of each component
-    gains = np.cumsum(components**2 - math.log(len(target) + 1) * noise)  # Schwarz's criterion
-    count = int(np.argmax(gains)) + 1
-    coefficients[:count] = np.linalg.solve(root[:count, :count].T, components[:count])
-    return coefficients
 
 
 def _is_cold(r: Floats, residual: Floats, speed: float) -> bool:
@@ -224,20 +169,8 @@ def _is_cold(r: Floats, residual: Floats, speed: float) -> bool:
     misfit = np.abs(residual).mean()
     if misfit <= _ROUNDING * speed:
         return True
-    order = np.argsort(r[:: len(r) // 2048 + 1])
-    r, residual = (column[:: len(r) // 2048 + 1][order] for column in (r, residual))
+    stride = len(r) // 2048 + 1
+    picks = stride * np.argsort(r[::stride])
+    r, residual = r[picks], residual[picks]
     steps = np.diff(residual)[np.diff(r) > _ROUNDING * r[1:]]
     return len(steps) > 30 and np.median(np.abs(steps)) < 0.03 * np.median(np.abs(residual))
-
-
-def _fit_flare(r: Floats, residual: Floats, weight: Floats) -> float:
-    """The likeliest 1/ℓ for a thickness ∝ √(1 + r²/ℓ²), as where slices have unequal slopes."""
-    size = _quantiles(r, weight, 0.5)
-    if not size:
-        return 0.0
-    flares = 1 / (_FLARE_RADII * size)
-    growth = np.sqrt(1 + np.outer(flares, r) ** 2)
-    distances = np.minimum(np.abs(residual), _quantiles(np.abs(residual), weight, 0.99) or math.inf)
-    costs = np.log(distances / growth @ weight) + np.log(growth) @ weight  # of a Laplace law
-    costs[1:] += 0.02 + 4 * weight @ weight  # a flare must earn its place
-    return float(flares[np.argmin(costs)])

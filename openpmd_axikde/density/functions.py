@@ -1,13 +1,14 @@
 """One-call estimators on a grid of points."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
 from ..beam import Beam
-from .estimate import Bandwidth, Density, Particles, checked_axes, require_few_points
+from .estimate import Bandwidth, Density, checked_axes, require_few_points
 from .frame import NoSpread
 
 
@@ -46,19 +47,18 @@ def phase_space_density(
 
 
 def _on_grid(
-    columns: Mapping[str, ArrayLike | Beam | None],
+    columns: Mapping[str, Any],
     points: Mapping[str, ArrayLike | None],
     weights: ArrayLike | None,
     bandwidth: Bandwidth,
 ) -> Floats:
-    beam, *others = columns.values()
-    particles: Particles = {**columns, "weights": weights}  # type: ignore[dict-item]
-    given = [values for values in points.values() if values is not None]
-    if isinstance(beam, Beam):
-        if weights is not None:
-            raise ValueError("a Beam has its own weights")
-        particles = beam
-        given = [values for values in others if values is not None] + given  # type: ignore[assignment, operator]
+    particles, *others = columns.values()
+    if not isinstance(particles, Beam):
+        particles, others = {**columns, "weights": weights}, []
+    elif weights is not None:
+        raise ValueError("a Beam has its own weights")
+    # After a Beam, the points may stand in the places of the arrays that it replaces.
+    given = [values for values in (*others, *points.values()) if values is not None]
     if len(given) != len(points):
         raise ValueError(f"give the points {' and '.join(points)} after the particles")
     axes = checked_axes(dict(zip(points, given, strict=True)))

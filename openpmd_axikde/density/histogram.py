@@ -63,5 +63,5 @@ def _scott_widths(source: Source, rows: Sequence[int]) -> Floats:
     _, variance, totals = moments(source)
     sizes = np.sqrt(variance[rows])
     if not sizes.all():
-        raise NoSpread(rows[np.argmin(sizes)])
+        raise NoSpread(rows[int(np.argmin(sizes))])
     return 3.5 * sizes * totals.effective_count ** (-1 / (len(rows) + 2))

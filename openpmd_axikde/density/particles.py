@@ -24,7 +24,8 @@ Columns = dict[str, NDArray]  # x and y, and any of xp, yp, pz, z and weights; e
 _SLICE = 2**15 + 72
 _PILOT_SIZE = 2**14
 _PILOT_CANDIDATES = 2**17
-_TASK_SIZE = 2**16  # the fewest particles that are worth a thread
+# The fewest particles that are worth a thread. Radii alone cost no more than reading them.
+_TASK_SIZE, _RADIAL_TASK_SIZE = 2**16, 2**18
 _MAX_TASKS = 16
 _TASK_MEMORY = 2**27  # bytes, for the private sums of all tasks
 _FORWARD_SHARE = 0.95
@@ -61,7 +62,7 @@ class Source:
         """Particles held in memory. Arrays given as None are left out."""
         given = {name: values for name, values in arrays.items() if values is not None}
         columns = dict(zip(given, as_columns(**given), strict=True))
-        return cls(len(columns["x"]), columns, lambda: [columns])
+        return cls(len(columns["x"]), columns, partial(iter, [columns]))
 
     @cached_property
     def _candidates(self) -> tuple[NDArray[np.intp], Floats]:
@@ -96,7 +97,7 @@ class Source:
             cumulative = np.cumsum(np.abs(weights / self.unit_weight))
             drawn = np.searchsorted(cumulative, _spread_evenly(_PILOT_SIZE) * cumulative[-1])
             drawn, repeats = np.unique(drawn, return_counts=True)
-            picks, weights = picks[drawn], repeats * self.unit_weight
+            picks, weights = picks[drawn], repeats.astype(float) * self.unit_weight
         columns = {name: column[picks] for name, column in self.sample.items()}
         block = np.zeros((5, len(picks)))
         self._to_polar(columns | {"weights": weights}, slice(None), block, self.sample)
@@ -115,8 +116,9 @@ class Source:
     ) -> tuple[list[Floats], Totals]:
         """Pass all the particles as polar blocks to `add(sums, block)`, which may overwrite them.
 
-        Returns the private sums of each task. The split into tasks depends on the input alone, so
-        any number of threads gives the same bits.
+        Rows that the columns do not give hold arbitrary finite values. Returns the private sums of
+        each task. The split into tasks depends on the input alone, so any number of threads gives
+        the same bits.
         """
         sums = [new_sums()]
         affordable = min(_TASK_MEMORY // sums[0].nbytes, self.count // sums[0].size, _MAX_TASKS)
@@ -128,17 +130,17 @@ class Source:
             tallies = np.zeros(2)
             for start in range(first, last, _SLICE):
                 size = min(_SLICE, last - start)
-                block = scratch[index] if size == _SLICE else np.zeros((5, size))
+                block = scratch[index][: 5 * size].reshape(5, size)
                 tallies += self._to_polar(chunk, slice(start, start + size), block, chunk)
                 add(sums[index], block)
             return tallies
 
-        self.unit_weight  # noqa: B018 (found once, before the threads need it)
         for chunk in self.chunks():
             count = len(chunk["x"])
-            tasks = 2 ** int(math.log2(max(min(count // _TASK_SIZE, affordable), 1)))
+            worth = count // (_TASK_SIZE if {"xp", "z"} & set(chunk) else _RADIAL_TASK_SIZE)
+            tasks = 2 ** int(math.log2(max(min(worth, affordable), 1)))
             sums += [new_sums() for _ in range(tasks - len(sums))]
-            scratch += [np.zeros((5, _SLICE)) for _ in range(tasks - len(scratch))]
+            scratch += [np.zeros(5 * _SLICE) for _ in range(tasks - len(scratch))]
             shares = enumerate(pairwise(count * k // tasks for k in range(tasks + 1)))
             totals += np.sum(parallel_map(partial(task, chunk), list(shares)), axis=0)
         return sums, Totals(*map(float, totals))
@@ -149,7 +151,7 @@ class Source:
         """Fill `block`; return Σw and Σw². A value that is not finite is looked up in `whole`."""
         names = "x", "y", "xp", "yp", "pz", "z", "weights"
         arrays = (plain(columns[name][part]) if name in columns else _ABSENT for name in names)
-        weight, squares, negative, check = _to_polar(*arrays, 1 / self.unit_weight, block)
+        weight, squares, negative, check = _to_polar(1 / self.unit_weight, block, *arrays)
         if not math.isfinite(check + squares):
             require_finite(**whole)
             raise ValueError("the coordinates or weights are too large: their squares overflow")
@@ -175,7 +177,7 @@ def moves_forwards(beam: Beam) -> bool:
     stride = len(beam) // _PILOT_CANDIDATES + 1
     px, py, pz, weight = (column[::stride] for column in (*beam.momenta, beam.weight))
     forwards = pz * np.abs(pz) > px * px + py * py
-    return bool(np.abs(weight) @ forwards >= _FORWARD_SHARE * np.abs(weight).sum())
+    return bool(np.abs(weight).sum(where=forwards) >= _FORWARD_SHARE * np.abs(weight).sum())
 
 
 @cache
@@ -191,6 +193,8 @@ _ABSENT = plain(np.empty(0))
 
 @kernel
 def _to_polar(
+    weight_scale: float,
+    block: Floats,
     x: Floats,
     y: Floats,
     xp: Floats,
@@ -198,8 +202,6 @@ def _to_polar(
     pz: Floats,
     z: Floats,
     weights: Floats,
-    weight_scale: float,
-    block: Floats,
 ) -> tuple[float, float, int, float]:
     """Return Σw, Σw², the number of negative weights, and a sum that is finite if all input is."""
     r, radial, tangential, w = block[R], block[RP], block[TANGENTIAL], block[WEIGHT]

@@ -1,4 +1,4 @@
-"""Binning with cubic B-splines, in one to four dimensions."""
+"""Binning and reading with cubic B-splines, in one to four dimensions."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..arrays import Floats
 from ..jit import kernel
 from .particles import WEIGHT
 
+_intrinsic: Any = intrinsic  # callers leave out the first argument, which mypy cannot know
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
 # The shares of four neighbouring nodes, as coefficients of f³, f², f and 1 for the fraction f.
 _POLYNOMIALS = np.array([(-1, 3, -3, 1), (3, -6, 3, 0), (-3, 0, 3, 0), (1, 4, 1, 0)]) / 6
@@ -29,8 +30,8 @@ def bin_cubic(
 ) -> None:
     """Share the first samples of a polar block among 4 nodes along each of its `rows`.
 
-    The mesh `sums` is flat, and its nodes are whole numbers of steps from `first` on. Samples beyond
-    it pile up on its outer three nodes, which the caller must not use.
+    The mesh `sums` is flat, and its nodes are whole numbers of steps from `first` on. Samples
+    beyond it pile up on its outer three nodes, which the caller must not use.
     """
     axes, weights = len(rows), samples[WEIGHT][:count]
     fractions, corners = np.empty((axes, count)), np.empty(count, np.uint32)
@@ -61,6 +62,38 @@ def bin_cubic(
         stride = shape[-1]
         for k in range(count):
             _add_patch(sums, offset + corners[k], stride, outer[k], inner[k], shares[k])
+
+
+def read_cubic(coefficients: Floats, nodes: Floats) -> Floats:
+    """The spline at fractional indices, (axes, n). It has no coefficient outside the mesh.
+
+    scipy.ndimage does this too, but importing it would take a tenth of a short command's time.
+    """
+    shape = np.array(coefficients.shape)
+    return _read(coefficients.reshape(-1), shape, np.ascontiguousarray(nodes))
+
+
+@kernel
+def _read(coefficients: Floats, shape: NDArray[np.intp], nodes: Floats) -> Floats:
+    values = np.zeros(nodes.shape[1])
+    shares, places = np.empty(4 ** len(shape)), np.empty(4 ** len(shape), np.intp)
+    for k in range(len(values)):
+        shares[0], places[0], count = 1.0, 0, 1
+        for axis, length in enumerate(shape):
+            node = min(max(nodes[axis, k], -3.0), length + 2.0)
+            f = node - np.floor(node)
+            for tap in range(3, -1, -1):  # backwards, since tap 0 overwrites what the others read
+                index, terms = int(np.floor(node)) + tap - 1, _POLYNOMIALS[:, tap]
+                share = ((terms[0] * f + terms[1]) * f + terms[2]) * f + terms[3]
+                if not (0 <= index < length and share > 0):
+                    index, share = 0, 0.0
+                for earlier in range(count):
+                    shares[tap * count + earlier] = shares[earlier] * share
+                    places[tap * count + earlier] = places[earlier] * length + index
+            count *= 4
+        for corner in range(count):
+            values[k] += shares[corner] * coefficients[places[corner]]
+    return values
 
 
 class _Emitter:
@@ -98,7 +131,7 @@ class _Emitter:
         )
 
 
-@intrinsic
+@_intrinsic
 def _add_row(typing: Any, sums: Any, corner: Any, fraction: Any, weight: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array, corner, fraction, weight = arguments
@@ -108,7 +141,7 @@ def _add_row(typing: Any, sums: Any, corner: Any, fraction: Any, weight: Any) ->
     return types.void(sums, types.intp, types.float64, types.float64), generate
 
 
-@intrinsic
+@_intrinsic
 def _add_patch(typing: Any, sums: Any, corner: Any, stride: Any, f: Any, g: Any, w: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array, corner, stride, f, g, w = arguments

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from scipy.constants import c, e
 
@@ -63,9 +64,16 @@ def draw_mirrored(
 ) -> QuadMesh:
     """Draw a map and its image under (r, r′) → (−r, −r′), in the units given."""
     r_edges, rp_edges = np.maximum(_edges(r), 0), _edges(rp)
-    style = {"cmap": DENSITY_COLORMAP, "vmin": 0, "vmax": peak or values.max() or 1}
+    norm = Normalize(0, peak or values.max() or 1)
     for sign in (-1, 1):
-        image = axes.pcolormesh(sign * r_edges, sign * rp_edges, values.T, rasterized=True, **style)
+        image = axes.pcolormesh(
+            sign * r_edges,
+            sign * rp_edges,
+            values.T,
+            cmap=DENSITY_COLORMAP,
+            norm=norm,
+            rasterized=True,
+        )
     return image
 
 
@@ -73,7 +81,7 @@ def _draw_slices(
     figure: Figure, values: Floats, r: Floats, rp: Floats, z: Floats, momenta: bool
 ) -> None:
     """The phase spaces of a few slices that span the bunch, each normalised to one."""
-    current = 2 * np.pi * np.trapezoid(r[:, None] * np.trapezoid(values, rp, axis=1), r, axis=0)
+    current = np.einsum("ijk,i,j->k", values, 2 * np.pi * r * np.gradient(r), np.gradient(rp))
     running = np.cumsum(current)
     picks = np.searchsorted(running, np.multiply(_SLICE_QUANTILES, running[-1]))
     middle = z[np.searchsorted(running, running[-1] / 2)]

@@ -1,5 +1,9 @@
 """Laws and input checks that hold for every bandwidth."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 import numba
 import numpy as np
 import pytest
@@ -131,6 +135,37 @@ def test_a_stray_moving_backwards_is_left_out_of_the_slopes():
     expected = ak.phase_space_density(*(column[2:] for column in COLUMNS), R, RP)
     assert not density.momenta
     assert relative_error(density.on_grid(R, RP * 1e-3) * 1e-3, expected) < 1e-6
+
+
+def test_a_beam_at_one_plane_is_drifted_to_one_time_for_slices():
+    beam = replace(beam_of(1e-22), z=0.0, t=1e-12 * COLUMNS[2], mass=1e-30)
+    found = ak.Density(beam, "r z", "scott").bandwidth[1]
+    assert_allclose(found, beam.at_time().z.std() * 2000 ** (-1 / 7), rtol=1e-9, atol=0)
+
+
+@every_bandwidth
+def test_a_density_can_be_pickled_and_shared_between_threads(bandwidth):
+    density = ak.Density(NAMED, "r rp", bandwidth)
+    expected = pickle.loads(pickle.dumps(density))(R, RP)
+    with ThreadPoolExecutor(4) as pool:
+        assert_allclose(list(pool.map(density, R, RP)), expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.integers(0, 10**6), st.sampled_from(["r", "r rp", "r z"]))
+def test_odd_particles_give_a_finite_density(seed, space):
+    rng = np.random.default_rng(seed)
+    count = rng.choice([1, 2, 5, 40, 3000])
+
+    def odd_column():
+        normal, cauchy = rng.normal(size=count), rng.standard_cauchy(count)
+        kinds = normal, cauchy, cauchy**3, 0 * normal, normal.round(), 5 + 1e-9 * normal
+        return kinds[rng.integers(len(kinds))] * 10.0 ** rng.choice([0, 0, -3, 3, -12])
+
+    particles = {name: odd_column() for name in (*NAMED, "z")}
+    density = ak.Density(particles, space, resolution=dict.fromkeys(space.split(), 0.1))
+    found = density.on_grid(*[R] * len(density.coordinates))
+    assert np.all((found >= 0) & (found < np.inf))
 
 
 def test_histogram_matches_numpy():

@@ -1,0 +1,99 @@
+"""Fitting the line along which a beam lies in (r, velocity), and how its thickness grows."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+
+from ..arrays import Floats
+
+Function = Callable[[Floats], Floats]
+
+_MAX_TERMS = 10
+_SOFTENING = 5.0  # beam sizes, beyond which the polynomial in r² levels off
+_EXTRAPOLATION = 1.4  # how far past the particles' radius the ridge keeps bending
+_REWEIGHTINGS = 3
+_FLARE_RADII = np.array([math.inf, 4.0, 2.0, 1.0, 0.5, 0.25, 0.12])  # in beam sizes
+
+
+def fit_ridge(r: Floats, z: Floats | None, velocity: Floats, weight: Floats) -> list[Function]:
+    """Fit velocity ≈ r·(P(r) + Q(z)) robustly, and return P and, with z, Q. All arrays are (n,)."""
+    degree = min(int(math.sqrt(len(r)) / 4), _MAX_TERMS - 1)
+    median, top = quantiles(r, weight, [0.5, 0.999])
+    softening = _SOFTENING * (median or 1.0)
+
+    def radial_terms(r: Floats) -> Floats:
+        square = np.minimum(r, _EXTRAPOLATION * top) ** 2
+        level = square / (square + softening**2) * (1 + (softening / (top or 1.0)) ** 2)
+        return chebvander(2 * level - 1, degree)
+
+    terms: list[Function] = [radial_terms]
+    bases = [radial_terms(r).T * r]
+    if z is not None:
+        low, high = quantiles(z, weight, [0.001, 0.999])
+        terms.append(
+            lambda z: chebvander(2 * (z.clip(low, high) - low) / (high - low or 1) - 1, degree)
+        )
+        bases.append(terms[1](z).T * r)
+
+    coefficients, fitted = np.zeros((len(bases), degree + 1)), np.zeros((len(bases), len(r)))
+    leverage = weight / (1 + np.minimum(r / softening, 1e30) ** 4)
+    residual = velocity
+    for _ in range(_REWEIGHTINGS):
+        spread = quantiles(np.abs(residual), weight, 0.5)
+        trust = leverage / (1 + (residual / (4 * spread)) ** 2) if spread else leverage
+        for index, basis in enumerate(bases):
+            target = residual + fitted[index]
+            coefficients[index] = _fit_fewest_terms(basis, target, trust)
+            fitted[index] = dot(basis.T, coefficients[index])
+            residual = target - fitted[index]
+    return [_series(*pair) for pair in zip(terms, coefficients, strict=True)]
+
+
+def fit_flare(r: Floats, residual: Floats, weight: Floats) -> float:
+    """The likeliest 1/ℓ for a thickness ∝ √(1 + r²/ℓ²), as where slices have unequal slopes."""
+    size = quantiles(r, weight, 0.5)
+    if not size:
+        return 0.0
+    flares = 1 / (_FLARE_RADII * size)
+    growth = np.sqrt(1 + np.outer(flares, r) ** 2)
+    distances = np.minimum(np.abs(residual), quantiles(np.abs(residual), weight, 0.99) or math.inf)
+    costs = np.log(dot(distances / growth, weight)) + dot(np.log(growth), weight)  # Laplace's law
+    costs[1:] += 0.02 + 4 * dot(weight, weight)  # a flare must earn its place
+    return float(flares[np.argmin(costs)])
+
+
+def dot(left: Floats, right: Floats) -> Any:
+    """Σ over the last axis. BLAS's threads would stall it tenfold on a busy machine."""
+    return np.einsum("...k,...k->...", left, right)
+
+
+def quantiles(values: Floats, weight: Floats, levels: Any) -> Any:
+    """Weighted quantiles, each of which is one of the values."""
+    equal = weight.min() == weight.max()  # then no sort is needed
+    # The nudge keeps rounding from deciding between two particles.
+    levels = np.add(levels, 1e-9)
+    return np.quantile(values, levels, weights=None if equal else weight, method="inverted_cdf")
+
+
+def _series(terms: Function, coefficients: Floats) -> Function:
+    return lambda values: dot(terms(values), coefficients)
+
+
+def _fit_fewest_terms(basis: Floats, target: Floats, weight: Floats) -> Floats:
+    """Weighted least squares on as many leading rows of `basis` as stand out from the noise."""
+    weighted = basis * weight
+    gram = dot(weighted[:, None], basis)
+    coefficients = np.zeros(len(basis))
+    if not gram[0, 0]:
+        return coefficients
+    root = np.linalg.cholesky(gram + 1e-11 * np.diag(np.maximum(gram.diagonal(), gram[0, 0])))
+    components = np.linalg.solve(root, dot(weighted, target))
+    residual = target - dot(basis.T, np.linalg.solve(root.T, components))
+    noise = dot(weight**2, residual**2) / weight.sum()  # the variance of each component
+    gains = np.cumsum(components**2 - math.log(len(target) + 1) * noise)  # Schwarz's criterion
+    count = int(np.argmax(gains)) + 1
+    coefficients[:count] = np.linalg.solve(root[:count, :count].T, components[:count])
+    return coefficients
