@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ..options import PATH
+from ..options import PATH, code_option
 
 
 @click.command("reconstruct")
@@ -12,13 +12,7 @@ from ..options import PATH
 @click.option(
     "--output", "-o", type=PATH, default="out/beam.h5", show_default=True, help="The beam to write."
 )
-@click.option(
-    "--code",
-    "--to",
-    default="openpmd",
-    show_default=True,
-    help="The code that will load it: openpmd (also warpx, fbpic, wake-t), impactx or cheetah.",
-)
+@code_option
 @click.option(
     "--report",
     "folder",
