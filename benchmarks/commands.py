@@ -123,7 +123,7 @@ def cases(scale: int) -> Iterator[tuple[str, Input, str]]:
     yield "convert", medium, "read all"
     for suffix in (".h5", ".bp"):
         yield "deposit", Input(scale, suffix=suffix), "read"
-    yield "mpirun deposit", Input(scale), "read"
+    yield "mpirun deposit", Input(scale), ""
 
 
 def measure(words: list[str], folder: Path) -> tuple[float, float]:
