@@ -10,7 +10,7 @@ from .binning import Binned
 from .shares import Shares, collect, hats, spread
 
 # Neighbourhoods (r, z), in Scott bandwidths: to tell empty space, and to give back its charge.
-_NEAR, _AROUND = (0.7, 1.7), (6.0, 6.0)
+_NEAR, _AROUND = [(0.7, 1.7), (4.0, 0.3)], (6.0, 6.0)
 _EMPTY = (0.05, 0.35)  # binned over estimated charge nearby: empty, and surely not
 _HOLE = (0.3, 0.55)  # density over the highest one further out: a hole, and surely none
 _INNERMOST = (1.0, 1.5)  # a hole is empty, and left alone, from these radii of its first particle
@@ -39,7 +39,8 @@ def confine(rho: Floats, binned: Binned) -> Floats:
     trace = _TRACE * charge
     rho = np.maximum(binned.sign * rho, 1e-200)
     estimate = rho * grid.volumes
-    estimate *= _step(binned_over(estimate + trace, _NEAR), _EMPTY) * _outside_hole(rho, binned)
+    filled = np.minimum(*(binned_over(estimate + trace, widths) for widths in _NEAR))
+    estimate *= _step(filled, _EMPTY) * _outside_hole(rho, binned)
     estimate += trace
     estimate *= binned_over(estimate, _AROUND)
     if grid.periodic_z and grid.z_period < grid.nz:  # the two end nodes are one point

@@ -125,3 +125,11 @@ def test_a_flat_disc_stays_flat_and_far_particles_stay_where_they_are():
 def test_too_many_radial_points_are_refused_at_once():
     with pytest.raises(ValueError, match="nr up to"):
         ak.deposit(0, 0, 0, 1.0, ak.Grid(1, -1, 1, 30_000, 2))
+
+
+def test_no_ghost_lies_beyond_a_hard_edge():
+    grid = ak.Grid(2.5, -2.3, 2.3, 129, 257)
+    for seed in range(5):
+        rho = ak.deposit(*beams.sample("uniform cylinder", 5000, seed), 1.0, grid)
+        assert rho[:, np.abs(grid.z) > 1.95].max() < 1e-3 * rho.max()
+        assert rho[grid.r > 2.4].max() < 1e-3 * rho.max()
