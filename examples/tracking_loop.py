@@ -164,7 +164,10 @@ def show_heating(axes, counts, seeds, cells, periods):
             measured = f"{100 * growth[i]:.2f} ± {100 * spread[i]:.2f}"
             print(f"| {scheme} | {count} | {measured} | {force[i]:.0e} | {drift[i]:.0e} |")
         axes.errorbar(counts, 100 * growth, 100 * spread, marker="o", markersize=4, label=scheme)
-    axes.set(title=f"(b) Matched bunch, {periods} plasma periods", xscale="log", yscale="log")
+    axes.set(title=f"(b) Matched bunch, {periods} plasma periods", xscale="log")
+    axes.set_yscale(
+        "symlog", linthresh=0.1, linscale=0.3
+    )  # the growth can be zero within its error
     axes.set(xlabel="macroparticles", ylabel="spurious emittance growth (%)")
     axes.legend()
 
