@@ -153,10 +153,13 @@ def speed(quick, folder):
     )
 
     columns = SHEARED.sample(count, 0)
-    widths = ak.Density(dict(zip(NAMES, columns, strict=True)), "r rp", "scott").bandwidth
     few = [column[:1000] for column in columns]
-    direct = papers_way(few, *widths)
-    jobs = {"direct": direct, "ours": lambda: ak.phase_space_density(*columns, R, RP, None, widths)}
+    widths = ak.Density(dict(zip(NAMES, few, strict=True)), "r rp", "scott").bandwidth
+    direct = papers_way(few, *widths)  # its cost a particle does not depend on the bandwidth
+    jobs = {
+        "direct": direct,
+        "ours": partial(ak.phase_space_density, *columns, R, RP, None, "scott"),
+    }
     with threads(1):
         times = best_times(jobs, 2)
     expected = ak.phase_space_density(*few, R, RP, bandwidth=widths)

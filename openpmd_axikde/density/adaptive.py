@@ -20,12 +20,14 @@ from .clumping import clumping
 from .frame import fit_frame, to_frame
 from .guess import first_guess, marginal
 from .particles import WEIGHT, R, Source, Totals, Z
+from .ridge import quantiles
 from .splines import read_cubic
 
 # Mesh steps in a unit of squeezed coordinate: per fourth root of the particle count, and at most.
-_POSITION_STEPS, _VELOCITY_STEPS = (13.0, 768), (6.0, 384)
+_POSITION_STEPS, _VELOCITY_STEPS = (11.0, 768), (5.0, 384)
 _RADIAL_ONLY_STEPS = 2048
 _NODES, _NODES_A_PARTICLE = (2**15, 2**19), 10  # for a mesh of three or four axes
+_GAUSSIAN_TOP = 2.5  # a Gaussian's radius at 99% over its median, less some scatter
 _GAUSSIAN_REACH = 0.45  # the squeezed coordinate at 5.5 σ
 _CRAMPED_REACH = 0.1  # how far past the pilot a mesh of three or four axes reaches
 
@@ -38,7 +40,7 @@ class AdaptiveEstimate:
 
     def __init__(self, source: Source, rows: Sequence[int], resolution: Mapping[int, float]):
         self._rows = list(rows)
-        self._steps = _mesh_steps(rows, source.effective_count)
+        self._steps = _mesh_steps(rows, source)
         self._frame = fit_frame(source.pilot, dict(zip(rows, self._steps, strict=True)), resolution)
         reach = np.ones(len(rows))
         if len(rows) > 2:  # too large a mesh to span all space, or to be as fine as wished
@@ -116,16 +118,19 @@ class AdaptiveEstimate:
         return kept[..., 0].copy(), kept[..., 1].copy()
 
 
-def _mesh_steps(rows: Sequence[int], count: float) -> Floats:
+def _mesh_steps(rows: Sequence[int], source: Source) -> Floats:
+    """The number of mesh steps in a unit of each squeezed coordinate."""
     if len(rows) == 1:
         return np.array([float(_RADIAL_ONLY_STEPS)])
+    count = source.effective_count
     rules = [_POSITION_STEPS if row in (R, Z) else _VELOCITY_STEPS for row in rows]
     steps = np.array([min(factor * max(count, 500) ** 0.25, most) for factor, most in rules])
-    return (
-        _affordable(steps, _GAUSSIAN_REACH + _CRAMPED_REACH, count)
-        if len(rows) > 2
-        else np.round(steps)
-    )
+    if len(rows) > 2:
+        return _affordable(steps, _GAUSSIAN_REACH + _CRAMPED_REACH, count)
+    # A beam that ends sooner than a Gaussian has an edge to resolve, and leaves nodes to spare.
+    median, top = quantiles(source.pilot[R], source.pilot[WEIGHT], [0.5, 0.99])
+    steps[0] *= max(_GAUSSIAN_TOP * median / top, 1) ** 2 if top else 1
+    return np.round(steps.clip(max=_RADIAL_ONLY_STEPS))
 
 
 def _affordable(steps: Floats, reach: Floats | float, count: float) -> Floats:

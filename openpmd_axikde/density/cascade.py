@@ -10,9 +10,10 @@ A coarse lattice has a few ghost rows at r < 0, which hold the image of the beam
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import lru_cache
 from itertools import product
+from operator import truediv
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,8 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..kde.shares import Shares
 from .guess import marginal
+
+Steps = tuple[int, ...]  # of a lattice, along each axis, in steps of the mesh
 
 _SELF_OVERLAP = 151 / 315  # ∫B² for the cubic B-spline: the variance of a smoothed count, over it
 _NEIGHBOUR_OVERLAP = 1.5  # Σρ² along an axis, for the correlations ρ of smoothed counts
@@ -33,6 +36,7 @@ _REPEATS = 2
 _ROUND_TRIP = 0.8  # the width of two splines in a row, in lattice steps
 _NEGLIGIBLE = 1.0  # a correction's square, in variances of the noise
 _GHOSTS = 1 + math.ceil(2.5 * _WINDOW)
+_FINE = 0.3  # lattice steps below this many beam sizes
 _FEWEST = 3.0  # particles under a kernel, below which nothing can stand out
 
 
@@ -49,8 +53,12 @@ def refine(
     """
     typical_weight = squares.sum() / counts.sum()
     seen, noise, expected = (_Pyramid(mesh, mirrored) for mesh in (counts, squares, guess.copy()))
-    too_fine: list[tuple[int, ...]] = []
-    for steps in _ladder(counts):
+    widths = _widths(counts)
+    too_fine: list[Steps] = []
+    corrected: set[Steps] = set()
+    for steps in _ladder(counts.shape, widths):
+        if not _is_promising(steps, widths, corrected):
+            continue
         if any(all(map(int.__le__, steps, other)) for other in too_fine):
             continue
         observed, ghosts = seen.at(steps), _ghosts(len(counts), steps[0])
@@ -71,6 +79,7 @@ def refine(
         change = gain * (observed / model - 1)
         if np.sum(change * change * model / unit) > _NEGLIGIBLE:
             expected.multiply(_sharpened(1 + change, gain, observed, model), steps)
+            corrected.add(steps)
     return expected.values
 
 
@@ -81,22 +90,30 @@ def blur(values: Floats, width: float) -> Floats:
     return values
 
 
-def _ladder(counts: Floats) -> list[tuple[int, ...]]:
-    """All combinations of lattice steps, in the order of their finest scale, coarsest first."""
-    halves = len(counts) - 1, *(length // 2 for length in counts.shape[1:])
-    widths = []  # of the beam, in steps
-    for axis, half in enumerate(halves):
-        offsets = np.arange(half + 1 - counts.shape[axis], half + 1)
+def _widths(counts: Floats) -> list[float]:
+    """The beam's rms size along each axis, in steps; along r it is that of x."""
+    widths = []
+    for axis, length in enumerate(counts.shape):
+        offsets = np.arange(length) - (length // 2 if axis else 0)
         variance = np.average(offsets**2, weights=marginal(counts, axis)) / (1 if axis else 2)
         widths.append(math.sqrt(1 + variance))
+    return widths
+
+
+def _ladder(shape: Sequence[int], widths: Sequence[float]) -> list[Steps]:
+    """All combinations of lattice steps, in the order of their finest scale, coarsest first."""
+    halves = shape[0] - 1, *(length // 2 for length in shape[1:])
     steps = [[2**level for level in range(half.bit_length() + 1)] for half in halves]
+    return sorted(
+        product(*steps), key=lambda each: (min(map(truediv, each, widths)), each), reverse=True
+    )
 
-    def coarseness(combination: tuple[int, ...]) -> tuple[float, ...]:
-        return min(
-            step / width for step, width in zip(combination, widths, strict=True)
-        ), *combination
 
-    return sorted(product(*steps), key=coarseness, reverse=True)
+def _is_promising(steps: Steps, widths: Sequence[float], corrected: Set[Steps]) -> bool:
+    """Detail that is fine along several axes is dear to find, and shows one scale up as well."""
+    if sum(step < _FINE * width for step, width in zip(steps, widths, strict=True)) < 2:
+        return True
+    return not corrected.isdisjoint(product(*((step, 2 * step) for step in steps)))
 
 
 def _gain(observed: Floats, expected: Floats, ghosts: int) -> Floats:

@@ -154,11 +154,11 @@ def _tabulate_ridge(
     """The ridge's two tables, and the residuals that they leave; r and z are in their scales."""
     fractions = np.arange(_TABLE_STEPS + 2) / _TABLE_STEPS
     tables, residual = np.zeros((2, len(fractions))), velocity
-    fitted = zip(fit_ridge(r, z, velocity, weight), (r, z), (0.0, -1.0), strict=False)
-    for index, (slope, values, start) in enumerate(fitted):
+    slopes = fit_ridge(r, z, velocity, weight)
+    for index, (values, start) in enumerate([(r, 0)] if z is None else [(r, 0), (z, -1)]):
         squeezed = start + (1 - start) * fractions
         inside = np.clip(squeezed, -1 + 1e-9, 1 - 1e-9)
-        tables[index] = slope(inside / squeeze_ratio(inside))
+        tables[index] = slopes[index](inside / squeeze_ratio(inside))
         places = np.tanh(np.arcsinh(values) / 4)
         residual = residual - r * np.interp(places, squeezed, tables[index])
     return residual, tables
