@@ -64,8 +64,8 @@ class Agreement:
         if not self.determined:
             if prior is None:
                 raise ValueError(
-                    f"the profiles do not determine {', '.join(moments.names(missing))}: each plane "
-                    "needs at least three different phase advances, or else give a prior"
+                    f"the profiles do not determine {', '.join(moments.names(missing))}: each "
+                    "plane needs at least three different phase advances, or else give a prior"
                 )
             covariance, self.excess = moments.fit(prior)
         noise = np.clip(widths.noise / widths.scale, SLACK / 2, 0.05) * widths.scale

@@ -217,7 +217,7 @@ class _ShapePrior:
         """
         ratio = freedom / (self.stiffness * np.sum((self.third @ coefficients) ** 2) + 1e-12)
         self.stiffness = np.clip(self.stiffness * np.clip(ratio, 0.1, 10) ** 1.5, *STIFFNESS_RANGE)
-        return freedom < 0.2 or 0.95 < ratio < 1.05 or self.stiffness in STIFFNESS_RANGE
+        return bool(freedom < 0.2 or 0.95 < ratio < 1.05 or self.stiffness in STIFFNESS_RANGE)
 
 
 def _solve(
@@ -230,8 +230,8 @@ def _solve(
 ) -> tuple[Floats, Floats, float, Floats]:
     """Gauss–Newton steps, in turn with updates of the penalty and the noise.
 
-    Returns the coefficients, their error modes, their freedom and the predicted signal. `response` is in knots,
-    for the samples `inside` the curve's range; the others only tell the noise.
+    Returns the coefficients, their error modes, their freedom and the predicted signal. `response`
+    is in knots, for the samples `inside` the curve's range; the others only tell the noise.
     """
     basis = spline_basis(response.points.ravel(), len(coefficients))
     basis = basis.reshape(*response.points.shape, -1)
@@ -252,7 +252,8 @@ def _solve(
         modes = _inverse_root(system.T @ system)
         change, gain = modes @ (modes.T @ (before @ system)), 0.0
         for _ in range(20):
-            gain = before @ before - np.sum(residuals(coefficients + change, weight, rows) ** 2)
+            after = residuals(coefficients + change, weight, rows)
+            gain = float(before @ before - after @ after)
             if gain >= 0:
                 break
             change /= 2

@@ -13,7 +13,6 @@ from .longitudinal import Longitudinal
 from .measurements import DIMENSIONS, Measurement, Profile, Screen
 from .optics import Optics
 from .targets import (
-    MODEL_ERROR,
     Target,
     profile_target,
     screen_errors,
@@ -22,6 +21,7 @@ from .targets import (
 )
 
 MAX_MEASUREMENTS = 1000
+MODEL_ERROR = 0.015  # of the peak: about what a simulated profile is good to
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,18 +116,20 @@ def build_detectors(
     sizes = [m.dimension if callable(m.matrix) else len(m.matrix) for m in checked]
     known = [size for size in sizes if size is not None]
     usual = dimension or (max(known, key=known.count) if known else None)
+    allowed: Sequence[int | None] = [usual]
+    if axisymmetric or longitudinal:  # the reconstruction is 4D
+        allowed = [2] * bool(axisymmetric) + [4] + [6] * bool(longitudinal)
     detectors = []
     for measurement, size in zip(checked, sizes, strict=True):
         with _naming(str(measurement.name)):
             size = size or usual
             if size not in DIMENSIONS:
                 raise ValueError("its map needs dimension=2, 4 or 6, or a prior that tells it")
-            allowed = (2, 4) if axisymmetric else (4, 6) if longitudinal else (usual,)
-            allowed += (6,) * bool(axisymmetric and longitudinal)
             if size not in allowed:
+                listed = " or ".join(f"{n}×{n}" for n in allowed)
                 raise ValueError(
-                    f"its matrix is {size}×{size}, but the other profiles, the prior or the options "
-                    f"call for {' or '.join(f'{n}×{n}' for n in allowed)}"
+                    f"its matrix is {size}×{size}, but the other profiles, the prior or the "
+                    f"options call for {listed}"
                 )
             detectors.append(_detector(measurement, size, longitudinal, axisymmetric))
     return detectors

@@ -27,7 +27,8 @@ class Longitudinal:
     sigma_delta: the rms of δ = Δp/p, chirp included.
     chirp: dδ/dz in 1/m. The rest of δ is Gaussian.
     shape: of the line density, "gaussian", "uniform" or "parabolic".
-    dispersion_x, dispersion_y: m per Δp/p. dispersion_xp, dispersion_yp: their slopes, rad per Δp/p.
+    dispersion_x, dispersion_y: m per Δp/p.
+    dispersion_xp, dispersion_yp: their slopes, rad per Δp/p.
     """
 
     sigma_z: float
@@ -51,8 +52,8 @@ class Longitudinal:
             raise ValueError(f"sigma_delta is Δp/p, from 0 to 0.15, not {self.sigma_delta}")
         if abs(self.chirp) * self.sigma_z > self.sigma_delta * (1 + 1e-9):
             raise ValueError(
-                f"the chirp alone spreads δ by {abs(self.chirp) * self.sigma_z:.3g}, but sigma_delta, "
-                f"which includes it, is {self.sigma_delta:.3g}"
+                f"the chirp alone spreads δ by {abs(self.chirp) * self.sigma_z:.3g}, but "
+                f"sigma_delta, which includes it, is {self.sigma_delta:.3g}"
             )
         if self.shape not in SHAPES:
             raise ValueError(f"shape must be one of {', '.join(SHAPES)}, not {self.shape!r}")
@@ -72,8 +73,8 @@ class Longitudinal:
         return np.vstack([np.outer(self.dispersion, delta), [self.sigma_z, 0], delta])
 
     def spread(self, rows: Floats) -> Floats:
-        """The rms that this plane adds to each of the coordinates rows·x, m. `rows` is (k, 4 or 6)."""
-        return np.linalg.norm(rows @ self._factor[: rows.shape[1]], axis=1)
+        """The rms that this plane adds to each coordinate rows·x, m. `rows` is (k, 6)."""
+        return np.linalg.norm(rows @ self._factor, axis=1)
 
     def covariance(self, betatron: Floats) -> Floats:
         """The 6D covariance of a beam with this plane and the (4, 4) `betatron` covariance."""
@@ -88,7 +89,7 @@ class Longitudinal:
 
 
 def make_beam(points: Floats, species: str | Species, energy: float, charge: float) -> Beam:
-    """The snapshot at t = 0 of particles whose (x, x′, y, y′, z, δ) are known at the plane z = 0."""
+    """The snapshot at t = 0 of particles whose (x, x′, y, y′, z, δ) are known at one plane."""
     name, particle_charge, mass = find_species(species) if isinstance(species, str) else species
     if not isinstance(energy, Real) or not 1 <= energy < math.inf:
         raise ValueError(f"energy is the kinetic energy in eV, at least 1, not {energy!r}")

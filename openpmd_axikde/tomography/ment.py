@@ -97,7 +97,7 @@ class ProductForm:
         counts = projector.shapes[projector.shapes != 0]  # the kernels trust these
         sound = potential.shape == (projector.size,) and turns in (0, TURNS)
         sound &= projector.gain.shape == (len(counts), dimension) and (counts >= 3).all()
-        sound &= projector.shapes.shape[1] == 2 and projector.shapes[:, 0].all()
+        sound &= projector.shapes.shape[1] == 2 and bool(projector.shapes[:, 0].all())
         if not (sound and 0 <= log_ceiling <= -np.log(LEAST_ACCEPTANCE)):
             raise ValueError("the product form's arrays do not match each other")
         proposal = RidgeFlow.restore(state, dimension)
@@ -120,7 +120,7 @@ def solve(
     if not np.isfinite(log_weights.max()):
         raise ValueError("the prior is NaN or zero where the profiles put the beam")
 
-    iterations = (15, 25) if problem.dimension == 2 else (15, 25, 30)
+    iterations = (15, 25, 50, 100) if problem.dimension == 2 else (15, 25, 30)
     progress.reset(total=sum(iterations))
     progress.set_description("factors")
     potential, weights = reweight(
@@ -150,7 +150,7 @@ def _reach(problem: Problem) -> float:
 
 
 def _log_ceiling(weights: Floats) -> float:
-    """ln of the lowest cap on the weights, over their mean, that takes off only 1e-4 of the beam."""
+    """ln of the lowest cap on the relative weights that takes off only 1e-4 of the beam."""
     descending = np.sort(weights)[::-1]
     removed = np.cumsum(descending) - descending * np.arange(1, len(weights) + 1)
     cap = descending[np.searchsorted(removed, 1e-4) - 1] * len(weights)

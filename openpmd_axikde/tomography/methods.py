@@ -55,8 +55,8 @@ def reconstruct(
 
     method: "ment-flow", a normalising flow of maximum entropy; "ment", the exact product form; or
         "gpsr", a plain network that fits the profiles and has no entropy.
-    prior: a covariance, a (mean, covariance) pair, or an object with `log_prob` and `sample`, in SI.
-        By default it is the Gaussian with the measured moments.
+    prior: a covariance, a (mean, covariance) pair, or an object with `log_prob` and `sample`, in
+        SI. By default it is the Gaussian with the measured moments.
     longitudinal: puts the dispersion, and the matrices' z and δ columns, in the forward model. The
         result is then the 4D betatron distribution, and its `to_beam` adds this plane.
     axisymmetric: find a round 4D beam. Profiles of one plane suffice, with 2×2 or 4×4 matrices.
@@ -72,7 +72,7 @@ def reconstruct(
             f"profiles must be a list of Profile or Screen, not {type(profiles).__name__}"
         )
     belief = None if prior is None else as_prior(prior, seed)
-    dimension = belief and len(belief.gaussian.mean)
+    dimension = None if belief is None else len(belief.gaussian.mean)
     if dimension not in (None, 4) and (longitudinal or axisymmetric):
         raise ValueError("with axisymmetric= or longitudinal=, the prior must be 4D")
     detectors = build_detectors(list(profiles), dimension, longitudinal, axisymmetric)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement, compress
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import eigh
 from scipy.optimize import brentq
 
@@ -34,8 +35,10 @@ class Readings:
         """1/σ for a fit. Wide bounds rank the readings, but must not hand the fit to its prior."""
         # A reading that looks more exact than the others has usually just missed a tail.
         error = np.maximum(self.error, np.median(self.noise / self.scale) * self.scale)
-        tighten = min(1, 0.01 / np.median(error / self.scale))
-        return 1 / np.hypot(tighten * error, excess)
+        typical = np.median(error / self.scale)
+        allowed = np.median(np.hypot(min(typical, 0.01), excess / self.scale))
+        error = np.hypot(error, excess)
+        return max(1, np.median(error / self.scale) / allowed) / error
 
     def excess(self, fitted: Floats, freedom: int) -> Floats:
         """The error that each reading needs beyond its own for the fit to be credible.
@@ -130,7 +133,7 @@ class SecondMoments:
     def _parameters(self, covariance: Floats) -> Floats:
         return np.array([covariance[i, j] / (self.units[i] * self.units[j]) for i, j in self.pairs])
 
-    def _metric(self, factor: Floats) -> Floats:
+    def _metric(self, factor: NDArray) -> Floats:
         """The basis in the coordinates that `factor` whitens, (d², parameters)."""
         inverse = np.linalg.inv(factor)
         return (inverse @ self.basis @ inverse.T).reshape(len(self.basis), -1).T
@@ -205,5 +208,5 @@ def _basis(dimension: int, round_: bool) -> tuple[list[tuple[int, int]], Floats]
     return pairs, basis
 
 
-def _same_plane(dimension: int) -> Floats:
+def _same_plane(dimension: int) -> NDArray:
     return np.kron(np.eye(dimension // 2), np.ones((2, 2)))

@@ -46,6 +46,9 @@ class _Network:
         """The particles, and ln det of the map at each."""
         raise NotImplementedError
 
+    def log_prob(self, points: Floats) -> Floats:
+        raise NotImplementedError
+
     def tensor(self, values: NDArray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self.device)
 

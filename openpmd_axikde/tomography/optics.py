@@ -11,7 +11,7 @@ from .measurements import TorchMap
 
 @dataclass(frozen=True, eq=False)
 class Optics:
-    """u = rows·x + offset. With a `function`, that only linearises u = view·function(x) at x = 0."""
+    """u = rows·x + offset. With a `function`, that linearises u = view·function(x) at x = 0."""
 
     rows: Floats  # (axes, d)
     offset: Floats  # (axes,), m

@@ -51,7 +51,7 @@ class Gaussian:
 
     @cached_property
     def inverse(self) -> Floats:
-        return np.linalg.inv(self.factor)
+        return np.linalg.inv(self.factor).astype(float)
 
     @property
     def log_volume(self) -> float:

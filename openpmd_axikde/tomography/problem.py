@@ -32,8 +32,8 @@ class Problem:
         self.agreement = agreement = Agreement(
             with_shoulders([target for detector in detectors for target in detector.targets]),
             self.optics,
-            np.array([detectors[owner].size_error for owner in self.owners]),
-            prior and prior.gaussian,
+            np.array([detector.size_error for detector in detectors])[self.owners],
+            None if prior is None else prior.gaussian,
             axisymmetric,
         )
         self.frame, self.targets = agreement.frame, agreement.reconciled()
@@ -89,8 +89,7 @@ class Problem:
                 variance = size**2 + target.spread[0] ** 2 + BINNING_VARIANCE * target.step[0] ** 2
                 offsets = target.nodes(0) - self.rows[k] @ self.frame.mean
                 gaussian = np.exp(-np.minimum(offsets**2 / (2 * variance), 600))
-                empty = 1e-6 * np.minimum(1, 1e3 * gaussian)
-                guesses[k] = share * np.log(gaussian / gaussian.sum() / (target.mass + empty))
+                guesses[k] = -share * np.log(0.05 + target.mass * gaussian.sum() / gaussian)
         return np.concatenate(guesses)
 
     def masses(self, cloud: Cloud) -> Floats:

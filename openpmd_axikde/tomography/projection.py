@@ -16,7 +16,8 @@ from .priors import Gaussian
 from .projection_kernels import deposit, gather
 from .targets import Target
 
-SOFTNESS = 1e-3
+YIELD = 0.4
+SOFTNESS = 3e-4
 LEAST_RIDGE = 2e-7
 GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
@@ -129,7 +130,7 @@ class Constraints:
         self.tolerance = np.concatenate([target.tolerance.ravel() for target in targets])
         self.measured = np.concatenate([target.measured.ravel() for target in targets])
         # How far each mass gives way for each nat that its multiplier costs.
-        self.ridge = self.tolerance + SOFTNESS * self.mass + LEAST_RIDGE
+        self.ridge = YIELD * self.tolerance + SOFTNESS * self.mass + LEAST_RIDGE
         self._seen = np.add.reduceat(self.mass * self.measured, self.starts)
         blurred = any(target.spread.any() for target in targets)
         self._blurs = _blur_factors(targets) if blurred else []

@@ -34,7 +34,7 @@ def _shares(fraction: np.float32) -> tuple[np.float32, np.float32, np.float32]:
 
 
 @inline
-def _interpolate(nodes: NDArray, first: int, fraction: np.float32) -> tuple[float, float]:
+def _interpolate(nodes: NDArray, first: np.uint64, fraction: np.float32) -> tuple[float, float]:
     """The value and the slope of a spline."""
     low, middle, high = nodes[first], nodes[first + np.uint64(1)], nodes[first + np.uint64(2)]
     rise, bend = middle - low, (high - middle - middle + low) * fraction

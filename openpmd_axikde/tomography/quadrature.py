@@ -20,7 +20,7 @@ def normal_points(count: int, dimension: int, rng: np.random.Generator) -> NDArr
 def widen(normal: NDArray, width: float | None = None) -> tuple[NDArray, Floats]:
     """Points (n, d) that visit the tails often, from standard normal numbers (n, d + 1).
 
-    Half are drawn `width` times wider. The second result is ln of the weights that make them standard normal.
+    Half are drawn `width` times wider. The second result is ln of the weights that undo this.
     """
     dimension = normal.shape[1] - 1
     width = width or 1 + 2 / dimension

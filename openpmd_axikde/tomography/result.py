@@ -165,15 +165,17 @@ def _restore(arrays: dict[str, NDArray]) -> Reconstruction:
     model = _restore_model(header["model"], state, len(frame.mean))
 
     def fit(index: int) -> ProfileFit:
-        values = (arrays[f"fits/{index}/{entry.name}"] for entry in fields(ProfileFit))
-        return ProfileFit(*(value if value.ndim else value.item() for value in values))
+        stored = {entry.name: arrays[f"fits/{index}/{entry.name}"] for entry in fields(ProfileFit)}
+        values: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in stored.items()}
+        return ProfileFit(**values)
 
+    plain: dict[str, Any] = {name: arrays[name] for name in _ARRAYS}
+    plain |= {k: tuple(header[k]) if isinstance(header[k], list) else header[k] for k in _IN_HEADER}
     return Reconstruction(
         distribution=Distribution(model, frame, header["axisymmetric"]),
         fits=tuple(map(fit, range(header["fits"]))),
         longitudinal=header["longitudinal"] and Longitudinal(**header["longitudinal"]),
-        **{k: tuple(header[k]) if isinstance(header[k], list) else header[k] for k in _IN_HEADER},
-        **{name: arrays[name] for name in _ARRAYS},
+        **plain,
     )
 
 

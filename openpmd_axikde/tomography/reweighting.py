@@ -8,6 +8,8 @@ from scipy.optimize import minimize
 from ..arrays import Floats
 from .projection import Constraints, Landing
 
+SETTLED = 5e-6  # a misfit that more iterations would not notably lower
+
 
 def reweight(
     landing: Landing,
@@ -20,8 +22,9 @@ def reweight(
     """The nodes' potential that tilts the weights until they fit, and the tilted weights.
 
     The multipliers λ minimise ln Σ exp(log_weights − potential) + λ·mass + ridge·(λ − guess)²/2,
-    by L-BFGS. It restarts, rescaled, for each entry of `iterations`.
+    by L-BFGS. It restarts, rescaled, for each entry of `iterations` that it needs.
     """
+    ridge = constraints.ridge + 0.15 / len(log_weights)  # less than a particle cannot be fitted
 
     def tilt(multipliers: Floats) -> tuple[float, Floats]:
         exponent = log_weights - landing.potential(constraints.blur(multipliers))
@@ -32,7 +35,7 @@ def reweight(
     def dual(scaled: Floats, scale: Floats) -> tuple[float, Floats]:
         multipliers = constraints.without_gain(scaled * scale)
         log_sum, weights = tilt(multipliers)
-        give = constraints.ridge * (multipliers - guess)
+        give = ridge * (multipliers - guess)
         residual = constraints.blur(landing.masses(weights)) - give
         on_step()
         value = log_sum + multipliers @ constraints.mass + give @ (multipliers - guess) / 2
@@ -40,9 +43,11 @@ def reweight(
 
     multipliers = guess = constraints.without_gain(guess)
     _, weights = tilt(multipliers)
-    for count in iterations:
+    for done, count in enumerate(iterations):
         masses = constraints.blur(landing.masses(weights))
-        scale = (np.maximum(masses, constraints.mass) + constraints.ridge) ** -0.5
+        if done and constraints.misfit(masses) < SETTLED:
+            break
+        scale = (np.maximum(masses, constraints.mass) + ridge) ** -0.5
         options = {"maxiter": count, "maxfun": 2 * count, "gtol": 1e-5}
         found = minimize(dual, multipliers / scale, scale, "L-BFGS-B", jac=True, options=options)
         multipliers = constraints.without_gain(found.x * scale)

@@ -38,7 +38,7 @@ def bin_widths(position: Floats, signal: Floats) -> Floats:
     """The widths of the bins at the ascending centres `position`.
 
     Uneven centres do not fix their bins: the edges may lie midway, the bins may touch with each
-    centre in the middle, or equal bins may be missing. The one that leaves the density smoothest wins.
+    centre in the middle, or equal bins may be missing. The smoothest density decides.
     """
     steps = np.diff(position)
     midway = np.gradient(position)

@@ -14,7 +14,7 @@ from .measurements import Screen
 from .samples import Mask, holds_beam, noise_model
 
 BINNING_VARIANCE = 0.25  # of a quadratic B-spline, in steps²
-MODEL_ERROR = 0.015  # of the peak: what a smooth model may miss a sharp feature by
+MISPLACED = 0.005  # the share of the beam that a model may put on the wrong side of any point
 SCREEN_NODES = 48
 MISSED_VARIANCE = 0.012  # the share that the faint tails of a structured beam typically hide
 
@@ -71,14 +71,12 @@ class Target:
 
     def disagrees(self, mass: Floats) -> bool:
         """Whether these masses miss the measured shape by far more than its errors."""
-        peak = self.mass.max()
-        lit = self.measured & (np.maximum(self.mass, mass) > 0.01 * peak)
-        wanted, found = (
-            self.mass[lit],
-            mass[lit] * self.mass[lit].sum() / max(mass[lit].sum(), 1e-300),
-        )
-        allowed = (3 * self.tolerance[lit]) ** 2 + MODEL_ERROR**2 * peak * (wanted + found) / 2
-        return bool(np.mean((wanted - found) ** 2 / allowed) > 1)
+        wanted, found = self.mass * self.measured, mass * self.measured
+        difference = wanted - found * wanted.sum() / max(found.sum(), 1e-300)
+        for axis in range(mass.ndim):
+            difference = difference.cumsum(axis)
+        noise = np.linalg.norm(self.tolerance[wanted > 0.01 * wanted.max()])
+        return bool(np.abs(difference).max() > MISPLACED + 4 * noise)
 
     def moved(self, shift: Floats, stretch: Floats) -> "Target":
         """The target stretched about its mean and then shifted, along each axis."""
@@ -115,21 +113,21 @@ class Target:
 
 def profile_target(curve: Curve, spread: float) -> Target:
     """Bin a profile's curve, with its continuation past the window."""
-    step = curve.step
-    reach = int(np.ceil(10 * curve.width / step))
-    index = np.arange(-reach, len(curve.coefficients) + reach)
-    density, _ = curve.evaluate(curve.first + step * index)
-    around = curve.fringe
-    filled = index[density > 1e-7 * density.max()]
-    filled = np.union1d(
-        filled, np.rint((around.position[around.weight > 0] - curve.first) / step).astype(int)
-    )
-    origin, count = curve.first + step * (filled[0] - 3), filled[-1] - filled[0] + 7
+    reach = np.ceil(10 * curve.width / curve.step)
+    knots = curve.first + curve.step * np.arange(-reach, len(curve.coefficients) + reach)
+    density, _ = curve.evaluate(knots)
+    filled = np.r_[
+        knots[density > 1e-7 * density.max()], curve.fringe.position[curve.fringe.weight > 0]
+    ]
+    # Binning blurs by half a step, so features as narrow as the knots need a finer mesh.
+    sharpness = np.sqrt(4 * np.sum(np.diff(np.sqrt(density / density.sum())) ** 2))
+    step = curve.step / np.clip(np.ceil(2.5 * sharpness), 1, 3)
+    origin, count = filled.min() - 3 * step, int(np.ptp(filled) / step) + 8
 
     offsets, weights = gauss_legendre(3)
     knots = (np.arange(1, count - 1)[:, None] + offsets).ravel()
     density, sensitivity = curve.evaluate(origin + step * knots)
-    area = step * density @ np.tile(weights, count - 2)
+    area = float(step * density @ np.tile(weights, count - 2))
     density *= step / area
     binning = spline_basis(knots, count).T * (density * np.tile(weights, count - 2))
     mass = binning.sum(axis=1)
@@ -169,7 +167,7 @@ def _shoulder(curve: Curve, nodes: Floats, mass: Floats, area: float) -> Shoulde
     """`area` is the integral of the curve, which `mass` has normalised."""
     fringe, mean = curve.fringe, nodes @ mass
     squares = (nodes - mean) ** 2
-    variance = squares @ mass
+    variance = float(squares @ mass)
     shape = np.interp(nodes, fringe.position, fringe.weight / np.gradient(fringe.position), 0, 0)
     shape *= squares > 2 * variance
     if shape.sum() < 1:

@@ -17,7 +17,10 @@ ALLOWANCE = 2.5e-5  # the misfit that is traded for entropy
 PENALTY = (3.0, 20.0)  # at the start and the end of the first round
 MULTIPLIER_RATE = 0.02
 EMPTY = 0.3  # particles: a batch does not resolve less than this
-LATER_PACE = 0.5  # the learning rate of each round, over that of the one before
+# Only the particles in a gap between beamlets can move charge across it, so gaps must clear late.
+# At first, masses under this share of the Gaussian's are not resolved either.
+GAP = 0.15
+LATER_PACE = 0.35  # the learning rate of each round, over that of the one before
 
 
 class Generator(Protocol):
@@ -67,11 +70,12 @@ def train(
 
     Without a `prior`, only the misfit is minimised.
     """
-    count = schedule.cloud_size * (2 if any(t.mass.ndim == 2 for t in problem.targets) else 1)
+    count = schedule.cloud_size // (1 if problem.linear else 4)  # users' maps are slow
+    count *= max(target.mass.ndim for target in problem.targets)  # and images have many nodes
     base = Cloud.of(*widen(normal_points(count, problem.dimension + 1, rng)))
     trainer = _Trainer(learner, problem, prior, base, schedule)
-    untrained = problem.constraints.misfit(problem.masses(base.part(count // 8)))
-    best, lowest = None, np.inf
+    untrained = problem.constraints.misfit(trainer.gaussian)
+    best, lowest, previous = None, np.inf, np.inf
     for round_ in range(schedule.rounds):
         with np.errstate(all="ignore"):  # a divergence is reported below
             trainer.run(round_, rng, progress)
@@ -80,7 +84,8 @@ def train(
         if not np.isfinite(cloud.points).all():
             break
         misfit = problem.constraints.misfit(problem.masses(cloud))
-        stalled = misfit > 0.7 * lowest
+        stalled = 0.75 * previous < misfit < 1.25 * previous  # as it does on contradictions
+        previous = misfit
         if misfit < lowest:
             best, lowest = (model, cloud), misfit
         if misfit < GOAL or stalled:
@@ -106,6 +111,7 @@ class _Trainer:
     ) -> None:
         self.learner, self.problem, self.prior = learner, problem, prior
         self.base, self.schedule, self.projector = base, schedule, problem.projector()
+        self.gaussian = problem.masses(base.part(2**14))
         guessed = schedule.multipliers and prior is not None  # the guess balances the prior's pull
         self.guess = problem.constraints.without_gain(problem.first_multipliers()) * guessed
         self.multipliers = self.guess.copy()
@@ -114,7 +120,7 @@ class _Trainer:
         schedule, dimension = self.schedule, self.problem.dimension
         # Later rounds cost as much as the first, in fewer and quieter steps.
         steps = schedule.steps // (2 if round_ else 1)
-        size = schedule.batch_size * (2 if round_ else 1)
+        size = min(schedule.batch_size * (2 if round_ else 1), len(self.base.points))
         progress.reset(total=steps)
         progress.set_description(f"round {round_ + 1}")
         # The base is isotropic, so rotating a batch at random makes it a fresh one.
@@ -125,16 +131,18 @@ class _Trainer:
                 penalty = PENALTY[0] * (PENALTY[1] / PENALTY[0]) ** (1 if round_ else done)
             else:  # in stages, each starting from the solution of the last
                 penalty = PENALTY[0] * 1.5 ** (10 * round_ + int(10 * done))
-            batch = self.base.part(size, step % (schedule.cloud_size // size) * size)
+            cooling = np.cos(np.pi / 2 * done) ** 2
+            empty = EMPTY / size + GAP * cooling**2 / 4**round_ * self.gaussian
+            batch = self.base.part(size, step % (len(self.base.points) // size) * size)
             points = self.learner.draw((rotation @ batch.points.T).T)
-            gradient = self._constraint_gradient(Cloud(points, batch.weights), penalty)
+            gradient = self._constraint_gradient(Cloud(points, batch.weights), penalty, empty)
             if self.prior is not None:
                 gradient -= self._score(self.prior, points)
-            pace = np.cos(np.pi / 2 * done) ** 2 * min(1, (step + 1) / 10) * LATER_PACE**round_
+            pace = cooling * min(1, (step + 1) / 10) * LATER_PACE**round_
             self.learner.update(gradient, batch.weights, pace)
             progress.update()
 
-    def _constraint_gradient(self, batch: Cloud, penalty: float) -> NDArray:
+    def _constraint_gradient(self, batch: Cloud, penalty: float, empty: Floats) -> NDArray:
         constraints, landing = self.problem.constraints, self.projector(batch.points)
         masses = constraints.blur(landing.masses(batch.weights))
         goal, multipliers = constraints.goal(masses), self.multipliers
@@ -143,7 +151,7 @@ class _Trainer:
         traded = goal * np.sqrt(2 * ALLOWANCE * tension) / (tension + 0.05)
         give = traded * multipliers + constraints.ridge * (multipliers - self.guess)
         # This is penalty·ln(masses/goal) near the solution, but stays bounded in empty bins.
-        scale = (masses + goal) / 2 + EMPTY / len(batch.points)
+        scale = (masses + goal) / 2 + empty
         force = (masses - goal - give) / (scale / penalty + constraints.ridge + traded)
         force = constraints.without_gain(force)
         gradient = landing.gradient(constraints.blur(multipliers + force))

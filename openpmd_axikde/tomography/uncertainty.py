@@ -44,8 +44,8 @@ class Uncertainty:
     def covariances(self) -> Floats:
         """The covariance of each replica, (replicas, d, d).
 
-        They hold the noise, each profile's `size_error`, and the scatter of profiles that contradict
-        each other.
+        They hold the noise, each profile's `size_error`, and the scatter of profiles that
+        contradict each other.
         """
         problem, rng = self._problem, np.random.default_rng([self._seed, 1])
         moments, nominal = problem.agreement.moments, self._covariance
@@ -71,7 +71,7 @@ class Uncertainty:
         return factors @ factors.transpose(0, 2, 1)
 
     def interval(self, plane: str = "x", level: float = 0.9) -> tuple[Twiss, Twiss]:
-        """The lower and the upper ends of the central intervals that hold `level` of the replicas."""
+        """The lower and upper ends of the central intervals that hold `level` of the replicas."""
         tail = _tail(level)
         low, high = np.quantile(twiss_values(self.covariances, plane), [tail, 1 - tail], axis=1)
         return Twiss(*low.tolist()), Twiss(*high.tolist())
