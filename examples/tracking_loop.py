@@ -121,7 +121,7 @@ def hold(scheme, count, seed, cells, periods):
 
 
 def self_push(scheme, count, seed, cells, steps=60):
-    """Case (c): the net momentum over its rms, of a cold bunch with a sharp head and a long tail."""
+    """Case (c): net over rms momentum, for a cold bunch with a sharp head and a long tail."""
     random = np.random.default_rng(seed)
     position = (
         RADIUS / 2 * np.vstack([random.normal(size=(2, count)), 2 - random.exponential(size=count)])
@@ -165,9 +165,8 @@ def show_heating(axes, counts, seeds, cells, periods):
             print(f"| {scheme} | {count} | {measured} | {force[i]:.0e} | {drift[i]:.0e} |")
         axes.errorbar(counts, 100 * growth, 100 * spread, marker="o", markersize=4, label=scheme)
     axes.set(title=f"(b) Matched bunch, {periods} plasma periods", xscale="log")
-    axes.set_yscale(
-        "symlog", linthresh=0.1, linscale=0.3
-    )  # the growth can be zero within its error
+    axes.set_yscale("symlog", linthresh=0.1, linscale=0.3)  # the growth may be zero or below
+    axes.set_ylim(-0.3, 50)
     axes.set(xlabel="macroparticles", ylabel="spurious emittance growth (%)")
     axes.legend()
 
