@@ -204,7 +204,7 @@ def commands(quick, folder):
             [*AXIKDE, "density", kind, str(path), "-o", "out.h5"],
             [sys.executable, "-c", *theirs],
         )
-        runs = np.min([[measure(job, folder) for job in jobs] for _ in range(2)], axis=0)
+        runs = np.min([[measure(job, folder) for job in jobs] for _ in range(3)], axis=0)
         (seconds, memory), (peer_seconds, _) = runs.tolist()
         return [
             f"`{kind}`",

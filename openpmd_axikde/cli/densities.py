@@ -66,7 +66,7 @@ def _describe(
     if outside:
         yield (
             f"  left out: {outside} outside the mesh, {100 * density.outside_share:.3g}% of the "
-            f"beam; {', '.join(_OPTIONS[name] for name in density.axes)} set the limits"
+            f"beam; see {', '.join(_OPTIONS[name] for name in density.axes)}"
         )
     if "rp" in density.axes:
         slopes = "the slope p_r/p_z of the particles with p_z > 0"

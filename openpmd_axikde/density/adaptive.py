@@ -23,8 +23,9 @@ from .particles import WEIGHT, R, Source, Totals, Z
 from .ridge import quantiles
 from .splines import read_cubic
 
-# Mesh steps in a unit of squeezed coordinate: per fourth root of the particle count, and at most.
-_POSITION_STEPS, _VELOCITY_STEPS = (11.0, 768), (5.0, 384)
+# Mesh steps in a unit of squeezed coordinate: per fourth root of the particle count, and the most
+# that keep the occupied nodes in the processor's cache.
+_POSITION_STEPS, _VELOCITY_STEPS = (11.0, 448), (5.0, 192)
 _RADIAL_ONLY_STEPS = 2048
 _NODES, _NODES_A_PARTICLE = (2**15, 2**19), 10  # for a mesh of three or four axes
 _GAUSSIAN_TOP = 2.5  # a Gaussian's radius at 99% over its median, less some scatter

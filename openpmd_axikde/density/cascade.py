@@ -29,6 +29,7 @@ _NEIGHBOUR_OVERLAP = 1.5  # Σρ² along an axis, for the correlations ρ of smo
 _WINDOW = 2.0  # lattice steps over which evidence is pooled
 _MARGIN = 0.5  # standard deviations of evidence that are put down to chance ...
 _MARGIN_GROWTH = 1.0  # ... and more for each e-fold in the number of places looked at
+_AXIS_MARGIN = 3.0  # ... and more again at the axis, as far as it is a small part of the beam
 _OVERALL_MARGIN = 1.7  # standard deviations, for the sum over the whole beam
 _LOCAL_ONLY = 4.0  # a squared score above this is no evidence about other places
 _CLIPPED_LOSS = 3.0  # how much of a signal's power that limit and the margin take away
@@ -125,6 +126,10 @@ def _gain(observed: Floats, expected: Floats, ghosts: int) -> Floats:
 
     nearby = blur(chance, _WINDOW)
     margin = _MARGIN + _MARGIN_GROWTH * np.log1p(places / (nearby + 1))
+    # At the axis each particle is in the window twice, and a few of them would make a tall spike.
+    rows = (np.arange(len(observed)) - ghosts).reshape(-1, *[1] * (observed.ndim - 1))
+    elsewhere = places / (nearby + places)
+    margin += _AXIS_MARGIN * np.exp(-0.5 * (rows / _WINDOW) ** 2) * elsewhere**2
     threshold = nearby + margin * np.sqrt(1.5 * scatter / 2 ** (observed.ndim / 2) * nearby + 1)
     local = 1 - threshold / np.maximum(blur(scores, _WINDOW), threshold)
 

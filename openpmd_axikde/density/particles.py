@@ -25,7 +25,7 @@ _SLICE = 2**15 + 72
 _PILOT_SIZE = 2**14
 _PILOT_CANDIDATES = 2**17
 # The fewest particles that are worth a thread. Radii alone cost no more than reading them.
-_TASK_SIZE, _RADIAL_TASK_SIZE = 2**16, 2**18
+_TASK_SIZE, _RADIAL_TASK_SIZE = 2**17, 2**18
 _MAX_TASKS = 16
 _TASK_MEMORY = 2**27  # bytes, for the private sums of all tasks
 _FORWARD_SHARE = 0.95

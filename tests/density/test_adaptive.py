@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from density_beams import BEAMS, SHEARED, normal, relative_error
 from numpy.testing import assert_allclose
+from particle_files import EXAMPLES
 
 import openpmd_axikde as ak
 
@@ -84,6 +85,11 @@ def test_a_lattice_gives_a_flat_disc():
     rings = np.repeat(np.arange(0.025, 2, 0.05), 500)
     found = ak.radial_density(rings, 0, np.linspace(0, 1.7, 50), weights=rings)
     assert_allclose(found, 1 / (4 * np.pi), rtol=0.05, atol=0)
+
+
+def test_a_chance_cluster_on_the_axis_makes_no_spike():
+    beam = ak.read_beam(EXAMPLES / "distgen_fixed_z.h5")  # 13 particles within 30 µm, for 5.4
+    assert_allclose(ak.radial_density(beam, [0, 3e-4]), 1 / (np.pi * 1e-6), rtol=0.05, atol=0)
 
 
 def test_slices_whose_slope_changes_along_the_bunch():
