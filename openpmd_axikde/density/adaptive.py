@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel
-from ..kde.scatter import BLOCK, new_block, new_sums, place, scatter
+from ..kde.scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
 from .cascade import blur, refine
 from .clumping import clumping
 from .frame import fit_frame, to_frame
@@ -78,7 +78,7 @@ class AdaptiveEstimate:
             _bin(block, axes, self._steps, halves, sums)
 
         parts, totals = source.accumulate(lambda: new_sums(rows, columns), add)
-        sums = reduce(np.ndarray.__iadd__, parts)[:rows, :columns]
+        sums = np.moveaxis(unpacked(reduce(np.ndarray.__iadd__, parts)), 0, -1)
         if len(shape) > 2:  # `_bin` keeps r next to last, where it is shared linearly
             return np.moveaxis(sums.reshape(*shape[1:-1], shape[0], -1, 2), -3, 0), totals
         return sums.reshape(*shape, 2), totals

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, as_columns, plain, require_finite
 from ..grid import Grid
 from ..jit import inline, kernel, parallel_map
-from .scatter import BLOCK, new_block, new_sums, place, scatter
+from .scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
 
 _SLICE = 2**16  # particles converted to float64 at a time; also the least that is worth a thread
 _PARTICLES_A_POINT = 16  # below this, a private mesh costs more than its thread gains
@@ -102,7 +102,7 @@ def bin_particles(
         for start in range(*span, step):
             part = slice(start, min(start + step, span[1]))
             tallies += _bin(*(plain(c[part]) for c in columns), float(scale), mesh, nearest, sums)
-        return sums, tallies
+        return unpacked(sums), tallies
 
     # The split depends on the input alone, so any number of threads gives the same bits.
     # It grows as the square root of the count, so that the private meshes stay a small cost.
@@ -120,7 +120,7 @@ def bin_particles(
         _close_period(sums, grid)
     return Binned(
         grid,
-        np.moveaxis(sums[: grid.nr, : grid.nz], 2, 0).copy(),
+        np.ascontiguousarray(sums[..., : grid.nz]),
         total - int(outside),
         int(outside),
         outside_charge,
@@ -150,10 +150,10 @@ def _mesh_constants(grid: Grid) -> tuple[float, ...]:
 
 
 def _close_period(sums: Floats, grid: Grid) -> None:
-    sums[:, 0] += sums[:, grid.z_period]
+    sums[..., 0] += sums[..., grid.z_period]
     if grid.z_period < grid.nz:  # both end nodes are this point, and each has half its volume
-        sums[:, 0] /= 2
-        sums[:, grid.z_period] = sums[:, 0]
+        sums[..., 0] /= 2
+        sums[..., grid.z_period] = sums[..., 0]
 
 
 @inline

@@ -12,19 +12,39 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..arrays import Floats
-from ..jit import inline
+from ..jit import inline, kernel
 
 BLOCK = 512
 _LINE = 8  # doubles in a cache line
+_CACHED_POINTS = 2**16
 
 
 def new_sums(rows: int, columns: int) -> Floats:
-    """Zeroed sums of weights [..., 0] and of squared weights [..., 1] for `scatter`.
+    """Zeroed sums for `scatter` on a mesh of rows × columns. They add; `unpacked` reads them.
 
-    The shape is (rows + 1, columns + 1, 2): the spare row and column take the far corners of
-    samples that sit exactly on the last point.
+    A sample adds Σw and Σw² for a point and the next one in its row. Overlapping additions stall the
+    processor, so on a mesh that fits the cache each entry has its own room for the next point.
     """
-    return np.zeros((rows + 1, columns + 1, 2))
+    entry = 4 if rows * columns <= _CACHED_POINTS else 2
+    # A spare row and spare columns take the far corners of samples on the last points. Rows are
+    # never a multiple of 4 kB apart, which would stall it too.
+    width = 8 * (columns // 8) + 12
+    size = (rows + 1) * width * entry
+    memory = np.zeros(size + _LINE)
+    start = -memory.ctypes.data // memory.itemsize % _LINE
+    return memory[start : start + size].reshape(rows + 1, width, entry)[:, :columns]
+
+
+@kernel
+def unpacked(sums: Floats) -> Floats:
+    """Σw and Σw² of each point, (2, rows, columns)."""
+    totals = np.empty((2, sums.shape[0] - 1, sums.shape[1]))
+    for i in range(totals.shape[1]):
+        for power in range(2):
+            for j in range(totals.shape[2]):
+                beside = sums[i, j - 1, power + 2] if j and sums.shape[2] == 4 else 0.0
+                totals[power, i, j] = sums[i, j, power] + beside
+    return totals
 
 
 @inline
@@ -37,13 +57,13 @@ def new_block() -> tuple[Any, Floats]:
 def place(block: Any, k: int, sums: Floats, row: float, column: float, weight: float) -> None:
     """Store sample k at fractional mesh coordinates. Any value, NaN too, is clamped to the mesh."""
     corners, values = block
-    last_row, last_column = sums.shape[0] - 2.0, sums.shape[1] - 2.0
+    last_row, last_column = sums.shape[0] - 2.0, sums.shape[1] - 1.0
     row = row if row > 0.0 else 0.0
     row = row if row < last_row else last_row
     column = column if column > 0.0 else 0.0
     column = column if column < last_column else last_column
     i, j = np.floor(row), np.floor(column)
-    corners[k] = np.int32(2.0 * (i * sums.shape[1] + j))
+    corners[k] = np.int32(i * (sums.strides[0] // 8) + j * sums.shape[2])
     values[0, k] = row - i
     values[1, k] = column - j
     values[2, k] = weight
@@ -57,7 +77,7 @@ def scatter(block: Any, count: int, sums: Floats, sources: Any) -> None:
     fetched meanwhile, because this loop leaves the memory bus idle.
     """
     corners, values = block
-    stride = 2 * sums.shape[1]
+    stride = sums.strides[0] // 8
     whole = count - count % _LINE
     for line in range(0, whole, _LINE):
         for source in sources:

@@ -107,3 +107,11 @@ def test_scotts_rule_counts_unequal_charges():
     assert step.report.effective_count == pytest.approx(20_000, rel=0.03)
     expected = np.array([1e-3, 3e-3]) * 20_000 ** (-1 / 6)
     np.testing.assert_allclose(step.report.bandwidth, expected, rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize("points", [(2, 2), (64, 128), (300, 255)])
+def test_small_and_large_meshes_keep_the_first_moments(points):
+    grid = ak.Grid(1.0, 0.0, 1.0, *points)
+    r, z, q = np.random.default_rng(0).uniform(0, 1.1, (3, 5000)).clip(0, 1)
+    charge = ak.deposit(r, 0, z, q, grid, "cic") * grid.volumes
+    assert grid.r @ charge @ grid.z == pytest.approx(q @ (r * z), rel=1e-13)
