@@ -81,7 +81,7 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
         along,
     )
     # Most fine bands are noise throughout, and need not be put back together.
-    rows, columns = _touched(across, gains.any(axis=1)), _touched(along, gains.any(axis=0))
+    rows, columns = _touched(across, gains.max(axis=1)), _touched(along, gains.max(axis=0))
     kept = collect(across.samples.of(rows), along.samples.of(columns), gains)
     _multiply_by_part(kept, details, rows, columns)
     rho = axial.merge(radial.merge(kept, rows), columns) * (unit / roots)
@@ -107,9 +107,9 @@ def _scales(grid: Grid) -> tuple[Floats, Floats]:
     return np.outer(*map(np.sqrt, sizes)), np.outer(*grains)
 
 
-def _touched(patches: Patches, marked: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """The samples that lie in a marked patch."""
-    return np.flatnonzero(marked[patches.samples.targets].any(axis=1))
+def _touched(patches: Patches, gains: Floats) -> NDArray[np.intp]:
+    """The samples that lie in a patch with some gain."""
+    return np.flatnonzero(gains[patches.samples.targets].any(axis=1))
 
 
 @kernel

@@ -101,7 +101,8 @@ def bin_particles(
         step = total + 1 if direct else _SLICE
         for start in range(*span, step):
             part = slice(start, min(start + step, span[1]))
-            tallies += _bin(*(plain(c[part]) for c in columns), float(scale), mesh, nearest, sums)
+            xs, ys, zs, qs = (plain(column[part]) for column in columns)
+            tallies += _bin(xs, ys, zs, qs, float(scale), mesh, nearest, sums)
         return unpacked(sums), tallies
 
     # The split depends on the input alone, so any number of threads gives the same bits.

@@ -17,13 +17,14 @@ from ..jit import inline, kernel
 BLOCK = 512
 _LINE = 8  # doubles in a cache line
 _CACHED_POINTS = 2**16
+_intrinsic: Any = intrinsic  # its stubs do not know that callers leave out the first argument
 
 
 def new_sums(rows: int, columns: int) -> Floats:
     """Zeroed sums for `scatter` on a mesh of rows × columns. They add; `unpacked` reads them.
 
-    A sample adds Σw and Σw² for a point and the next one in its row. Overlapping additions stall the
-    processor, so on a mesh that fits the cache each entry has its own room for the next point.
+    A sample adds Σw and Σw² for a point and the next one in its row. Overlapping additions stall
+    the processor, so on a mesh that fits the cache each entry has its own room for the next point.
     """
     entry = 4 if rows * columns <= _CACHED_POINTS else 2
     # A spare row and spare columns take the far corners of samples on the last points. Rows are
@@ -93,7 +94,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
     return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
 
 
-@intrinsic
+@_intrinsic
 def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Hint that array[offset] will be read. An offset past the end is harmless."""
 
@@ -107,7 +108,7 @@ def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-@intrinsic
+@_intrinsic
 def _add_sample(typing: Any, sums: Any, corner: Any, stride: Any, f: Any, g: Any, w: Any) -> Any:
     """Add w and w² to four points with two 4-wide additions, which numba would not emit itself."""
 

@@ -104,4 +104,4 @@ def _window(centres: Floats, width: float) -> NDArray[np.intp]:
 def _relay(targets: NDArray[np.intp], weights: Floats, mesh_sizes: Floats) -> _Relay:
     weights = weights / weights.sum(axis=1, keepdims=True)
     sizes = np.bincount(targets.ravel(), (weights * mesh_sizes[:, None]).ravel())
-    return _Relay(Shares(targets, weights, len(sizes)), sizes)
+    return _Relay(Shares(targets, weights, len(sizes)), sizes.astype(float))
