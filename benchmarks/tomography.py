@@ -153,14 +153,15 @@ def noise():
 
 def coverage():
     def row(name, problem):
-        truth, held = np.array(twiss(problem.covariance)), np.zeros(3, int)
-        for seed in range(100):
-            result = ak.reconstruct(problem.profiles(0.01, seed), seed=seed)
+        truth, held = np.array(twiss(problem.covariance)), []
+        for seed in range(400):  # the moments do not depend on the length of the training
+            result = ak.reconstruct(problem.profiles(0.01, seed), seed=seed, steps=100)
             low, high = result.uncertainty().interval("x", 0.9)
-            held += (low < truth) & (truth < high)
-        return name, *held
+            held.append((low < truth) & (truth < high))
+        hundreds = np.reshape(held, (4, 100, 3)).sum(axis=1).T
+        return name, *(", ".join(map(str, counts)) for counts in hundreds)
 
-    header = ("90% intervals that hold the truth, of 100", "emittance", "β", "α")
+    header = ("90% intervals that hold the truth, in 4 × 100 scans", "emittance", "β", "α")
     print_table(header, (row(*case) for case in scans_2d().items()))
 
 

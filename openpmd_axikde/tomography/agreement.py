@@ -47,6 +47,11 @@ class Agreement:
         self._left, self._right = (np.array([o.rows[k] for o in optics]) for k in (0, -1))
         self._targets, self._prior, self._axisymmetric = targets, prior, axisymmetric
         measured = self._centroids, self._widths = _readings(targets, optics, size_errors)
+        if np.mean(self._widths.value[[t.mass.ndim == 1 for t in targets]] <= 0) > 0.5:
+            raise ValueError(
+                "most profiles are narrower than their known spread alone: check spread=, the "
+                "dispersion and sigma_delta"
+            )
         self.jitter = 2 * size_errors * self._widths.scale
         self._fit()
         for _ in range(3 if any(o.function is not None for o in optics) else 0):

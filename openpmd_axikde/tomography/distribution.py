@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
 from ..arrays import Floats, require_finite
+from .blas import one_blas_thread
 from .optics import turn
 from .priors import Gaussian, Prior
 
@@ -58,6 +59,7 @@ class Distribution:
     frame: Gaussian
     axisymmetric: bool
 
+    @one_blas_thread()
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         if not isinstance(count, Integral) or not 0 <= count <= MAX_SAMPLES:
             raise ValueError(f"the count must be an integer from 0 to {MAX_SAMPLES}, not {count!r}")
@@ -66,6 +68,7 @@ class Distribution:
             points = turn(points, rng.uniform(0, 2 * np.pi, count))
         return self.frame.place(points)
 
+    @one_blas_thread()
     def log_prob(self, points: ArrayLike) -> Floats:
         points, dimension = np.asarray(points, float), len(self.frame.mean)
         if points.shape[-1:] != (dimension,):

@@ -20,7 +20,7 @@ from .projection import Projector
 from .quadrature import Cloud, normal_points, widen
 from .reweighting import reweight
 
-TURNS = 16  # that stand for a full turn of a round beam
+TURNS = 15  # that stand for a full turn; odd, because opposite views of a round beam are alike
 CHUNK = 2**15
 MAX_POSITIONS = 2**26  # particles times channels, held in memory
 LEAST_ACCEPTANCE = 0.02
@@ -120,7 +120,7 @@ def solve(
     if not np.isfinite(log_weights.max()):
         raise ValueError("the prior is NaN or zero where the profiles put the beam")
 
-    iterations = (15, 25, 50, 100) if problem.dimension == 2 else (15, 25, 30)
+    iterations = (10, 15, 50, 100) if problem.dimension == 2 else (15, 25, 30)
     progress.reset(total=sum(iterations))
     progress.set_description("factors")
     potential, weights = reweight(

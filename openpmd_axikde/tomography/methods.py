@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ..arrays import Floats
 from . import ment
+from .blas import one_blas_thread
 from .detectors import ProfileFit, build_detectors
 from .distribution import Distribution, Model, PriorModel
 from .flow import RidgeFlow, RidgeLearner
@@ -36,6 +37,7 @@ class ContradictionWarning(UserWarning):
     """No one beam fits all the profiles within their errors."""
 
 
+@one_blas_thread()
 def reconstruct(
     profiles: Iterable[Measurement],
     method: str = "ment-flow",
@@ -89,7 +91,7 @@ def reconstruct(
             "no one beam fits these within their errors, so the result is a compromise: "
             + ", ".join(result.contradicting)
         )
-        warnings.warn(message, ContradictionWarning, stacklevel=2)
+        warnings.warn(message, ContradictionWarning, stacklevel=3)
     return replace(result, longitudinal=longitudinal)
 
 

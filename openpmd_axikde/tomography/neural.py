@@ -106,7 +106,9 @@ class Generator(_Network):
     learning_rate = 1e-2
 
     def _build(self, dimension: int) -> tuple[torch.nn.Module, list[torch.nn.Linear]]:
-        network = zuko.nn.MLP(dimension, dimension, (64, 64, 64), activation=torch.nn.SiLU)
+        network = zuko.nn.MLP(dimension, dimension, (64, 64, 64), activation=torch.nn.ReLU)
+        for layer in list(network)[::2]:
+            torch.nn.init.kaiming_normal_(layer.weight)
         return network, [network[-1]]
 
     def forward(self, base: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

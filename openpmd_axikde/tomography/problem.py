@@ -94,7 +94,7 @@ class Problem:
 
     def masses(self, cloud: Cloud) -> Floats:
         """What the detectors see of a cloud, as a flat array over all nodes."""
-        projector = self.projector()
+        projector = self.projector(turns=7)
         parts = (slice(start, start + CHUNK) for start in range(0, len(cloud.points), CHUNK))
         total = sum(projector(cloud.points[part]).masses(cloud.weights[part]) for part in parts)
         return self.constraints.blur(np.asarray(total))

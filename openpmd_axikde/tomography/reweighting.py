@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from ..arrays import Floats
 from .projection import Constraints, Landing
 
-SETTLED = 5e-6  # a misfit that more iterations would not notably lower
+SETTLED = 1e-5  # a misfit that more iterations would not notably lower
 
 
 def reweight(
@@ -24,7 +24,7 @@ def reweight(
     The multipliers λ minimise ln Σ exp(log_weights − potential) + λ·mass + ridge·(λ − guess)²/2,
     by L-BFGS. It restarts, rescaled, for each entry of `iterations` that it needs.
     """
-    ridge = constraints.ridge + 0.15 / len(log_weights)  # less than a particle cannot be fitted
+    ridge = constraints.ridge + 0.02 / len(log_weights)  # the particles resolve no less
 
     def tilt(multipliers: Floats) -> tuple[float, Floats]:
         exponent = log_weights - landing.potential(constraints.blur(multipliers))

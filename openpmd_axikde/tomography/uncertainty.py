@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from ..arrays import Floats
+from .blas import one_blas_thread
 from .ellipse import Twiss, twiss_values
 from .optics import turn
 from .priors import Gaussian
@@ -98,6 +99,7 @@ class Uncertainty:
         return DensityBand(centre, np.maximum(centre - reach, 0), centre + reach)
 
     @cached_property
+    @one_blas_thread()
     def _weights(self) -> list[Floats]:
         """The particles' weights after the least change that follows each draw of the noise."""
         problem, rng = self._problem, np.random.default_rng([self._seed, 2])

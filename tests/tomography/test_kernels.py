@@ -87,7 +87,7 @@ def test_binning_matches_a_direct_sum():
     assert_allclose(projector(points).masses(weights), expected, rtol=0, atol=1e-3)
 
 
-@given(SEEDS, st.sampled_from([0, 1, 16]))
+@given(SEEDS, st.sampled_from([0, 1, 15]))
 def test_the_potential_is_the_adjoint_of_binning_and_has_its_gradient(seed, turns):
     rng = np.random.default_rng(seed)
     projector = random_projector(rng, turns)

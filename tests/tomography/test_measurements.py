@@ -275,6 +275,7 @@ def test_a_bad_profile_is_named(change, message):
         ({"profiles": [GOOD] * 1001}, "limit"),
         ({"profiles": [Screen(U, U[:9], np.ones((9, 51)), np.eye(4))]}, "screen 0.*shape"),
         ({"profiles": [Screen(U**3, U, np.ones((51, 51)), np.eye(4))]}, "evenly"),
+        ({"profiles": [replace(GOOD, spread=1.2)]}, "narrower than their known spread"),
         ({"method": "flow"}, "ment-flow"),
         ({"prior": np.ones((2, 2))}, "positive definite"),
         ({"prior": np.eye(4)}, "call for 4×4"),

@@ -12,6 +12,7 @@ import pytest
 import tomography_problems as problems
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import openpmd_axikde as ak
 from openpmd_axikde.tomography import ContradictionWarning, flow
@@ -222,8 +223,10 @@ def test_the_same_seed_gives_the_same_beam_from_any_thread():
     def beam(seed):
         return ak.reconstruct(profiles, seed=seed, steps=100).sample(100)
 
-    with ThreadPoolExecutor(2) as pool:
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        before = threadpool_info()
         first, again, other = pool.map(beam, [3, 3, 4])
+        assert threadpool_info()[: len(before)] == before
     assert_array_equal(first, again)
     assert not np.array_equal(first, other)
 
