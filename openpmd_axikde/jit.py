@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 # Everything in fastmath that keeps NaN and infinity visible.
 _FASTMATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
 _FEW_PRODUCTS, _MANY_PRODUCTS = 1e5, 1e8  # BLAS does not thread below, and gains above
 if sys.platform == "linux":
     _libc = ctypes.PyDLL(None)
@@ -32,16 +33,15 @@ if sys.platform == "linux":
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use: vectorised, free of the GIL and cached on disk."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no writable folder for the cache
-        return numba.njit(**options)(function)
+        return numba.njit(**_OPTIONS)(function)
 
 
 def inline(function: Function) -> Function:
     """Compile a small helper into the kernels that call it, so that their loops vectorise."""
-    return numba.njit(inline="always", fastmath=_FASTMATH, error_model="numpy")(function)
+    return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 def thread_count() -> int:

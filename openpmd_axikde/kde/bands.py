@@ -51,7 +51,7 @@ def radial_bands(points: int, centering: str) -> Bands:
         )
     grid = Grid(1.0, 0.0, 1.0, points, 2, centering)
     modes = _radial_modes(grid)
-    wavenumbers = np.pi * grid.dr * np.arange(points)
+    wavenumbers: Floats = np.pi * grid.dr * np.arange(points, dtype=float)
     powers = _ladder(wavenumbers)
     rows = []
     for window in _windows(powers):

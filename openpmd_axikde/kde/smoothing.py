@@ -82,7 +82,9 @@ def _radial_relay(grid: Grid, bandwidth: float) -> _Relay:
     index = np.maximum(index, 0)
     ring = np.exp(-0.5 * ((radii[index] - points) / width) ** 2)
     ring *= special.i0e(radii[index] * points / width**2)
-    return _relay(fold(index, count, offset, False), exists * areas[index] * ring, grid.areas)
+    return _relay(
+        fold(index, count, offset, False), np.where(exists, areas[index] * ring, 0), grid.areas
+    )
 
 
 def _half_width(bandwidth: float, steps: int) -> tuple[float, int]:
