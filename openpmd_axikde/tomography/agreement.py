@@ -75,6 +75,8 @@ class Agreement:
             covariance, self.excess = moments.fit(prior)
         noise = np.clip(widths.noise / widths.scale, SLACK / 2, 0.05) * widths.scale
         loose = missing | moments.loose(covariance, np.hypot(noise, self.excess))
+        if not (loose & moments.unseen).any():  # a nearly singular fit hides what was never seen
+            loose |= moments.unseen
         self.undetermined = moments.names(loose)
         self.plain = moments.without(covariance, loose)
 

@@ -65,11 +65,7 @@ class Uncertainty:
             ends = [Cloud(cloud.points, w).moments(problem.axisymmetric)[1] for w in self._weights]
             mixing = rng.standard_normal((REPLICAS, REWEIGHTINGS)) / np.sqrt(REWEIGHTINGS)
             changes += np.tensordot(mixing, factor @ (ends - start) @ factor.T, 1)
-        # Applied as an exponential, so that every replica is positive definite.
-        frame = Gaussian.of(np.zeros(len(nominal)), nominal)
-        values, vectors = np.linalg.eigh(frame.inverse @ changes @ frame.inverse.T)
-        factors = frame.factor @ (vectors * np.exp(np.clip(values, -10, 10) / 2)[:, None])
-        return factors @ factors.transpose(0, 2, 1)
+        return _replicas(nominal, changes)
 
     def interval(self, plane: str = "x", level: float = 0.9) -> tuple[Twiss, Twiss]:
         """The lower and upper ends of the central intervals that hold `level` of the replicas."""
@@ -117,6 +113,25 @@ class Uncertainty:
                 reweight(landing, log_weights, constraints, 0 * constraints.mass, (15,))[1]
             )
         return replicas
+
+
+def _replicas(nominal: Floats, changes: Floats) -> Floats:
+    """nominal + changes to first order, and always positive definite, (replicas, d, d)."""
+    whole, correction = _exponential(nominal, changes), np.zeros(changes.shape)
+    # A wide error of a coupling would grow the planes' own moments, so those are put back.
+    for plane in (slice(start, start + 2) for start in range(0, len(nominal), 2)):
+        wanted = _exponential(nominal[plane, plane], changes[:, plane, plane])
+        found = np.linalg.cholesky(whole[:, plane] @ whole[:, plane].mT)
+        correction[:, plane, plane] = np.linalg.cholesky(wanted @ wanted.mT) @ np.linalg.inv(found)
+    factors = correction @ whole
+    return factors @ factors.mT
+
+
+def _exponential(nominal: Floats, changes: Floats) -> Floats:
+    """Square roots of the covariances, with the changes applied to their logarithm."""
+    frame = Gaussian.of(np.zeros(len(nominal)), nominal)
+    values, vectors = np.linalg.eigh(frame.inverse @ changes @ frame.inverse.T)
+    return frame.factor @ (vectors * np.exp(np.clip(values, -10, 10) / 2)[:, None]) @ vectors.mT
 
 
 def _tail(level: float) -> float:

@@ -48,6 +48,20 @@ def test_a_size_error_widens_the_intervals():
     assert shaky.emittance == pytest.approx(0.84 * 0.04 / np.sqrt(6), rel=0.2)
 
 
+def test_a_loose_coupling_does_not_shift_the_intervals():
+    covariance, profiles = FACTOR @ FACTOR.T, []
+    for length in (-2, -1, 0.5, 2):
+        for angle in (0, np.pi / 2, np.pi / 4):
+            matrix = problems.roll(angle) @ problems.drift(length)
+            size = np.sqrt(matrix[0] @ covariance @ matrix[0])
+            error = 0.3 if angle == np.pi / 4 else 0.002
+            profiles.append(ak.Profile(size * U, stats.norm.pdf(U), matrix, size_error=error))
+    result = ak.reconstruct(profiles, steps=60)
+    low, high = result.uncertainty().interval("x")
+    assert (low.emittance + high.emittance) / 2 == pytest.approx(result.twiss().emittance, rel=2e-3)
+    assert np.linalg.eigvalsh(result.uncertainty().covariances).min() > 0
+
+
 def test_the_density_band_has_the_width_of_the_noise():
     problem, edges = one_plane(), np.linspace(-2, 2, 5)
     results = [ak.reconstruct(problem.profiles(0.01, seed), "ment") for seed in range(8)]
