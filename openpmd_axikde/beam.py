@@ -1,13 +1,14 @@
 """A bunch of macroparticles of one species."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.constants import c
 
-from .arrays import Floats, as_columns
+from .arrays import Floats, as_columns, require_finite
 
 _PER_PARTICLE = ("x", "y", "z", "t", "weight", "px", "py", "pz")
 
@@ -57,12 +58,24 @@ class Beam:
         picked = {name: column[which] for name, column in self._columns().items()}
         return replace(self, **picked)  # type: ignore[arg-type]
 
+    @staticmethod
+    def join(parts: Sequence["Beam"]) -> "Beam":
+        """The particles of several pieces of one species, in order, with a charge and mass each."""
+        joined = {
+            name: np.concatenate(
+                [np.broadcast_to(getattr(part, name), len(part)) for part in parts]
+            )
+            for name in {"charge", "mass", *parts[0]._columns()}
+        }
+        return replace(parts[0], **joined)  # type: ignore[arg-type]
+
     def require_finite(self) -> None:
         """Raise ValueError naming the first array that holds NaN or infinity."""
-        for name, column in self._columns().items():
-            if not np.isfinite(column).all():
-                kind = "NaN" if np.isnan(column).any() else "infinity"
-                raise ValueError(f"{name} must be finite, but species {self.species!r} has {kind}")
+        try:
+            require_finite(**self._columns())
+        except ValueError as error:
+            where = f"among {len(self)} particles of species {self.species!r}"
+            raise ValueError(f"{error} {where}") from None
 
     def require_known(self, *names: str) -> None:
         """Raise ValueError if the "charge" or the "mass", as named, is unknown."""

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from scipy.constants import c, e
 
 from ..io import Mesh
-from ..postprocess.bunch import Bunch
+from ..postprocess.bunch import Bunch, sampled_roundness
 from ..postprocess.density import DensityChoice, MeshDensity, density_of_bunches
+from .descriptions import bandwidth_rule, describe_placement, describe_roundness, joined_names
 from .messages import quantity
 from .series import Estimator, Result
 
@@ -23,8 +24,7 @@ def estimator(choice: DensityChoice) -> Estimator:
 
     def estimate(bunches: list[Bunch]) -> Result:
         density = density_of_bunches(bunches, choice)
-        rule = choice.bandwidth if isinstance(choice.bandwidth, str) else "given"
-        title = " + ".join(bunch.reader.name for bunch in bunches)
+        rule, title = bandwidth_rule(choice.bandwidth), joined_names(bunches)
         lines = list(_describe(density, bunches, title, rule))
         return Result([_mesh(density, rule)], lines, lambda: _draw(density, title))
 
@@ -71,16 +71,13 @@ def _describe(
     if "rp" in density.axes:
         slopes = "the slope p_r/p_z of the particles with p_z > 0"
         yield f"  rp is {'the radial momentum' if density.momenta else slopes}"
-    if bunches[0].time is not None:
-        yield f"  drifted to t = {quantity(bunches[0].time, 's')}"
-    if any(bunches[0].centre):
-        x, y = (quantity(coordinate, "m") for coordinate in bunches[0].centre)
-        yield f"  axis moved to the centroid, x = {x}, y = {y}"
+    yield from describe_placement(bunches[0])
     if density.bandwidth is None:
         yield "  bandwidth auto: it varies over the beam"
     else:
         pairs = zip(density.axes, density.bandwidth, strict=True)
         yield f"  bandwidth {rule}: " + ", ".join(f"h_{n} = {shown(n, h)}" for n, h in pairs)
+    yield from describe_roundness(bunches[0], sampled_roundness(bunches))
     ranges = (
         f"{name} from {shown(name, points[0])} to {shown(name, points[-1])}"
         for name, points in density.axes.items()

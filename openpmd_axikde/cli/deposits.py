@@ -13,14 +13,12 @@ from ..kde.bandwidth import Bandwidth
 from ..postprocess.bunch import Bunch
 from ..postprocess.deposit import Deposit, SelfFields, deposit_bunches, self_fields
 from ..postprocess.extent import GridChoice
+from .descriptions import bandwidth_rule, describe_placement, describe_roundness, joined_names
 from .messages import quantity
 from .series import Estimator, Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_NOTABLE_OFFSET = 0.3  # rms sizes
-_NOTABLE_ASPECT = 1.25
 
 
 def estimator(choice: GridChoice, scheme: str, bandwidth: Bandwidth, fields: bool) -> Estimator:
@@ -46,11 +44,11 @@ def estimator(choice: GridChoice, scheme: str, bandwidth: Bandwidth, fields: boo
         if solved is not None:
             meshes += _field_meshes(solved, grid, attributes | {"gamma": solved.gammas})
             lines.append(
-                f"fields: γ = {', '.join(f'{gamma:.6g}' for gamma in solved.gammas)}; "
+                f"fields: γ = {', '.join(f'{gamma:.6g}' for gamma in solved.gammas) or 'none'}; "
                 f"largest |Er| {quantity(np.abs(solved.Er).max(), 'V/m')}, "
                 f"|Ez| {quantity(np.abs(solved.Ez).max(), 'V/m')}"
             )
-        title = f"{' + '.join(bunch.reader.name for bunch in bunches)} ({scheme})"
+        title = f"{joined_names(bunches)} ({scheme})"
         return Result(meshes, lines, lambda: _draw(grid, rho, solved, title))
 
     return estimate
@@ -65,7 +63,7 @@ def _attributes(
     }
     if widths := [h for deposit in deposits for h in deposit.report.bandwidth or ()]:
         attributes["bandwidth"] = widths
-        attributes["bandwidthRule"] = bandwidth if isinstance(bandwidth, str) else "given"
+        attributes["bandwidthRule"] = bandwidth_rule(bandwidth)
     return attributes
 
 
@@ -80,31 +78,20 @@ def _field_meshes(fields: SelfFields, grid: Grid, attributes: dict[str, object])
 
 
 def _describe(deposit: Deposit, scheme: str) -> Iterator[str]:
-    bunch, report, shape = deposit.bunch, deposit.report, deposit.roundness
+    bunch, report = deposit.bunch, deposit.report
     yield f"{bunch.reader.name}: charge {quantity(report.charge, 'C')} in {report.count} particles"
     if report.outside_count:
         yield (
             f"  left out: {report.outside_count} outside the mesh, with "
             f"{quantity(report.outside_charge, 'C')}; --r-max and --z-range set its limits"
         )
-    if bunch.time is not None:
-        yield f"  drifted to t = {quantity(bunch.time, 's')}"
+    yield from describe_placement(bunch)
     if report.bandwidth is None:
         yield f"  scheme {scheme}, no bandwidth"
     else:
         h_r, h_z = (quantity(h, "m") for h in report.bandwidth)
         yield f"  scheme {scheme}, bandwidth h_r = {h_r}, h_z = {h_z}"
-    if any(bunch.centre):
-        x, y = (quantity(coordinate, "m") for coordinate in bunch.centre)
-        yield f"  axis moved to the centroid, x = {x}, y = {y}"
-    x, y = (quantity(coordinate, "m") for coordinate in shape.centroid)
-    advice = ""
-    if shape.offset > _NOTABLE_OFFSET and not any(bunch.centre):
-        advice = ": smeared into a ring, unless --center is given"
-    yield f"  centroid {shape.offset:.2g} rms sizes off the axis (x = {x}, y = {y}){advice}"
-    shorter, longer = (quantity(size, "m") for size in shape.sizes)
-    verdict = "not round, so averaged over angle" if shape.aspect > _NOTABLE_ASPECT else "round"
-    yield f"  {verdict}: rms sizes {longer} and {shorter}, ratio {shape.aspect:.3f}"
+    yield from describe_roundness(bunch, deposit.roundness)
 
 
 def _draw(grid: Grid, rho: Floats, fields: SelfFields | None, title: str) -> "Figure":

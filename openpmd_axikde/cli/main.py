@@ -30,7 +30,7 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:  # click ends quietly
             raise
-        except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:
+        except (ValueError, OSError, ImportError, MemoryError) as error:
             if ctx.params["debug"]:
                 raise
             cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)

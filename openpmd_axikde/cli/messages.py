@@ -6,7 +6,7 @@ import sys
 
 import click
 
-_PREFIXES = dict(zip(range(-6, 7), [*"afpnµm", "", *"kMGTPE"], strict=True))
+from ..plot.prefixes import prefixed
 
 
 def quantity(value: float, unit: str) -> str:
@@ -14,10 +14,8 @@ def quantity(value: float, unit: str) -> str:
     if math.isnan(value):
         return "unknown"
     value = float(f"{value:.4g}")
-    power = math.floor(math.log10(abs(value)) / 3) if 0 < abs(value) < math.inf else 0
-    if power not in _PREFIXES:
-        return f"{value:.4g} {unit}"
-    return f"{value / 1000.0**power:.4g} {_PREFIXES[power]}{unit}"
+    factor, unit = prefixed(abs(value), unit)
+    return f"{value * factor:.4g} {unit}"
 
 
 @functools.cache

@@ -42,6 +42,11 @@ class BandwidthCommand(click.Command):
     """Lets --bandwidth take one word or several numbers, which click cannot declare."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = [
+            part
+            for word in args
+            for part in (word.split("=", 1) if word.startswith("--bandwidth=") else [word])
+        ]
         if "--bandwidth" in args:
             at = args.index("--bandwidth") + 1
             if numbers := list(takewhile(_is_number, args[at:])):
@@ -75,6 +80,18 @@ def bandwidth_option(help: str) -> Callable[[Command], Command]:
     )
 
 
+def grid_option(metavar: str) -> Callable[[Command], Command]:
+    """--grid for two axes."""
+    return click.option(
+        "--grid",
+        type=(int, int),
+        default=(129, 257),
+        metavar=metavar,
+        show_default=True,
+        help="The number of mesh points.",
+    )
+
+
 file_argument = click.argument("file", type=PATH)
 code_option = click.option(
     "--code",
@@ -82,6 +99,15 @@ code_option = click.option(
     default="openpmd",
     show_default=True,
     help="The code that will load the beam: openpmd (warpx, fbpic, wake-t), impactx or cheetah.",
+)
+r_max_option = click.option(
+    "--r-max", type=float, help="The mesh's radius in m.  [default: fits the beam]"
+)
+z_range_option = click.option(
+    "--z-range",
+    type=(float, float),
+    metavar="MIN MAX",
+    help="The mesh's ends along z in m.  [default: fits the beam]",
 )
 particle_option = click.option(
     "--particle", help="The kind of particle, such as electron, if the file does not say."

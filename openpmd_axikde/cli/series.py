@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from ..io import BeamSeries, Iteration, Mesh, MeshWriter, NoLiveParticles
-from ..io.output import protect_inputs
+from ..io.output import check_folder, protect_inputs
 from ..io.paths import ITERATION_MARK, with_iteration
 from ..postprocess.bunch import Bunch, at_one_time, centred
 from ..postprocess.ranks import Ranks
@@ -19,6 +19,8 @@ from .options import Selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_PICTURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
 
 
 @dataclass(frozen=True)
@@ -153,9 +155,7 @@ class _Outputs(ExitStack):
 
 def _check_picture(path: Path, inputs: Sequence[Path]) -> None:
     """Refuse a picture that cannot be written before the work starts, not after it."""
-    from matplotlib.backend_bases import FigureCanvasBase
-
     protect_inputs(path, inputs)
-    formats = FigureCanvasBase.get_supported_filetypes()
-    if path.is_dir() or path.suffix[1:].lower() not in formats:
+    check_folder(path)
+    if path.is_dir() or path.suffix.lower() not in _PICTURE_SUFFIXES:
         raise ValueError(f"the picture {path} must be a file that ends in .png, .pdf or .svg")

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..jit import kernel
+from ..jit import kernel, parallel_map
 from ..kde.scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
 from .cascade import blur, refine
 from .clumping import clumping
 from .frame import fit_frame, to_frame
 from .guess import first_guess, marginal
 from .particles import WEIGHT, R, Source, Totals, Z
-from .ridge import quantiles
+from .quantiles import quantiles
 from .splines import read_cubic
 
 # Mesh steps in a unit of squeezed coordinate: per fourth root of the particle count, and the most
@@ -31,6 +31,9 @@ _NODES, _NODES_A_PARTICLE = (2**15, 2**19), 10  # for a mesh of three or four ax
 _GAUSSIAN_TOP = 2.5  # a Gaussian's radius at 99% over its median, less some scatter
 _GAUSSIAN_REACH = 0.45  # the squeezed coordinate at 5.5 σ
 _CRAMPED_REACH = 0.1  # how far past the pilot a mesh of three or four axes reaches
+_FEW = 200  # effective particles, below which the result is widened
+_DOUBT, _MOST_DOUBT = 1.6, 0.5  # that blur's width in beam sizes: times √particles, and at most
+_POINTS_A_TASK = 2**14
 
 
 class AdaptiveEstimate:
@@ -45,9 +48,7 @@ class AdaptiveEstimate:
         self._frame = fit_frame(source.pilot, dict(zip(rows, self._steps, strict=True)), resolution)
         reach = np.ones(len(rows))
         if len(rows) > 2:  # too large a mesh to span all space, or to be as fine as wished
-            squeezed = source.pilot.copy()
-            to_frame(self._frame, squeezed)
-            reach = np.quantile(np.abs(squeezed[self._rows]), 0.9995, axis=1)
+            reach = np.quantile(np.abs(self._squeezed(source.pilot)[self._rows]), 0.9995, axis=1)
             reach = reach.clip(_GAUSSIAN_REACH, 1 - _CRAMPED_REACH) + _CRAMPED_REACH
             self._steps = _affordable(self._steps, reach, source.effective_count)
         sums, totals = self._bin(source, reach)
@@ -56,15 +57,25 @@ class AdaptiveEstimate:
         counts, squares = self._cropped(sums, totals.effective_count)
         self._halves = np.array([len(counts) - 1, *(n // 2 for n in counts.shape[1:])])
         density = self._smoothed(counts, squares)
-        self._coefficients = density * (counts.sum() / totals.weight)
+        if totals.effective_count < _FEW:
+            density = self._widened(density, source.pilot, totals.effective_count)
+        self._coefficients = density * (counts.sum() / totals.weight / self._integral(density))
 
     def __call__(self, points: Floats) -> Floats:
         """The density at a polar block of points with r ≥ 0."""
-        squeezed = points.copy()
-        to_frame(self._frame, squeezed)
+        starts = range(_POINTS_A_TASK, points.shape[1], _POINTS_A_TASK)
+        return np.concatenate(parallel_map(self._read, np.hsplit(points, list(starts))))
+
+    def _read(self, points: Floats) -> Floats:
+        squeezed = self._squeezed(points)
         nodes = squeezed[self._rows] * self._steps[:, None] + self._halves[:, None]
         values = read_cubic(self._coefficients, nodes)
         return values * self._frame.stretch(self._rows, points[R], squeezed)
+
+    def _squeezed(self, block: Floats) -> Floats:
+        squeezed = block.copy()
+        to_frame(self._frame, squeezed)
+        return squeezed
 
     def _bin(self, source: Source, reach: Floats) -> tuple[Floats, Totals]:
         """Σw and Σw² along a last axis, on a mesh with r ≥ 0."""
@@ -84,7 +95,7 @@ class AdaptiveEstimate:
         return sums.reshape(*shape, 2), totals
 
     def _smoothed(self, counts: Floats, squares: Floats) -> Floats:
-        """Spline coefficients, on both sides of the axis, of a density that integrates to one."""
+        """Spline coefficients, on both sides of the axis, of a density up to a factor."""
         axes = [
             np.arange(-half, half + 1) / steps
             for half, steps in zip(self._halves, self._steps, strict=True)
@@ -94,17 +105,27 @@ class AdaptiveEstimate:
         mirrored = tuple(axis for axis, row in enumerate(self._rows) if row != Z)
         clumps = {axis: clumping(counts, squares, axis) for axis in positions}
         particles = counts.sum() ** 2 / squares.sum() / max(each[-1] for each in clumps.values())
-        # ∫ r dr under each node's share of linear binning, in steps.
-        areas = np.maximum(np.arange(len(counts)), 1 / 6)
+        areas = _areas(len(counts))
         guess = first_guess(counts, axes, areas, particles)
         areas = areas.reshape(-1, *[1] * (len(axes) - 1))
 
         density = refine(guess, counts, squares, mirrored, clumps) / areas
         density = np.concatenate([np.flip(density[1:], mirrored), density])
         # Binning and the spline that reads the mesh widen the beam by half a step², undone here.
-        density *= density / np.maximum(blur(density, math.sqrt(0.5)), 1e-100)
-        total = 2 * np.pi * (density[-len(counts) :] * areas).sum()
-        return density * (self._steps[0] * self._steps.prod() / total)
+        return density * (density / np.maximum(blur(density, math.sqrt(0.5)), 1e-100))
+
+    def _widened(self, density: Floats, pilot: Floats, particles: float) -> Floats:
+        """Blur by the doubt that few particles leave about the beam's size, against spikes."""
+        from scipy import ndimage  # slow to import, and seldom wanted
+
+        sizes = np.sqrt(np.mean(self._squeezed(pilot)[self._rows] ** 2, axis=1)) * self._steps
+        sizes[0] /= math.sqrt(2)  # the size in x
+        doubt = min(_DOUBT * (particles**-0.5 - _FEW**-0.5), _MOST_DOUBT)
+        return ndimage.gaussian_filter(density, doubt * sizes, mode="constant")
+
+    def _integral(self, density: Floats) -> float:
+        rings = marginal(density, 0)[self._halves[0] :]
+        return 2 * np.pi * (rings @ _areas(len(rings))) / (self._steps[0] * self._steps.prod())
 
     def _cropped(self, sums: Floats, particles: float) -> tuple[Floats, Floats]:
         """Σw and Σw² over the beam and a margin, which holds the tails that few particles miss."""
@@ -117,6 +138,11 @@ class AdaptiveEstimate:
             window.append(slice(max(centre - half, 0), centre + half + 1))
         kept = sums[tuple(window)]
         return kept[..., 0].copy(), kept[..., 1].copy()
+
+
+def _areas(count: int) -> Floats:
+    """∫ r dr under each node's share of linear binning, in steps."""
+    return np.maximum(np.arange(count), 1 / 6)
 
 
 def _mesh_steps(rows: Sequence[int], source: Source) -> Floats:

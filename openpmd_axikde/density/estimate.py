@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, as_columns, require_finite
 from ..beam import Beam
+from ..grid import MAX_POINTS
 from .adaptive import AdaptiveEstimate
 from .exact import ExactEstimate
 from .frame import NoSpread
 from .moments import moments
 from .particles import ROWS, RP, TANGENTIAL, R, Source, Z, beam_columns, moves_forwards
 
-MAX_POINTS = 2**24
 _FAR = 1e75  # beyond any beam, and safe to multiply
 
 Bandwidth = str | float | Sequence[float]

@@ -14,7 +14,8 @@ import numpy as np
 from ..arrays import Floats
 from ..jit import inline, kernel
 from .particles import ROWS, RP, TANGENTIAL, VELOCITIES, WEIGHT, R, Z
-from .ridge import dot, fit_flare, fit_ridge, quantiles
+from .quantiles import quantiles
+from .ridge import dot, fit_flare, fit_ridge
 
 CORE = 1.5  # the linear range of `squeeze`, in standard deviations of the narrowest feature
 _TABLE_STEPS = 2048
@@ -22,6 +23,7 @@ _QUANTILES = np.array([0.1, 0.5, 0.9])
 _RADIAL_QUANTILES = np.sqrt(-2 * np.log1p(-_QUANTILES))  # of a Gaussian with σ = 1
 _LINEAR_QUANTILES = np.array([0.1257, 0.6745, 1.645])  # of its absolute value
 _RESOLVED = 0.7  # the σ, in steps, from which sums over a grid are exact to 1e-4
+_ENOUGH = 30  # equal particles, to judge a beam's shape by
 _ROUNDING = 1e-6  # relative spreads below this may be float32's
 
 
@@ -110,7 +112,7 @@ def fit_frame(pilot: Floats, steps: Mapping[int, float], resolution: Mapping[int
     Where the beam is thinner than its row's `resolution`, that becomes the length of a step.
     """
     scales, flares, ridges = np.zeros(4), np.zeros(4), np.zeros((4, 2, _TABLE_STEPS + 2))
-    r, weight = pilot[R], pilot[WEIGHT] / pilot[WEIGHT].sum()
+    r, weight = pilot[R], _evened(pilot[WEIGHT])
 
     def set_scale(row: int, size: float) -> None:
         thin = size < _RESOLVED * resolution.get(row, 0.0)
@@ -137,6 +139,13 @@ def fit_frame(pilot: Floats, steps: Mapping[int, float], resolution: Mapping[int
         set_scale(row, size)
         flares[row] = flare * min(CORE * size / scales[row], 1.0)
     return Frame(scales, z_centre, flares, ridges)
+
+
+def _evened(weight: Floats) -> Floats:
+    """Shares that add up to one, flattened if a few particles would make a beam thin by chance."""
+    while weight.sum() ** 2 < min(_ENOUGH, 0.7 * len(weight)) * dot(weight, weight):
+        weight = weight**0.7
+    return weight / weight.sum()
 
 
 def _core_size(distances: Floats, weight: Floats, gaussian_quantiles: Floats) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
 from ..arrays import Floats
+from .quantiles import quantiles
 
 Function = Callable[[Floats], Floats]
 
@@ -68,14 +69,6 @@ def fit_flare(r: Floats, residual: Floats, weight: Floats) -> float:
 def dot(left: Floats, right: Floats) -> Any:
     """Σ over the last axis. BLAS's threads would stall it tenfold on a busy machine."""
     return np.einsum("...k,...k->...", left, right)
-
-
-def quantiles(values: Floats, weight: Floats, levels: Any) -> Any:
-    """Weighted quantiles, each of which is one of the values."""
-    equal = weight.min() == weight.max()  # then no sort is needed
-    # The nudge keeps rounding from deciding between two particles.
-    levels = np.add(levels, 1e-9)
-    return np.quantile(values, levels, weights=None if equal else weight, method="inverted_cdf")
 
 
 def _series(terms: Function, coefficients: Floats) -> Function:

@@ -145,16 +145,12 @@ class Standard:
                 f"the weights are in coulombs, but the charge of one {kind!r} is unknown: name "
                 'the particle, with --particle electron or read_beam(..., particle="electron")'
             )
-        if (
-            "speciesType" not in attributes
-            and "totalCharge" not in attributes
-            and "charge" in components
-        ):
+        if "charge" in components and {"speciesType", "totalCharge"}.isdisjoint(attributes):
             raise ValueError(f"species {self.name!r} has a weight record, but no openPMD weighting")
-        total = abs(attributes.get("totalCharge", 0.0)) * attributes.get("chargeUnitSI", 1.0)
+        total = attributes.get("totalCharge", 0.0) * attributes.get("chargeUnitSI", 1.0)
         weight = columns.array("weight", default=total / self.count)
-        weight /= np.abs(charge)
-        return weight
+        weight /= charge
+        return np.abs(weight, out=weight)  # some writers give the charges their sign
 
     @cached_property
     def _z_is_delay(self) -> bool:
@@ -163,7 +159,9 @@ class Standard:
             return False
         head = Columns(self.stored, [range(min(self.count, 1024))], {})
         z, t = head.array("position/z"), head.array("time")
-        return bool(np.ptp(t) > 0 and np.allclose(z, c * t, rtol=1e-6, atol=0))
+        # A short bunch at one plane far down the line has z ≈ c·t too, but no spread in z.
+        spreads_agree = np.ptp(z) > c * np.ptp(t) / 2 > 0
+        return bool(spreads_agree and np.allclose(z, c * t, rtol=1e-6, atol=0))
 
 
 class ImpactX(Standard):

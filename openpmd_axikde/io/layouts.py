@@ -60,6 +60,8 @@ class WholeBeam:
             self.weight += piece.weight.sum()
         if not self.weight:
             raise ValueError("the beam has no particle to write")
+        if not self.mass:
+            raise ValueError(f"species {self.species!r} is massless, but the codes need a mass")
 
     def mean(self, quantity: Callable[[Beam], Floats]) -> float:
         """The mean over the real particles; exact where all are equal."""
@@ -86,9 +88,7 @@ def _standard(whole: WholeBeam, time: float, columns: Callable[[Beam, int], Colu
 
 def _standard_columns(whole: WholeBeam, beam: Beam, time: Floats | float) -> Columns:
     return {
-        **dict(
-            zip(("position/x", "position/y", "position/z"), (beam.x, beam.y, beam.z), strict=True)
-        ),
+        **{f"position/{axis}": getattr(beam, axis) for axis in "xyz"},
         **{f"positionOffset/{axis}": 0.0 for axis in "xyz"},
         **{f"momentum/{axis}": values for axis, values in zip("xyz", beam.momenta, strict=True)},
         "weighting": beam.weight,

@@ -34,12 +34,20 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     protect_inputs(path, inputs)
     if path.suffix not in _SUFFIXES:
         raise ValueError(f"the name of the output {path} must end in one of {', '.join(_SUFFIXES)}")
-    if ITERATION_MARK.search(str(path.parent)):
-        raise ValueError(f"%T belongs in the name of the file, not of its folder: {path}")
-    if blocking := next((folder for folder in path.parents if folder.is_file()), None):
-        raise ValueError(f"cannot write {path}: {blocking} is a file, not a folder")
+    check_folder(path)
     if path.is_dir() and not (path / "md.idx").exists():
         raise ValueError(f"the output {path} is a folder")
+
+
+def check_folder(path: Path) -> None:
+    """Raise ValueError or OSError unless the folder of `path` takes new files, or can be made."""
+    if ITERATION_MARK.search(str(path.parent)):
+        raise ValueError(f"%T belongs in the name of the file, not of its folder: {path}")
+    folder = next(folder for folder in (path.parent, *path.parents) if folder.exists())
+    if not folder.is_dir():
+        raise ValueError(f"cannot write {path}: {folder} is a file, not a folder")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write {path}: the folder {folder} is read-only")
 
 
 def protect_inputs(path: Path, inputs: Iterable[Path]) -> None:

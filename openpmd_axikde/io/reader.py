@@ -1,5 +1,6 @@
 """Reading one species of one iteration: whole, in chunks or as a sample."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +15,8 @@ from .stored import CHUNK_SIZE, NoLiveParticles
 MAX_PARTICLES = 10**10
 _SAMPLE_BLOCKS = 256
 _SAMPLE_BLOCK_SIZE = 256
+_SAMPLE_SIZE = _SAMPLE_BLOCKS * _SAMPLE_BLOCK_SIZE
+_FEWEST_SAMPLED = _SAMPLE_SIZE // 16  # live particles, for the blocks to stand for the species
 
 
 class ParticleReader:
@@ -74,12 +77,20 @@ class ParticleReader:
         last = self.count - _SAMPLE_BLOCK_SIZE
         starts = (last * block // (_SAMPLE_BLOCKS - 1) for block in range(_SAMPLE_BLOCKS))
         beam = self._read([range(at, at + _SAMPLE_BLOCK_SIZE) for at in starts], momenta, {})
-        if len(beam):
-            share = _SAMPLE_BLOCKS * _SAMPLE_BLOCK_SIZE / self.count
-            return replace(beam, weight=beam.weight / share)
-        for beam in self.chunks(momenta):  # the few survivors lie between the blocks
-            return beam
-        raise self._all_dead()
+        if len(beam) < _FEWEST_SAMPLED:
+            return self._survivors(momenta)
+        return replace(beam, weight=beam.weight * (self.count / _SAMPLE_SIZE))
+
+    def _survivors(self, momenta: bool) -> Beam:
+        """A sample from the whole file, since a few live particles may lie between the blocks."""
+        live = sum(map(len, self.chunks(momenta=False)))
+        if not live:
+            raise self._all_dead()
+        stride = math.ceil(live / _SAMPLE_SIZE)
+        # Indices, unlike a slice, copy out of the buffers.
+        parts = [piece.select(np.arange(0, len(piece), stride)) for piece in self.chunks(momenta)]
+        beam = Beam.join(parts)
+        return replace(beam, weight=beam.weight * (live / len(beam)))
 
     def _read(self, spans: Sequence[range], momenta: bool, buffers: dict[str, Floats]) -> Beam:
         return self._dialect.beam(Columns(self._dialect.stored, spans, buffers), momenta)

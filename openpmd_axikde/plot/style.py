@@ -1,6 +1,5 @@
 """The one plotting style: figures, colours, scaled units and saving."""
 
-import math
 import os
 
 import numpy as np
@@ -8,10 +7,10 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from ..files import atomic_path
+from .prefixes import prefixed
 
 DENSITY_COLORMAP = "magma"
 SIGNED_COLORMAP = "RdBu_r"
-_PREFIXES = dict(zip(range(-6, 7), [*"afpnµm", "", *"kMGTPE"], strict=True))
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -21,9 +20,7 @@ def new_figure(width: float, height: float) -> Figure:
 
 def scaled_unit(values: ArrayLike, unit: str) -> tuple[float, str]:
     """The factor and the prefixed unit that bring the largest of `values` between 1 and 1000."""
-    largest = float(np.nanmax(np.abs(values), initial=0.0))
-    power = min(max(math.floor(math.log10(largest) / 3), -6), 6) if 0 < largest < math.inf else 0
-    return 1000.0**-power, _PREFIXES[power] + unit
+    return prefixed(float(np.nanmax(np.abs(values), initial=0.0)), unit)
 
 
 def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:

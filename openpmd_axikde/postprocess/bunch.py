@@ -1,6 +1,6 @@
 """A species in a file as the estimators want it: at one time, perhaps centred, in chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -25,7 +25,7 @@ class Bunch:
 
     def sample(self, momenta: bool = False) -> Beam:
         """A finite sample that stands for the bunch, and is all of it if `reader.is_small`."""
-        momenta |= self.time is not None
+        momenta |= self.time is not None or True in self._samples  # spares a second reading
         if momenta not in self._samples:
             self._samples[momenta] = self.reader.sample(momenta)
             self._samples[momenta].require_finite()
@@ -78,9 +78,19 @@ def centred(bunches: Sequence[Bunch]) -> list[Bunch]:
     samples = [bunch.sample() for bunch in bunches]
     guess = np.median(np.hstack([(sample.x, sample.y) for sample in samples]), axis=1)
     near = [replace(bunch, centre=(guess[0], guess[1])) for bunch in bunches]
-    grid = GridChoice().fit([Points.of(bunch.sample()) for bunch in near], complete=False)
-    roundness = Roundness()
-    for chunk in (chunk for bunch in near for chunk in bunch.chunks()):
-        roundness.add(chunk, grid)
+    roundness = _roundness(near, (chunk for bunch in near for chunk in bunch.chunks()))
     x, y = guess + Roundness(bunches[0].ranks.gather(roundness)).centroid
     return [replace(bunch, centre=(float(x), float(y))) for bunch in bunches]
+
+
+def sampled_roundness(bunches: Sequence[Bunch]) -> Roundness:
+    """The roundness of the bunches together, far outliers apart, from their samples alone."""
+    return _roundness(bunches, (bunch.sample() for bunch in bunches))
+
+
+def _roundness(bunches: Sequence[Bunch], pieces: Iterable[Beam]) -> Roundness:
+    grid = GridChoice().fit([Points.of(bunch.sample()) for bunch in bunches], complete=False)
+    roundness = Roundness()
+    for piece in pieces:
+        roundness.add(piece, grid)
+    return roundness

@@ -22,11 +22,9 @@ from ..density.particles import (
 )
 from ..jit import kernel
 from .bunch import Bunch
-from .extent import Spread
+from .extent import KERNEL_REACH, NOMINAL_SIZE, Spread
 
 _MARGIN = 0.1  # room for smoothing, as a share of the half width
-_KERNEL_REACH = 4  # bandwidths of room around the beam
-_NOMINAL_SIZE = 1e-6  # m or rad, for a beam with no size at all
 _NOMINAL_MOMENTUM = 1e-27  # kg·m/s, about 2 eV/c
 
 
@@ -99,14 +97,14 @@ def density_of_bunches(bunches: Sequence[Bunch], choice: DensityChoice) -> MeshD
     source = _Watched(sum(bunch.reader.count for bunch in bunches), sample, chunks)
     rows = [ROWS[name] for name in names]
     for name, row in zip(names, rows, strict=True):
-        nominal = _NOMINAL_MOMENTUM if row == RP and momenta else _NOMINAL_SIZE
+        nominal = _NOMINAL_MOMENTUM if row == RP and momenta else NOMINAL_SIZE
         source.box[row] = choice.limits.get(name) or _fit_limits(source, row, nominal)
     steps = np.diff(source.box[rows]).ravel() / [count - 1 for count in choice.points.values()]
     resolution = dict(zip(names, steps, strict=True))
     density = Density(source, names, choice.bandwidth, momenta=momenta, resolution=resolution)
     for name, row, width in zip(names, rows, density.bandwidth or (), strict=False):
         if name not in choice.limits:
-            source.box[row] += np.array([-(row != R), 1]) * _KERNEL_REACH * width
+            source.box[row] += np.array([-(row != R), 1]) * KERNEL_REACH * width
     axes = {
         name: np.linspace(source.box[row, 0], source.box[row, 1], choice.points[name])
         for name, row in zip(names, rows, strict=True)
@@ -127,11 +125,7 @@ def density_of_bunches(bunches: Sequence[Bunch], choice: DensityChoice) -> MeshD
 def _fit_limits(source: Source, row: int, nominal: float) -> tuple[float, float]:
     """Limits that hold all the particles except far outliers; those of rp are symmetric."""
     values, weight = source.pilot[row], source.pilot[WEIGHT]
-    if row == Z:
-        spread = Spread.of(values, weight)
-    else:
-        size = Spread.of(np.abs(values), weight).high
-        spread = Spread(-size, size)
+    spread = Spread.of(values, weight) if row == Z else Spread.about_zero(values, weight)
     low, high = spread.cover(values[spread.admits(values)], complete=len(values) == source.count)
     middle, half = ((low + high) / 2, (high - low) / 2) if row == Z else (0.0, max(-low, high))
     half = (1 + _MARGIN) * half if half > 1e4 * math.ulp(middle) else nominal

@@ -13,11 +13,10 @@ from ..grid import Grid
 from ..io import NoLiveParticles
 from ..kde.bandwidth import Bandwidth
 from .bunch import Bunch
-from .extent import GridChoice, Points
+from .extent import KERNEL_REACH, GridChoice, Points
 from .roundness import Roundness
 
 _STRAYS_KEPT = 256  # of each chunk
-_KERNEL_REACH = 4  # bandwidths of room around the beam
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def deposit_bunches(
     no outliers is it widened, and the file read again.
     """
     if not isinstance(bandwidth, str):
-        margins = _KERNEL_REACH * bandwidth[0], _KERNEL_REACH * bandwidth[1]
+        margins = KERNEL_REACH * bandwidth[0], KERNEL_REACH * bandwidth[1]
         choice = replace(choice, margins=margins)
     complete = all(bunch.reader.is_small for bunch in bunches)
     samples = [Points.of(bunch.sample()) for bunch in bunches]
@@ -86,7 +85,7 @@ class SelfFields:
     Er: Floats  # V/m
     Ez: Floats  # V/m
     Btheta: Floats  # T
-    gammas: list[float]  # of each bunch's rest frame
+    gammas: list[float]  # of each charged bunch's rest frame
 
 
 def self_fields(deposits: Sequence[Deposit]) -> SelfFields:
@@ -95,6 +94,8 @@ def self_fields(deposits: Sequence[Deposit]) -> SelfFields:
 
     total, gammas = np.zeros((4, *deposits[0].grid.shape)), []
     for deposit in deposits:
+        if not deposit.rho.any():  # photons have no rest frame, and need none
+            continue
         sample = deposit.bunch.sample(momenta=True)
         beta_gamma = sample.mean(sample.momenta[2] * sample.gamma * c / sample.energy)
         gammas.append(math.hypot(1, beta_gamma))

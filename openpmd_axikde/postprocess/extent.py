@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..beam import Beam
+from ..density.quantiles import quantiles
 from ..grid import Grid
 
-TAIL = 0.005  # the share of the particles, on each side, that lies outside the core
-REACH = 2.5  # an outlier is further from the core than this many of its full widths
+KERNEL_REACH = 4  # bandwidths of room around the beam
+NOMINAL_SIZE = 1e-6  # m or rad, for a beam with no size at all
+
+_TAIL = 0.005  # the share of the particles, on each side, that lies outside the core
+_REACH = 2.5  # an outlier is further from the core than this many of its full widths
 _FEWEST = 30  # among fewer particles none is an outlier
 _UNSEEN = 1.5  # how much longer a file's tail may be than that of its sample
 _MARGIN = 0.12  # room for smoothing, as a share of the half width
-_POINT_SIZE = 1e-6  # m, for a beam with no size at all
 
 
 class Points(NamedTuple):
@@ -43,15 +46,20 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, values: Floats, weight: Floats) -> "Spread":
-        tail = max(TAIL, 1.5 / len(values)) if len(values) >= _FEWEST else 0.0
-        if np.ptp(weight) == 0:  # much quicker, for it needs no sort
-            return cls(*np.quantile(values, [tail, 1 - tail], method="inverted_cdf"))
-        return cls(*np.quantile(values, [tail, 1 - tail], weights=weight, method="inverted_cdf"))
+        tail = max(_TAIL, 1.5 / len(values)) if len(values) >= _FEWEST else 0.0
+        weight = weight.copy()
+        weight[[values.argmin(), values.argmax()]] = weight.min()  # a heavy stray is still a stray
+        return cls(*quantiles(values, weight, [tail, 1 - tail]))
+
+    @classmethod
+    def about_zero(cls, values: Floats, weight: Floats) -> "Spread":
+        size = cls.of(np.abs(values), weight).high
+        return cls(-size, size)
 
     @property
     def fence(self) -> tuple[float, float]:
         """The limits beyond which a value is an outlier."""
-        reach = REACH * (self.high - self.low)
+        reach = _REACH * (self.high - self.low)
         return self.low - reach, self.high + reach
 
     def admits(self, values: Floats) -> NDArray[np.bool_]:
@@ -86,7 +94,7 @@ class GridChoice:
         # A line or a disc takes its missing size from the other direction.
         rounding = 8 * self.nz * np.spacing(abs(z_max)) / _MARGIN
         if half_length <= rounding:
-            half_length = max(r_max or _POINT_SIZE, rounding)
+            half_length = max(r_max or NOMINAL_SIZE, rounding)
         r_max = r_max or half_length
         r_max += max(_MARGIN * r_max, self.margins[0])
         room = max(_MARGIN * half_length, self.margins[1])
@@ -104,8 +112,7 @@ class GridChoice:
 
 
 def _inliers(points: Points) -> tuple[Spread, Spread, NDArray[np.bool_]]:
-    radius = Spread.of(points.r, points.weight).high
-    radial, axial = Spread(-radius, radius), Spread.of(points.z, points.weight)
+    radial, axial = Spread.about_zero(points.r, points.weight), Spread.of(points.z, points.weight)
     return radial, axial, radial.admits(points.r) & axial.admits(points.z)
 
 

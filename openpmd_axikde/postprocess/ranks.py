@@ -25,8 +25,13 @@ class Ranks:
         size = int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or 1)
         if size == 1:
             return cls()
-        with needs_extra("mpi"):
-            from mpi4py import MPI
+        try:
+            with needs_extra("mpi"):
+                from mpi4py import MPI
+        except RuntimeError as error:
+            raise OSError(
+                "mpi4py cannot load the MPI library: give its path in MPI4PY_LIBMPI"
+            ) from error
         return cls(MPI.COMM_WORLD)
 
     def gather(self, value: Value) -> list[Value]:

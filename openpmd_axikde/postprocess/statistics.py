@@ -11,6 +11,8 @@ from ..beam import Beam
 from ..io import ParticleReader
 
 _COLUMNS = ("x", "y", "z", "t", "px", "py", "kinetic")
+_PAIRS = [*range(7), 0, 1], [*range(7), 4, 5]  # the squares, x·px and y·py
+_BLOCK = 2**13  # particles whose table stays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -29,33 +31,35 @@ class Statistics:
 def statistics(reader: ParticleReader) -> Statistics:
     """Read the species once and return its moments."""
     sample = reader.sample()
+    sample.require_finite()
     origin = np.median(_table(sample), axis=1, keepdims=True)  # keeps small sizes' digits
     count, sums = 0, np.zeros(3)
-    first, second = np.zeros(len(_COLUMNS)), np.zeros((len(_COLUMNS), len(_COLUMNS)))
+    first, second = np.zeros(len(_COLUMNS)), np.zeros(len(_PAIRS[0]))
     for chunk in [sample] if reader.is_small else reader.chunks():
-        table = _table(chunk)
-        table -= origin
+        chunk.require_finite()
         count += len(chunk)
-        sums += [np.sum(chunk.weight * each) for each in (1.0, chunk.charge, chunk.mass)]
-        first += table @ chunk.weight
-        second += (table * chunk.weight) @ table.T
+        for start in range(0, len(chunk), _BLOCK):
+            block = chunk.select(slice(start, start + _BLOCK))
+            table = _table(block)
+            table -= origin
+            weighted = table * block.weight
+            sums += [np.sum(block.weight * each) for each in (1.0, block.charge, block.mass)]
+            first += weighted.sum(axis=1)
+            second += [weighted[i] @ table[j] for i, j in zip(*_PAIRS, strict=True)]
     total, total_charge, total_mass = sums
     with np.errstate(invalid="ignore", divide="ignore"):
         first /= total
-        covariance = second / total - np.outer(first, first)
-        emittance = {
-            plane: np.sqrt(np.linalg.det(covariance[np.ix_(pair, pair)]).clip(0))
-            / (total_mass / total * c)
-            for plane, pair in (("x", [0, 4]), ("y", [1, 5]))
-        }
+        central = second / total - first[_PAIRS[0]] * first[_PAIRS[1]]
+        variance, correlation = np.split(central, [len(_COLUMNS)])
+        areas = np.sqrt((variance[0:2] * variance[4:6] - correlation**2).clip(0))
         return Statistics(
             count,
             total_charge,
             total_charge / total,
             total_mass / total,
             dict(zip(_COLUMNS, origin[:, 0] + first, strict=True)),
-            dict(zip(_COLUMNS, np.sqrt(covariance.diagonal().clip(0)), strict=True)),
-            emittance,
+            dict(zip(_COLUMNS, np.sqrt(variance.clip(0)), strict=True)),
+            dict(zip("xy", areas / (total_mass / total * c), strict=True)),
         )
 
 

@@ -116,3 +116,17 @@ def test_angular_velocity_of_a_magnetised_beam(with_z):
     else:
         found = ak.Density(particles, "r rp thetap").on_grid(r, RP, spins)
     assert relative_error(found, truth) < 0.02
+
+
+@pytest.mark.parametrize(("count", "scatter"), [(10, 0.0), (10, 1.5), (40, 1.5)])
+def test_a_handful_of_particles_or_a_few_heavy_ones_make_no_spike(count, scatter):
+    rp = np.linspace(-3, 3, 41)
+    truth = np.outer(np.exp(-R * R / 2) / (2 * np.pi), normal(rp, 1))
+    errors = {"auto": 0.0, "scott": 0.0}
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        columns, weights = rng.normal(size=(4, count)), rng.lognormal(0, scatter, count)
+        for rule in errors:
+            found = ak.phase_space_density(*columns, R, rp, weights, rule)
+            errors[rule] += relative_error(found, truth)
+    assert errors["auto"] < 1.2 * errors["scott"]

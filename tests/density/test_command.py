@@ -170,3 +170,11 @@ def test_the_output_of_every_host_code(tmp_path, test_data):
         assert_allclose(mesh.integral, 1, rtol=0, atol=0.01)
         found = np.trapezoid(radial * mesh.axes[0] ** 2, mesh.axes[0])
         assert_allclose(found, expected, rtol=0.04, atol=0)
+
+
+def test_a_beam_off_the_axis_is_pointed_out(tmp_path):
+    columns = gaussian()
+    columns["position/x"] += 3e-3
+    source = write_species(tmp_path / "in.h5", columns)
+    assert "unless --center" in density(tmp_path, "radial", source).text
+    assert "unless --center" not in density(tmp_path, "radial", source, "--center").text

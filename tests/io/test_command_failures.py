@@ -1,5 +1,6 @@
 """A mistake or an accident gives one message, and damages no earlier result."""
 
+import os
 import resource
 import shutil
 import signal
@@ -55,6 +56,9 @@ def assert_one_message(result, text):
         ([BEAM, "--z-range", "5", "6"], "no particle"),
         ([BEAM, "--particle", "quark"], "electron, positron"),
         ([BEAM, "--plot", "rho.doc"], ".png"),
+        ([BEAM, "--plot", "rho.pgf"], ".png"),
+        ([BEAM, "--plot", "%T/rho.png"], "name of the file"),
+        ([BEAM, "--plot", f"{__file__}/rho.png"], "not a folder"),
         ([BEAM, "-o", "rho.csv"], ".h5"),
         ([BEAM, "-o", BEAM], "overwrite the input"),
         ([BEAM, "--plot", BEAM], "overwrite the input"),
@@ -87,6 +91,20 @@ def test_nan_in_a_file(tmp_path, earlier, count, column, name):
     for options in ([], ["--center"]):
         result = run("deposit", write_species(tmp_path / "a.h5", columns), "-o", earlier, *options)
         assert f"{name} must be finite" in result.stderr
+    assert f"{name} must be finite" in run("info", tmp_path / "a.h5").stderr
+
+
+@pytest.mark.parametrize(("option", "name"), [("-o", "rho.h5"), ("--plot", "rho.png")])
+def test_a_read_only_folder_is_refused_before_the_work(tmp_path, monkeypatch, option, name):
+    monkeypatch.setattr("os.access", lambda path, mode: path != tmp_path)  # chmod cannot stop root
+    result = run("deposit", BEAM, option, tmp_path / "new" / name)
+    assert (result.stdout, f"{tmp_path} is read-only" in result.stderr) == ("", True)
+
+
+def test_mpi_without_its_library(earlier):
+    pytest.importorskip("mpi4py")
+    launched = {**os.environ, "PMI_SIZE": "2", "MPI4PY_LIBMPI": str(earlier.with_name("none.so"))}
+    assert_one_message(run_process("deposit", BEAM, "-o", earlier, env=launched), "MPI library")
 
 
 def test_what_needs_momenta(tmp_path, earlier):

@@ -224,3 +224,38 @@ def test_commands_load_only_what_they_need(arguments, unwanted):
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert not unwanted & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize("axis", "xz")
+def test_a_heavy_outlier_is_left_out_too(deposit, axis):
+    columns = gaussian(100)
+    columns[f"position/{axis}"][7], columns["weighting"][7] = 1000.0, 500.0
+    mesh = deposit(columns)
+    assert mesh.charge == charge_of(columns, np.arange(100) != 7)
+    assert max(mesh.grid.dr, mesh.grid.dz) < 1e-4
+
+
+def test_a_few_survivors_of_a_large_bunch_are_all_on_the_mesh(deposit, tmp_path):
+    count = 2 * CHUNK_SIZE
+    alive = np.zeros(count, bool)
+    alive[255:1500] = alive[-1500:-256] = True  # the blocks of a sample would meet only one
+    columns = gaussian(count, particleStatus=alive.astype(np.int32))
+    assert deposit(columns).charge == charge_of(columns, alive)
+    density = run("density", "phase-space", write_species(tmp_path / "few.h5", columns))
+    assert f"in {alive.sum()} macroparticles" in density.stdout
+    assert "left out" not in density.stdout
+
+
+def test_photons_add_nothing_to_the_fields(tmp_path):
+    species = {"electrons": gaussian(), "photons": gaussian(charge=0.0, mass=0.0)}
+    source = write_series(tmp_path / "in.h5", {0: species})
+    for name in ("all", "electrons"):
+        assert not run(
+            "deposit", source, "-s", name, "--fields", "-o", tmp_path / f"{name}.h5"
+        ).exit_code
+    both, alone = (read_mesh(tmp_path / name, "phi").values for name in ("all.h5", "electrons.h5"))
+    np.testing.assert_allclose(both, alone, rtol=1e-12, atol=0)
+
+
+def test_two_bandwidths_may_follow_an_equals_sign(deposit):
+    assert deposit(gaussian(), "--bandwidth=1e-4", "2e-4").attributes["bandwidth"] == [1e-4, 2e-4]

@@ -171,3 +171,16 @@ def test_cheetah_bunch_keeps_its_length(tmp_path):
     source.save_as_openpmd_h5(str(tmp_path / "a.h5"))
     z = ak.read_beam(tmp_path / "a.h5").at_time().z
     close(z - z.mean(), -(source.relativistic_beta * (source.tau - source.mu_tau)), 1e-3, 1e-2)
+
+
+def test_a_short_bunch_far_down_the_line_keeps_its_plane(tmp_path):
+    time = 12 / c + np.linspace(-3e-15, 3e-15, 100)
+    columns = gaussian(100, time=time, **{"position/z": 12.0})
+    close(ak.read_beam(write_species(tmp_path / "a.h5", columns)).z, 12, 1)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_weights_in_coulombs_may_be_signed(tmp_path, sign):
+    columns = gaussian(10, weighting=None, charge=None, weight=np.full(10, sign * 1e-12))
+    beam = ak.read_beam(write_species(tmp_path / "a.h5", columns, "electrons"))
+    close(beam.total_charge, -1e-11, 1e-11)

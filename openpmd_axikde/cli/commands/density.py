@@ -1,32 +1,25 @@
 """`axikde density radial` and `axikde density phase-space`."""
 
-import functools
 from typing import Any
 
 import click
 
-from ..options import BandwidthCommand, Command, Selection, bandwidth_option, selection_options
+from ..options import (
+    BandwidthCommand,
+    Selection,
+    bandwidth_option,
+    grid_option,
+    r_max_option,
+    selection_options,
+    z_range_option,
+)
 
-
-def _mesh_options(command: Command) -> Command:
-    decorators = [
-        click.option(
-            "--r-max", type=float, help="The mesh's radius in m.  [default: fits the beam]"
-        ),
-        click.option(
-            "--slices",
-            type=int,
-            metavar="NZ",
-            help="Add z as an axis with this many points, after a drift to one time.",
-        ),
-        click.option(
-            "--z-range",
-            type=(float, float),
-            metavar="MIN MAX",
-            help="The ends of that axis in m.  [default: fits the beam]",
-        ),
-    ]
-    return functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
+_slices_option = click.option(
+    "--slices",
+    type=int,
+    metavar="NZ",
+    help="Add z as an axis with this many points, after a drift to one time.",
+)
 
 
 @click.group("density")
@@ -37,7 +30,9 @@ def command() -> None:
 @command.command("radial", cls=BandwidthCommand)
 @selection_options
 @click.option("--grid", default=257, metavar="NR", show_default=True, help="The number of radii.")
-@_mesh_options
+@r_max_option
+@_slices_option
+@z_range_option
 @bandwidth_option("auto, scott, or H_R in m; with --slices, H_R H_Z.")
 def radial(selection: Selection, grid: int, **options: Any) -> None:
     """The density in the x–y plane as a function of r, with ∫ 2πr dr = 1.
@@ -49,16 +44,11 @@ def radial(selection: Selection, grid: int, **options: Any) -> None:
 
 @command.command("phase-space", cls=BandwidthCommand)
 @selection_options
-@click.option(
-    "--grid",
-    type=(int, int),
-    default=(129, 257),
-    metavar="NR NRP",
-    show_default=True,
-    help="The number of mesh points.",
-)
+@grid_option("NR NRP")
 @click.option("--rp-max", type=float, help="The mesh's largest |r′|.  [default: fits the beam]")
-@_mesh_options
+@r_max_option
+@_slices_option
+@z_range_option
 @bandwidth_option("auto, scott, or H_R H_RP in SI; with --slices, H_R H_RP H_Z.")
 @click.option(
     "--momenta/--slopes",

@@ -4,23 +4,22 @@ from typing import Any
 
 import click
 
-from ..options import BandwidthCommand, Selection, bandwidth_option, selection_options
+from ..options import (
+    BandwidthCommand,
+    Selection,
+    bandwidth_option,
+    grid_option,
+    r_max_option,
+    selection_options,
+    z_range_option,
+)
 
 
 @click.command("deposit", cls=BandwidthCommand)
 @selection_options
-@click.option(
-    "--grid",
-    type=(int, int),
-    default=(129, 257),
-    metavar="NR NZ",
-    show_default=True,
-    help="The number of mesh points.",
-)
-@click.option("--r-max", type=float, help="The mesh's radius in m.  [default: fits the beam]")
-@click.option(
-    "--z-range", type=(float, float), metavar="MIN MAX", help="Its ends in m.  [default: likewise]"
-)
+@grid_option("NR NZ")
+@r_max_option
+@z_range_option
 @click.option("--scheme", default="axikde", show_default=True, help="See `axikde schemes`.")
 @bandwidth_option("auto, scott, or H_R H_Z in m.")
 @click.option("--fields", is_flag=True, help="Also solve for phi, E and B in open space.")
