@@ -87,20 +87,23 @@ def _actual_noise(
     modes = np.outer(across.modes, along.modes) * total / band_mean(count)
     # One patch that is still by chance can pull the level down, but not this bounded mean.
     steady = 1 / band_mean(1 / (ratio / copies + 0.15)) - 0.15
-    error = np.sqrt(2.5 / np.maximum(modes - _FEW_MODES, 1e-3) + _LEVEL_SCATTER**2)
-    evidence = np.log(_RANDOM_LEVEL / np.maximum(steady, 1e-9)) / error
-    # Among so many bands one is often still by chance; in a quiet start several are.
-    jointly = np.maximum(evidence - 1, 0).sum() / np.sqrt(
-        np.interp(modes, (8, 24), (0, 1)).sum() + 1
-    )
-    sure = _inherit(np.interp(evidence, _QUIET_EVIDENCE, (0, 1)), 1.0)
-    sure *= np.interp(jointly, _JOINT_EVIDENCE, (0, 1))
-    quiet = _inherit(sure * np.maximum(copies / level - 1, 0), _QUIETER)
+    quiet = _inherit(_surely_quiet(steady, modes) * np.maximum(copies / level - 1, 0), _QUIETER)
 
     crowd = collect(across.neighbours, along.neighbours, count)
     crowd /= by_patch(band_mean(crowd))
     quiet = by_patch(quiet)
     return copies / (1 + quiet * crowd * crowd), copies / (1 + quiet)
+
+
+def _surely_quiet(level: Floats, modes: Floats) -> Floats:
+    """By band, from 0 to 1: how sure it is that a level from so many modes is not low by chance."""
+    error = np.sqrt(2.5 / np.maximum(modes - _FEW_MODES, 1e-3) + _LEVEL_SCATTER**2)
+    evidence = np.log(_RANDOM_LEVEL / np.maximum(level, 1e-9)) / error
+    # Among so many bands one is often still by chance; in a quiet start several are.
+    voters = np.interp(modes, (_FEW_MODES, 3 * _FEW_MODES), (0, 1)).sum()
+    jointly = np.maximum(evidence - 1, 0).sum() / np.sqrt(voters + 1)
+    each = _inherit(np.interp(evidence, _QUIET_EVIDENCE, (0, 1)), 1.0)
+    return each * np.interp(jointly, _JOINT_EVIDENCE, (0, 1))
 
 
 def _inherit(by_band: Floats, factor: float) -> Floats:

@@ -57,9 +57,8 @@ def _outside_hole(rho: Floats, binned: Binned) -> Floats:
     depth = profile / np.maximum.accumulate(profile[::-1])[::-1]
     enclosed = np.cumsum(rings) * (binned.effective_count / rings.sum())
     innermost = grid.dr * np.maximum(1 - enclosed, 1e-9).sum()
-    return np.maximum(_step(depth, _HOLE), _step((grid.r + grid.dr) / innermost, _INNERMOST))[
-        :, None
-    ]
+    reached = _step((grid.r + grid.dr) / innermost, _INNERMOST)
+    return np.maximum(_step(depth, _HOLE), reached)[:, None]
 
 
 def _step(values: Floats, span: tuple[float, float]) -> Floats:
