@@ -74,9 +74,6 @@ def reconstruct_scan(
 def measurements(cleaned: CleanScan) -> list[Profile | Screen]:
     """The cleaned profiles and screens with their 6×6 matrices, as `reconstruct` takes them."""
     scan, detector = cleaned.scan, cleaned.scan.settings.detector
-    # Wires on a fork sample the density; a camera's pixels and a histogram's bins integrate it.
-    is_wire = detector.wire_width > 0 or any(trace.travel_scale for trace in scan.traces)
-    sampling = detector.sampling or ("point" if is_wire else "bin")
     profiles = [
         Profile(
             profile.position,
@@ -84,7 +81,7 @@ def measurements(cleaned: CleanScan) -> list[Profile | Screen]:
             scan.matrix(profile.step),
             angle=scan.angle(profile.plane),
             error=profile.error,
-            sampling=sampling if profile.is_even else "point",
+            sampling=scan.sampling if profile.is_even else "point",
             wire_width=detector.wire_width,
             spread=detector.resolution,
             size_error=profile.size_error,

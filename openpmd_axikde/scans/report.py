@@ -13,12 +13,14 @@ from scipy.constants import c
 from ..arrays import Floats
 from ..beam import Beam
 from ..files import atomic_path
-from ..tomography import Longitudinal, Reconstruction, Twiss, twiss
+from ..tomography import Longitudinal, Reconstruction, Twiss
+from .estimates import interval, plain_moment_fit
 from .scan import CleanScan
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.9
 _WIDE_GAP = 90.0  # degrees of phase advance that no profile looks from
+_LOOSE = 3.0  # the ratio of the ends of an emittance's interval
 
 Report = dict[str, Any]
 
@@ -29,17 +31,21 @@ def build_report(
     """What the scan says of the beam, how well it fits, and what it leaves open. SI units."""
     settings, folder = cleaned.scan.settings, cleaned.scan.folder
     beta_gamma = settings.beam.beta_gamma
-    bars = result.uncertainty()
     planes = {}
     for plane in "xy":
-        low, high = bars.interval(plane, level=CONFIDENCE)
+        low, high = interval(cleaned, result, plane, CONFIDENCE)
+        plain = plain_moment_fit(cleaned, longitudinal, plane)
+        # In a round beam, each profile is a view of both planes.
+        views = "xy" if settings.fit.axisymmetric else plane
         planes[plane] = {
             **_twiss_values(result.twiss(plane), beta_gamma),
             "low": _twiss_values(low, beta_gamma),
             "high": _twiss_values(high, beta_gamma),
-            "moment_fit": _twiss_values(twiss(result.moment_covariance, plane), beta_gamma),
+            "moment_fit": {"failure": plain}
+            if isinstance(plain, str)
+            else _twiss_values(plain, beta_gamma),
             "written": _written(beam, plane),
-            **_coverage(result.phase_advances(plane)),
+            **_coverage(np.concatenate([result.phase_advances(view) for view in views])),
         }
     shots = [one.shots for one in cleaned.profiles] + [one.shots for one in cleaned.screens]
     report = {
@@ -130,14 +136,15 @@ def _longitudinal(result: Reconstruction, stated: Longitudinal) -> dict[str, Any
 
 def _caveats(report: Report) -> list[str]:
     """What the scan cannot determine, in sentences."""
-    caveats = []
-    coupling = [name for name in report["undetermined"] if "x" in name and "y" in name]
+    caveats = [sentence for plane in "xy" if (sentence := _weak_emittance(report, plane))]
+    undetermined = [name.replace(" ", "·") for name in report["undetermined"]]  # kept on one line
+    coupling = [name for name in undetermined if "x" in name and "y" in name]
     if coupling:
         caveats.append(
             f"The x–y coupling is undetermined: the scan does not fix {', '.join(coupling)}, so "
             "the 4D emittance is not measured."
         )
-    if others := [name for name in report["undetermined"] if name not in coupling]:
+    if others := [name for name in undetermined if name not in coupling]:
         caveats.append(
             f"Undetermined, or nearly so, and leaning on the prior: {', '.join(others)}."
         )
@@ -157,5 +164,16 @@ def _caveats(report: Report) -> list[str]:
         )
     if report["longitudinal"]["origin"] == "assumed":
         caveats.append("The longitudinal plane and the dispersion are assumed, not measured.")
-    caveats.append("The intervals leave out errors of the optics and tails fainter than the noise.")
+    caveats.append("The intervals leave out errors of the optics, and any wide, faint halo.")
     return caveats
+
+
+def _weak_emittance(report: Report, plane: str) -> str | None:
+    values = report[plane]
+    if values["moment_fit"].get("failure") == "unphysical":
+        reason = "no beam has the measured rms sizes (their plain fit is not positive definite)"
+    elif (ratio := values["high"]["emittance_m"] / values["low"]["emittance_m"]) > _LOOSE:
+        reason = f"its interval spans a factor of {ratio:.3g}"
+    else:
+        return None
+    return f"The {plane} emittance is poorly determined: {reason}. Scan through the waist."

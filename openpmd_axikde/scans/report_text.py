@@ -27,7 +27,7 @@ def summary(report: Report, every_action: bool = False) -> str:
         twiss_table(report),
         caveats(report),
     ]
-    return "\n\n".join(section for section in sections if section)
+    return "\n\n".join(sections)
 
 
 def twiss_table(report: Report) -> str:
@@ -36,14 +36,14 @@ def twiss_table(report: Report) -> str:
     rows = [["", "tomography", interval, "moment fit"]]
     for plane in "xy":
         values = report[plane]
-        for name, key, scale in (
-            ("normalised emittance (µm)", "norm_emittance_m", 1e6),
-            ("geometric emittance (nm)", "emittance_m", 1e9),
-            ("beta (m)", "beta_m", 1),
-            ("alpha", "alpha", 1),
+        for name, key, scale, style in (
+            ("normalised emittance (µm)", "norm_emittance_m", 1e6, ".4g"),
+            ("geometric emittance (µm)", "emittance_m", 1e6, ".4g"),
+            ("beta (m)", "beta_m", 1, ".4g"),
+            ("alpha", "alpha", 1, "z.3f"),
         ):
             value, low, high, plain = (
-                f"{scale * source[key]:.4g}"
+                source.get("failure") or format(scale * source[key], style)
                 for source in (values, values["low"], values["high"], values["moment_fit"])
             )
             rows.append([f"{plane} {name}", value, f"{low} … {high}", plain])
@@ -64,7 +64,7 @@ def caveats(report: Report, width: int = WIDTH) -> str:
         textwrap.fill(sentence, width, initial_indent="  - ", subsequent_indent="    ")
         for sentence in report["caveats"]
     ]
-    return "\n".join(["What the scan leaves open", *lines]) if lines else ""
+    return "\n".join(["What the scan leaves open", *lines])
 
 
 def _cleaning(report: Report, every_action: bool) -> str:

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,6 +36,13 @@ class Scan:
     optics: Optics
     files: dict[Path, str]  # each input and its SHA-256
     folder: Path  # where relative paths start
+
+    @cached_property
+    def sampling(self) -> str:
+        """Wires on a fork sample the density; a camera's pixels and histograms integrate it."""
+        detector = self.settings.detector
+        is_wire = detector.wire_width > 0 or any(trace.travel_scale for trace in self.traces)
+        return detector.sampling or ("point" if is_wire else "bin")
 
     def angle(self, plane: str) -> float:
         """The direction that a wire of this plane measures, rad from x towards y."""

@@ -1,10 +1,10 @@
 """Dataclasses whose fields say how they are read from TOML and shown in the template."""
 
 import dataclasses
-import difflib
 import functools
 import json
 from collections.abc import Callable, Iterable, Iterator
+from difflib import SequenceMatcher
 from typing import Any, TypeVar
 
 from .units import parse_quantity
@@ -26,10 +26,20 @@ def table(section: type, comment: str, default: Any = dataclasses.MISSING) -> An
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The nearest of `known` as a question, or else a list of them."""
-    names = {name.casefold(): name for name in known}
-    if close := difflib.get_close_matches(word.casefold(), names, n=1):
-        return f"did you mean {names[close[0]]}?"
-    return "expected one of " + ", ".join(list(names.values())[:20]) + ", …" * (len(names) > 20)
+    names = list(known)
+    if close := nearest(word, names):
+        return f"did you mean {close}?"
+    return "expected one of " + ", ".join(names[:20]) + ", …" * (len(names) > 20)
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The first of the names that are most like `word`, if any is."""
+    likeness = {
+        name: SequenceMatcher(None, name.casefold(), word.casefold()).ratio() for name in known
+    }
+    return max(
+        (name for name in likeness if likeness[name] >= 0.6), key=likeness.__getitem__, default=None
+    )
 
 
 def quantity(target: str, usual: str, sign: str = "any") -> Parser:
@@ -116,17 +126,16 @@ class UnknownKeyError(ValueError):
 
     def __init__(self, typed: str, problem: str, known: Iterable[str]) -> None:
         super().__init__(f"{problem}; {suggest(typed, known)}")
-        self.typed, self.problem = typed, problem
+        self.typed, self.problem, self.known = typed, problem, list(known)
 
 
-def homes(section: type, name: str) -> list[str]:
-    """Where a key called `name` belongs, in words."""
-    fields = _fields(section)
-    return ["above the first [table]"] * (name in fields) + [
-        f"under [{field.name}]"
-        for field in fields.values()
-        if "section" in field.metadata and name in _fields(field.metadata["section"])
-    ]
+def homes(section: type) -> dict[str, list[str]]:
+    """Where each key of `section` and of its tables belongs, in words."""
+    places = {name: ["above the first [table]"] for name in _fields(section)}
+    for field in _fields(section).values():
+        for name in _fields(field.metadata["section"]) if "section" in field.metadata else ():
+            places.setdefault(name, []).append(f"under [{field.name}]")
+    return places
 
 
 def template_lines(section: type, active: bool = True) -> Iterator[str]:

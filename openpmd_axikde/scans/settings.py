@@ -18,6 +18,7 @@ MAX_PARTICLES = 50_000_000
 _LENGTH = quantity("m", "mm", "non-negative")
 _ENERGY = quantity("eV", "MeV", "positive")
 _EMITTANCE = quantity("m", "um", "positive")
+_SYNONYMS = {"bunch_length": "sigma_z", "energy_spread": "sigma_delta", "particle": "species"}
 _PLANE = choice("x", "y", "u")
 
 
@@ -218,6 +219,8 @@ class Settings:
     def __post_init__(self) -> None:
         if not self.profiles and not self.screens:
             raise ValueError('profiles is missing; add for example profiles = "profiles.csv"')
+        if abs(self.u_angle or 0) > math.tau:
+            raise ValueError(f'u_angle is over a full turn; did you mean "{self.u_angle:g} deg"?')
 
 
 def parse_settings(values: dict[str, Any]) -> Settings:
@@ -225,9 +228,16 @@ def parse_settings(values: dict[str, Any]) -> Settings:
     try:
         return schema.parse_section(Settings, values)
     except schema.UnknownKeyError as error:
-        if places := schema.homes(Settings, error.typed):
-            raise ValueError(f"{error.problem}; it belongs {' or '.join(places)}") from None
-        raise
+        homes, typed = schema.homes(Settings), error.typed.lower()
+        meant = _SYNONYMS.get(typed) or schema.nearest(typed, [*error.known, *homes])
+        if meant is None:
+            raise
+        places = " or ".join(homes.get(meant, []))
+        if meant in error.known:
+            hint = f"did you mean {meant}?"
+        else:
+            hint = f"it belongs {places}" if meant == typed else f"did you mean {meant}, {places}?"
+        raise ValueError(f"{error.problem}; {hint}") from None
 
 
 def read_settings(path: Path) -> Settings:
@@ -240,7 +250,7 @@ def read_settings(path: Path) -> Settings:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(
             f"{path} is not valid TOML: {error}. Names and quantities take straight quotes, as in "
-            'sigma_z = "0.6 mm", and paths take forward slashes'
+            'sigma_z = "0.6 mm", numbers start with a digit, and paths take forward slashes'
         ) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -253,4 +253,9 @@ def _bare_numbers(rows: Iterator[Row]) -> tuple[list[str], list[Row]] | None:
 
 
 def _filled(rows: Iterator[Row]) -> list[Row]:
-    return [row for row in rows if any(row[1]) and not row[1][0].startswith(("# ", "```"))]
+    return [row for row in rows if any(row[1]) and not _is_remark(row[1])]
+
+
+def _is_remark(cells: Sequence[str]) -> bool:
+    # Beside other cells, "#3" is a step and "#N/A" a hole.
+    return cells[0].startswith(("# ", "```")) or (cells[0].startswith("#") and not any(cells[1:]))

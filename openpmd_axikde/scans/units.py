@@ -24,11 +24,11 @@ def _registry() -> pint.UnitRegistry:
     return registry
 
 
-def unit_factor(unit: str, target: str) -> float:
-    """How many `target` one `unit` is."""
+def unit_factor(unit: str, target: str, usual: str = "") -> float:
+    """How many `target` one `unit` is. Errors suggest its right spelling, or else `usual`."""
     registry = _registry()
-    usual = {name.lower(): name for name in _USUAL.split()}.get(unit.lower(), unit)
-    hint = f"; did you mean {usual}?" if usual != unit else ""
+    spelled = {name.lower(): name for name in _USUAL.split()}.get(unit.lower(), unit)
+    hint = f"; did you mean {spelled}?" if spelled != unit else usual and f"; use one like {usual}"
     try:
         if not _UNIT.fullmatch(unit):
             raise ValueError
@@ -38,7 +38,7 @@ def unit_factor(unit: str, target: str) -> float:
     # Root units tell an angle from a plain ratio, which dimensions do not.
     if given.to_root_units().units != registry.Quantity(1.0, target).to_root_units().units:
         raise ValueError(f'"{unit}" does not convert to {target or "a plain number"}{hint}')
-    if hint and unit != unit.lower():  # meV and MM are a slip of the shift key, 1e9 off
+    if unit not in (spelled, unit.lower()):  # meV and MM are a slip of the shift key, 1e9 off
         raise ValueError(f'"{unit}" is an unlikely unit{hint}')
     return float(given.to(target).magnitude)
 
@@ -57,7 +57,8 @@ def parse_quantity(value: object, target: str, usual: str) -> float:
     if unit.startswith(","):
         raise ValueError("write the number with a decimal point and no comma")
     if unit:
-        return number * unit_factor(unit, target)
+        return number * unit_factor(unit, target, usual)
     if usual and number != 0:
-        raise ValueError(f'the unit is missing; write for example "{match[1]} {usual}"')
+        likely = usual if 0.01 <= abs(number) < 1e5 else target  # 250e-12 is not in pC
+        raise ValueError(f'the unit is missing; write for example "{match[1]} {likely}"')
     return number

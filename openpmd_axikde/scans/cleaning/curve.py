@@ -12,6 +12,7 @@ from ...arrays import Floats
 from ..trace import Shot
 
 NOISE_FLOOR = 1e-4  # of the peak: even computed profiles are fitted no closer
+FEW_SAMPLES = 16
 _CORE_LEVEL = 0.25  # of the peak
 _CORE_RMS = 0.6806  # the rms of a unit Gaussian's excess over that level
 
@@ -40,18 +41,20 @@ class Curve(Shot):
     signal: Floats  # (n,)
     error: Floats  # 1σ, (n,)
     noise: float  # 1σ of a sample away from the beam
+    # The relative 1σ at the peak beyond the noise: NaN if unseen, None if the errors were given.
+    flicker: float | None
     baseline: float  # what has been subtracted from the signal
     travel_scale: float | None = None
     shots: int = 1
-    size_error: float = 0.0  # relative 1σ of the rms size, beyond that of the noise
+    shot_error: float = 0.0  # relative 1σ of the rms size, from the scatter of shots
+    baseline_error: float = 0.0  # the same, from the baseline
 
     @cached_property
     def widths(self) -> Floats:
         """The stretch that each sample stands for, m, (n,)."""
         steps = np.gradient(self.position)
-        return np.minimum(
-            steps, 10 * np.quantile(steps, 0.8)
-        )  # a stray position stands for no more
+        # A stray position, far from all others, stands for no more than a few steps.
+        return np.minimum(steps, 10 * np.quantile(steps, 0.8))
 
     @cached_property
     def is_even(self) -> bool:
@@ -122,6 +125,8 @@ def noise_level(signal: Floats) -> float:
     # In a tight window even the lower half holds the beam's edges, which may be sharp.
     lowest = np.argsort(level)[: max(len(level) // 5, 4)]
     measured = min(measured, 6 * float(np.median(np.abs(rough[lowest]))))
+    if len(signal) < FEW_SAMPLES:  # every high difference then reaches into the beam
+        measured = min(measured, 1.5 * math.hypot(*np.diff(signal)[[0, -1]]))
     span = float(np.ptp(signal))
     # An ADC's step bounds the noise from below; few distinct values in all are no such step.
     quantum = min(np.diff(np.unique(signal)).min(initial=span), 0.01 * span)

@@ -17,8 +17,12 @@ from .curve import Curve
 
 _FWHM = 2.355  # σ
 _FAINT = 0.1  # of the main peak; crosstalk reaches 5%
+_VERY_FAINT = 0.02
 _FAR = 12  # σ of the core
 _APART = 6.5  # σ: a beamlet this far out along u is a separate peak along x or y too
+_CROSSTALK = 0.06  # of the main peak: a fainter one must show in a second profile
+_OUTSIDE = 3.0  # σ: nearer the centre, a beamlet is lost in the core
+_ALIKE = 1.5  # the ratio of two heights
 _MAX_PEAKS = 12  # a profile
 _MAX_WITNESSES = 24  # other profiles that a peak is compared with
 _TRIALS = 10_000  # places in phase space tried for a beamlet
@@ -67,9 +71,6 @@ def classify(
     while True:
         erased = {curve: erase(curve, list(found[curve].ghosts)) for curve in curves}
         contradicted = []
-        # A u wire sees four dimensions, where a few profiles of its own plane rule out little.
-        upright = [found[curve].beamlets for curve in curves if curve.plane != "u"]
-        is_plain = len(upright) >= 6 and not any(upright)
         for curve in suspects:
             others = [one for one in curves if one.plane == curve.plane and one is not curve]
             witnesses = {
@@ -79,12 +80,32 @@ def classify(
                 (curve, peak)
                 for peak in found[curve].beamlets
                 if _is_contradicted(peak, curve, rows[curve], witnesses)
-                or (is_plain and peak.height < _FAINT and peak.distance > _APART)
+                or _is_alone(peak, curve, found)
             ]
         if not contradicted:
-            return list(found.values())
+            break
         for curve, peak in contradicted:
             convict(curve, peak, "the other profiles lack it")
+    for curve, peak in _lookalikes(found, suspects):
+        convict(curve, peak, "other profiles have ghosts of that height")
+    return list(found.values())
+
+
+def _lookalikes(
+    found: Mapping[Curve, Peaks], suspects: Sequence[Curve]
+) -> list[tuple[Curve, SidePeak]]:
+    """The remaining peaks that are as high as the ghosts, if they hardly outnumber them.
+
+    Profiles that look from nearly one direction cannot expose a ghost that they all have.
+    """
+    heights = [max(peak.height for peak in one.ghosts) for one in found.values() if one.ghosts]
+    if len(heights) < 2:
+        return []
+    low, high = min(heights) / _ALIKE, min(max(heights) * _ALIKE, _FAINT)
+    alike = [
+        (one, peak) for one in suspects for peak in found[one].beamlets if low < peak.height < high
+    ]
+    return alike if len(alike) < 1.5 * len(heights) else []
 
 
 def side_peaks(curve: Curve) -> list[SidePeak]:
@@ -138,6 +159,18 @@ def _misplaced(peak: SidePeak, curve: Curve, curves: Sequence[Curve]) -> str | N
     return f"it is {peak.distance:.0f}σ from the beam" if is_far else None
 
 
+def _is_alone(peak: SidePeak, curve: Curve, found: Mapping[Curve, Peaks]) -> bool:
+    """Whether a far peak has no fellow in x or y, where its own plane's profiles rule out little.
+
+    That is so along u, which sees four dimensions, and for a peak near the noise.
+    """
+    upright = [
+        peaks.beamlets for one, peaks in found.items() if one.plane != "u" and one is not curve
+    ]
+    is_faint = peak.height < (_FAINT if curve.plane == "u" else _VERY_FAINT)
+    return is_faint and peak.distance > _APART and len(upright) >= 6 and not any(upright)
+
+
 def _is_contradicted(
     peak: SidePeak, curve: Curve, row: Floats, others: Mapping[Curve, Floats]
 ) -> bool:
@@ -166,12 +199,19 @@ def _is_contradicted(
     offsets = offsets[np.abs(offsets).max(axis=1) < 1.2 * _FAR]
     # The beamlet's height over the core's, were it nowhere narrower than the beam.
     height = peak.height * min(peak.sigma / curve.core.sigma, 1.0)
-    against, seen = np.zeros((2, len(offsets)))
+    against, seen, shown = np.zeros((3, len(offsets)))
     for other, offset_there in zip(others, offsets.T, strict=True):
         where = other.core.centre + other.core.sigma * offset_there
         smooth, noise = other.smoothed(other.core.sigma)
-        room = np.interp(where, other.position, smooth + noise) / other.core.peak
+        room, surely = (
+            np.interp(where, other.position, level) / other.core.peak
+            for level in (smooth + noise, smooth - 3 * noise)
+        )
         inside = (where > other.position[0]) & (where < other.position[-1])
         seen += inside
         against += inside & (room < 0.6 * height)
-    return not np.any((against <= 0.1 * len(others)) & (seen >= 0.7 * len(others)))
+        shown += inside & (surely >= 0.3 * height) & (np.abs(offset_there) > _OUTSIDE)
+    possible = (against <= 0.1 * len(others)) & (seen >= 0.7 * len(others))
+    if peak.height < _CROSSTALK and peak.distance > 5 and len(others) >= 4:
+        possible &= shown > 0
+    return not possible.any()

@@ -1,6 +1,7 @@
 """Cleaning one shot: its axis, sign, rough baseline, holes, spikes and noise."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -90,6 +91,7 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
         np.clip(complete, position[good][0], position[good][-1])
     )
     error = np.full(len(complete), np.inf)
+    flicker = None
     if options.noise:
         noise = options.noise * max(np.abs(filled).max(), noise)
         error[rows[good]] = noise
@@ -99,7 +101,8 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
         given = np.sqrt(np.bincount(index, trace.error[valid] ** 2)) / counts
         error[rows[good]] = np.where(given > 0, given, noise)[good]
     else:
-        error[rows[good]] = _errors(filled, noise)[rows[good]]
+        error[rows[good]] = noise
+        flicker = _flicker(filled, noise)
     curve = Curve(
         step=trace.step,
         plane=trace.plane,
@@ -108,6 +111,7 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
         signal=filled,
         error=error,
         noise=noise,
+        flicker=flicker,
         baseline=float(baseline),
         travel_scale=trace.travel_scale,
     )
@@ -129,13 +133,28 @@ def _points_down(signal: Floats) -> bool:
     return bool(below @ below > 4 * above @ above and level - signal.min() > signal.max() - level)
 
 
-def _errors(signal: Floats, noise: float) -> Floats:
-    """The noise, plus a part that grows with the signal if the core is rougher than the tails."""
+def _flicker(signal: Floats, noise: float) -> float:
+    """By how much the core is rougher than the tails, as a relative rms at the peak."""
     bright = signal[3:-3] > 0.25 * signal.max()
     if bright.sum() < 8 or signal.max() <= 0:  # too few samples to tell noise from shape
-        return np.full(len(signal), noise)
+        return math.nan
     excess = max(clipped_rms(roughness(signal, 6)[bright]) ** 2 - (1.5 * noise) ** 2, 0.0)
-    return np.sqrt(noise**2 + excess * np.maximum(signal, 0) / signal[3:-3][bright].mean())
+    return math.sqrt(excess / (signal.max() * signal[3:-3][bright].mean()))
+
+
+def with_flicker(curves: Sequence[Curve]) -> list[Curve]:
+    """Add the noise that grows with the signal. A beam too narrow to show it takes the scan's."""
+    known = [one.flicker for one in curves if one.flicker is not None and one.flicker >= 0]
+    usual = float(np.median(known or [0.0]))
+
+    def noisier(curve: Curve) -> Curve:
+        if curve.flicker is None:
+            return curve
+        signal = np.maximum(curve.signal, 0)
+        added = np.nan_to_num(curve.flicker, nan=usual) * np.sqrt(signal * signal.max())
+        return replace(curve, error=np.hypot(curve.error, added))
+
+    return list(map(noisier, curves))
 
 
 def _glitches(signal: Floats, noise: float) -> np.ndarray:
@@ -143,17 +162,21 @@ def _glitches(signal: Floats, noise: float) -> np.ndarray:
     median = median_filter(signal, 5, mode="mirror")
     peak = median.max()
     width = np.sum(median > peak / 2)
-    if peak < 8 * noise or width < 5:
+    if peak < 8 * noise:
         return np.zeros(len(signal), bool)
     least = np.maximum(0.5 * np.maximum(signal, median), max(0.05 * peak, 6 * noise))
+    dropouts = _DROPOUTS
+    if width < 5:  # barely resolved: only a lone sample without any signal stands out
+        least, dropouts, width = np.full(len(signal), np.inf), _DROPOUTS[:1], 1
     rise = np.maximum(signal - median, 0)
     # A narrow beamlet also stands above the median, but it lifts its neighbours.
     spikes = (rise > least) & (np.convolve(rise, [1, 0, 1], "same") < 0.25 * rise)
     spikes &= np.convolve(signal, [1, 0, 1], "same") < signal
 
-    dips = median - signal > least
+    # A flank that falls to the end of the window is no dip, though its mirror image makes it one.
+    dips = median_filter(signal, 5, mode="nearest") - signal > least
     padded = np.pad(signal, 2, mode="edge")
-    for floor, wall in _DROPOUTS:
+    for floor, wall in dropouts:
         for run in _runs(signal < floor * peak + 3 * noise):
             # A wide empty stretch lies between beamlets, however sharp their edges.
             if run.stop - run.start <= width:

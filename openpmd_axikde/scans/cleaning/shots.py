@@ -10,9 +10,10 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import uniform_filter1d
 
-from .curve import Curve, noise_level
+from .curve import FEW_SAMPLES, Curve, noise_level
 
 _DETECTION = 8  # σ of noise; high, since camera noise is correlated
+_CLEAR = 40  # σ of noise
 _WEAK_SHOT = 0.25  # of the area of the same wire's other shots
 _WEAK_CHANNEL = 0.1  # of the area of the scan's strong profiles; gains differ by 2 or 3
 _ODD_WIDTH = 1.5  # times wider or narrower than the same wire's other shots
@@ -45,10 +46,16 @@ def without_beam(curves: Sequence[Curve]) -> dict[Curve, str]:
         return dead
     typical_area = np.quantile([curve.area for curve in live], 0.75)
     typical_strength = np.quantile([strength[curve] for curve in live], 0.75)
+    typical_length = np.quantile([len(curve.signal) for curve in live], 0.75)
     for curve in live:
         # A low gain shrinks the noise too; a dead channel that picks up crosstalk keeps its noise.
+        is_faint = strength[curve] < _WEAK_CHANNEL * typical_strength
         share = curve.area / typical_area
-        if share < _WEAK_CHANNEL and strength[curve] < _WEAK_CHANNEL * typical_strength:
+        if curve.travel_scale:  # on a fork, crosstalk is told by its place
+            is_faint &= strength[curve] < _CLEAR or share < _WEAK_CHANNEL**2
+        # A window that closed around a speck of noise has too few samples to measure that noise.
+        is_scrap = len(curve.signal) < min(FEW_SAMPLES, typical_length / 2)
+        if share < _WEAK_CHANNEL and (is_faint or is_scrap):
             dead[curve] = f"a dead channel or an empty shot, with {share:.1%} of the usual signal"
     fork = [
         max(shots, key=strength.__getitem__) for shots in by_profile(live) if shots[0].travel_scale
@@ -110,5 +117,5 @@ def average(shots: Sequence[Curve], align: bool) -> Curve:
         signal=signal,
         error=np.where(count, np.maximum(np.sqrt(variance), noise), np.inf),
         noise=noise,
-        size_error=float(sigmas.std(ddof=1) / sigmas.mean()) / math.sqrt(len(shots)),
+        shot_error=float(sigmas.std(ddof=1) / sigmas.mean()) / math.sqrt(len(shots)),
     )

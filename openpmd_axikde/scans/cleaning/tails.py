@@ -14,6 +14,8 @@ _TAIL_STARTS = (0, 1, 1.5, 2, 2.5, 3, 4, 5, 7, 10, 15, 25)  # σ from the centre
 _PRECISION = 0.4  # of the noise: going further in for a better level would only add bias
 _SLOPE_PASSES = 4
 _MAX_DRIFT = 0.08  # of the peak: an end that is higher than the other by more is cut-off beam
+_FLANK = (2.6, 3.2)  # σ from the centre
+_EMPTY = 6  # σ from the centre
 _AGREEMENT = 2.0  # variances
 
 
@@ -31,7 +33,7 @@ def baseline(curve: Curve) -> tuple[float, float, float]:
     The line is flat unless the two constants clearly differ.
     """
     slope = 0.0
-    for _ in range(_SLOPE_PASSES):
+    for attempt in range(_SLOPE_PASSES):
         signal = curve.signal - slope * (curve.position - curve.core.centre)
         ends = [end for side in (-1, 1) if (end := _asymptote(curve, signal, side))]
         if len(ends) < 2:
@@ -41,17 +43,33 @@ def baseline(curve: Curve) -> tuple[float, float, float]:
         if step**2 < (1 if slope else 9) * variance or abs(step) > _MAX_DRIFT * curve.core.peak:
             break
         slope += step / (right.position - left.position)
+        if not attempt and _is_level(curve, slope):  # so the nearer end is still in the beam's tail
+            far = max(ends, key=lambda end: abs(end.position))
+            return far.level, 0.0, math.sqrt(far.variance)
     level = (left.level * right.variance + right.level * left.variance) / variance
     error = math.sqrt(left.variance * right.variance / variance * max(step**2 / variance, 1))
     return level, slope, error
 
 
+def _is_level(curve: Curve, slope: float) -> bool:
+    """Whether the empty stretches far from the beam, each on its own, rule out this slope."""
+    distance = (curve.position - curve.core.centre) / curve.core.sigma
+    moment = leverage = 0.0
+    for side in (-1, 1):
+        far = (side * distance > _EMPTY) & np.isfinite(curve.error)
+        if far.any():
+            offset = curve.position[far] - curve.position[far].mean()
+            moment += offset @ curve.signal[far]
+            leverage += offset @ offset
+    # χ² with the slope, less that without it.
+    return slope * (slope * leverage - 2 * moment) > 9 * curve.noise**2
+
+
 def size_sensitivity(curve: Curve) -> float:
     """The relative change of the rms size per unit of baseline, counted out to 3.5σ."""
     distance = (curve.position - curve.core.centre) / curve.core.sigma
-    return abs(
-        float(((distance**2 - 1) * (np.abs(distance) < 3.5)) @ curve.widths / (2 * curve.area))
-    )
+    lever = (distance**2 - 1) * (np.abs(distance) < 3.5)
+    return abs(float(lever @ curve.widths / (2 * curve.area)))
 
 
 def _asymptote(curve: Curve, signal: Floats, side: int) -> _Asymptote | None:
@@ -63,6 +81,8 @@ def _asymptote(curve: Curve, signal: Floats, side: int) -> _Asymptote | None:
     if len(distance) < 3:
         return None
     fewest = min(max(len(curve.signal) // 10, 4), len(distance))
+    if distance[-1] < _FLANK[1]:  # a short piece of a flank says nothing of where it levels off
+        fewest = max(fewest, np.sum(distance > distance[-1] - 1))
     starts = np.minimum(np.searchsorted(distance, _TAIL_STARTS), len(distance) - fewest)
     chosen = None
     outer: list[tuple[float, float]] = []
@@ -102,7 +122,10 @@ def _fit_tail(distance: Floats, signal: Floats, weight: Floats) -> tuple[float, 
     odds = np.exp(odds - odds.max())
     # What is left at the end of a Gaussian much wider than the core cannot be told from baseline.
     last = shape[:, -1] + shape_mean
-    beam_share = np.interp(widths, (1.15, 1.5), (1, 0))
+    # But a window that ends on the flank hides how wide the core is, and all of the fall is beam.
+    beam_share = np.maximum(
+        np.interp(widths, (1.15, 1.5), (1, 0)), np.interp(distance[-1], _FLANK, (1, 0))
+    )
     shape_mean -= (1 - beam_share) * last
     levels = signal_mean - amplitude * shape_mean
     level = np.average(levels, weights=odds)

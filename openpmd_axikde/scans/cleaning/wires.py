@@ -30,8 +30,13 @@ class CleanProfile(Shot):
     is_even: bool
     centroid: float  # m, on the file's axis
     rms: float  # m
-    size_error: float  # relative 1σ of the rms, from the baseline and the scatter of shots
+    shot_error: float  # relative 1σ of the rms, from the scatter of shots
+    baseline_error: float  # the same, from the baseline
     shots: int
+
+    @property
+    def size_error(self) -> float:
+        return math.hypot(self.shot_error, self.baseline_error)
 
 
 def selects(pattern: str, one: Shot) -> bool:
@@ -74,7 +79,7 @@ def _live_shots(traces: Sequence[Trace], options: Cleaning, actions: list[Action
         else:
             actions += notes
             live += [curve] if curve else []
-    return live
+    return samples.with_flicker(live)
 
 
 def _clean_profile(
@@ -86,7 +91,7 @@ def _clean_profile(
     if curve.shots > 1:
         note(
             "shots",
-            f"averaged {curve.shots} shots; their mean size is known to {curve.size_error:.1%}",
+            f"averaged {curve.shots} shots; their mean size is known to {curve.shot_error:.1%}",
         )
     for peak, evidence in peaks.ghosts.items():
         note("ghosts", f"removed {peak}: {evidence}")
@@ -132,7 +137,8 @@ def _clean_profile(
         is_even=curve.is_even,
         centroid=centroid,
         rms=rms,
-        size_error=curve.size_error,
+        shot_error=curve.shot_error,
+        baseline_error=curve.baseline_error,
         shots=curve.shots,
     )
 
@@ -154,7 +160,7 @@ def _remove_baseline(curve: Curve, peaks: ghosts.Peaks, note: Note) -> Curve:
     share = curve.baseline / curve.core.peak
     note("baseline", f"subtracted {share:+.1%} of the peak" + ", and a slope" * sloped)
     doubt = error * tails.size_sensitivity(curve) if curve.area > 0 else 0.0
-    return replace(curve, size_error=math.hypot(curve.size_error, doubt))
+    return replace(curve, baseline_error=doubt)
 
 
 def _rebin(
