@@ -50,7 +50,8 @@ def test_a_deposit_loads_nothing_that_it_does_not_need():
 def test_torch_keeps_its_threads_beside_the_kernels():
     counts = python(
         "import torch, numpy as np, openpmd_axikde as ak; torch.set_num_threads(1);"
-        "x = np.random.default_rng(0).random(10**6); ak.deposit(x, 0, x, 1.0, ak.Grid(1, 0, 1, 64, 128));"
+        "x = np.random.default_rng(0).random(10**6);"
+        "ak.deposit(x, 0, x, 1.0, ak.Grid(1, 0, 1, 64, 128));"
         "print(torch.get_num_threads(), int((torch.ones(9, 9) @ torch.ones(9, 9)).sum()))"
     )
     assert counts.split() == ["1", "729"]
