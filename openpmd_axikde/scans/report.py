@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 CONFIDENCE = 0.9
 _WIDE_GAP = 90.0  # degrees of phase advance that no profile looks from
 _LOOSE = 3.0  # the ratio of the ends of an emittance's interval
+_APART = 1.5  # the ratio of the two fits' emittances
 
 Report = dict[str, Any]
 
@@ -170,10 +171,13 @@ def _caveats(report: Report) -> list[str]:
 
 def _weak_emittance(report: Report, plane: str) -> str | None:
     values = report[plane]
-    if values["moment_fit"].get("failure") == "unphysical":
+    plain, emittance = values["moment_fit"], values["emittance_m"]
+    if plain.get("failure") == "unphysical":
         reason = "no beam has the measured rms sizes (their plain fit is not positive definite)"
     elif (ratio := values["high"]["emittance_m"] / values["low"]["emittance_m"]) > _LOOSE:
         reason = f"its interval spans a factor of {ratio:.3g}"
+    elif not 1 / _APART < (ratio := plain.get("emittance_m", emittance) / emittance) < _APART:
+        reason = f"the plain moment fit gives {ratio:.2g} times as much"
     else:
         return None
-    return f"The {plane} emittance is poorly determined: {reason}. Scan through the waist."
+    return f"The {plane} emittance is poorly determined: {reason}."

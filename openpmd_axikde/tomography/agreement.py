@@ -66,7 +66,9 @@ class Agreement:
             covariance, self.excess = moments.fit(None)
             missing = moments.loose(covariance, BEST_OPTICS * widths.scale) & moments.is_size
         self.determined = not missing.any()
-        if not self.determined:
+        if self.determined:
+            covariance, self.excess = moments.uncollapsed(covariance, self.excess)
+        else:
             if prior is None:
                 raise ValueError(
                     f"the profiles do not determine {', '.join(moments.names(missing))}: each "

@@ -21,7 +21,8 @@ from .targets import (
 )
 
 MAX_MEASUREMENTS = 1000
-MODEL_ERROR = 0.015  # of the peak: about what a simulated profile is good to
+MODEL_ERROR = 0.015  # of the peak: the misfit that the gain of a simulated profile allows for
+SIMULATION_NOISE = {1: 0.003, 2: 0.01}  # of the peak, at the peak of a profile and of an image
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +42,13 @@ class ProfileFit:
 
     @property
     def chi2(self) -> float:
-        """χ² for each measured point. About 1 means a fit down to the noise."""
+        """χ² for each measured point. About 1 is a fit to the noise, the simulation's included."""
         used = np.isfinite(self.error)
-        return float(np.mean(((self.signal - self.simulated)[used] / self.error[used]) ** 2))
+        own = SIMULATION_NOISE[self.signal.ndim] * np.sqrt(np.abs(self.simulated))
+        own *= np.sqrt(np.abs(self.simulated).max())
+        return float(
+            np.mean(((self.signal - self.simulated) / np.hypot(self.error, own))[used] ** 2)
+        )
 
     @property
     def divergence(self) -> float:
@@ -80,10 +85,10 @@ class Detector:
 
     def _at_best_gain(self, simulated: Floats) -> Floats:
         used = np.isfinite(self.error)
-        signal, peak = self.signal[used], self.signal[used].max()
-        variance = self.error[used] ** 2 + MODEL_ERROR**2 * peak * (np.abs(signal) + 0.01 * peak)
-        weighted = simulated[used] / variance
-        return simulated * (weighted @ signal) / max(weighted @ simulated[used], 1e-300)
+        peak = self.signal[used].max()
+        signal, error = self.signal[used] / peak, self.error[used] / peak
+        weighted = simulated[used] / (error**2 + MODEL_ERROR**2 * (np.abs(signal) + 0.01))
+        return peak * simulated * (weighted @ signal) / max(weighted @ simulated[used], 1e-300)
 
 
 @contextmanager

@@ -41,13 +41,13 @@ def twiss(covariance: ArrayLike, plane: str = "x") -> Twiss:
 def phase_advances(rows: Floats, covariance: Floats, plane: str) -> Floats:
     """The angle in [0, π) from which each of `rows`, (k, d), sees the normalised plane.
 
-    It is NaN where more than 1% of the measured variance comes from other planes.
+    It is NaN where more than 1% of the measured variance comes from the other transverse
+    plane. Dispersion blurs a view, but does not turn it.
     """
     part = plane_slice(plane, len(covariance))
     normalised = rows[:, part] @ np.linalg.cholesky(covariance[part, part])
     others = rows.copy()
-    others[:, part] = 0
-    mixed = np.einsum("ki,ij,kj->k", others, covariance, others) > 0.01 * (normalised**2).sum(
-        axis=1
-    )
+    others[:, part] = others[:, 4:] = 0
+    own = (normalised**2).sum(axis=1)
+    mixed = np.einsum("ki,ij,kj->k", others, covariance, others) >= 0.01 * own
     return np.where(mixed, np.nan, np.arctan2(normalised[:, 1], normalised[:, 0]) % np.pi)

@@ -203,7 +203,7 @@ def _assess(problem: Problem, model: Model, cloud: Cloud, settings: _Settings) -
         if settings.method == "gpsr"
         else _entropy(problem, distribution, cloud),
         fits=tuple(fits),
-        rows=problem.rows[np.searchsorted(problem.owners, range(len(fits)))],
+        rows=problem.rows[[target.mass.ndim == 1 for target in problem.targets]],
         undetermined=problem.agreement.undetermined,
         contradicting=tuple(contradicting),
         _uncertainty=Uncertainty(problem, cloud, covariance, int(settings.seed)),

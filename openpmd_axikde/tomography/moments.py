@@ -15,6 +15,7 @@ from .samples import Mask
 NAMES = ("x", "x'", "y", "y'", "z", "delta")
 OUTLIER = 2.5  # a reading that is off by more errors than this loses weight
 PRIOR_WEIGHT = 10.0  # in particles: the prior holds a correlation to about 0.3
+REAL_SCATTER = 0.05  # of a variance: by how much measured profiles usually disagree
 LOOSE = 0.3  # a correlation with a larger error is undetermined
 
 
@@ -103,6 +104,21 @@ class SecondMoments:
                 break
         return covariance, excess
 
+    def uncollapsed(self, covariance: Floats, excess: Floats) -> tuple[Floats, Floats]:
+        """A `fit`, redone with wider errors if only the barrier keeps an emittance from zero.
+
+        Sizes that hardly any beam has are less exact than they claim, even if too few to show it.
+        """
+        softer = self.solve(covariance, excess, None, trust=0.5)
+        before, after = (
+            np.linalg.det((one * _same_plane(len(one)))[:4, :4]) for one in (covariance, softer)
+        )
+        if after < 1.25 * before:
+            return covariance, excess
+        least = np.hypot(REAL_SCATTER * self.readings.scale, self.readings.error)
+        excess = np.maximum(excess, least)
+        return self.solve(covariance, excess, None), excess
+
     def loose(self, covariance: Floats, error: Floats) -> Mask:
         """Which moments readings with these errors leave undetermined, near `covariance`."""
         in_plane = covariance * _same_plane(len(covariance))
@@ -138,13 +154,15 @@ class SecondMoments:
         inverse = np.linalg.inv(factor)
         return (inverse @ self.basis @ inverse.T).reshape(len(self.basis), -1).T
 
-    def solve(self, covariance: Floats, excess: Floats, prior: Gaussian | None) -> Floats:
+    def solve(
+        self, covariance: Floats, excess: Floats, prior: Gaussian | None, trust: float = 1.0
+    ) -> Floats:
         """The positive-definite covariance that fits best, by Newton's method from `covariance`.
 
         It minimises χ²/2 plus a weight times the divergence from the prior. Without a prior, that
-        divergence's −ln det remains as a barrier, and every size must be seen.
+        divergence's −ln det remains as a barrier, and every size must be seen. `trust` scales 1/σ.
         """
-        weights = self.readings.weights(excess)
+        weights = trust * self.readings.weights(excess)
         for _ in range(100):
             factor = np.linalg.cholesky(covariance)
             metric, pull, root = self._metric(factor), np.eye(len(factor)), np.sqrt(0.5)

@@ -39,10 +39,10 @@ class Reconstruction:
     distribution: Distribution
     mean: Floats  # (d,)
     covariance: Floats  # (d, d)
-    moment_covariance: Floats  # the plain fit of the profiles' rms sizes, (d, d)
+    moment_covariance: Floats  # the fit of the profiles' rms sizes, (d, d)
     relative_entropy: float | None  # −KL(beam ‖ prior) in nats; None for "gpsr"
     fits: tuple[ProfileFit, ...] = ()
-    rows: Floats  # each profile sees rows·x, to first order, (profiles, d)
+    rows: Floats  # each profile, and each axis of a screen, sees rows·x to first order, (k, d)
     undetermined: tuple[str, ...] = ()  # the second moments that come from the prior
     contradicting: tuple[str, ...] = ()  # the names of profiles that no one beam fits
     longitudinal: Longitudinal | None = None
@@ -69,7 +69,7 @@ class Reconstruction:
         return twiss(self.covariance, plane)
 
     def phase_advances(self, plane: str = "x") -> Floats:
-        """To each profile, rad in [0, π); NaN for those that also see another plane."""
+        """To each of `rows`, rad in [0, π); NaN for those that also see the other plane."""
         return phase_advances(self.rows, self.covariance, plane)
 
     def uncertainty(self) -> Uncertainty:

@@ -26,6 +26,23 @@ def named(cleaned, kind):
     return {action.name for action in cleaned.actions if action.kind == kind}
 
 
+def gaussian(position, seed, noise=0.005):
+    """A unit Gaussian at `position`, which is in its σ."""
+    scatter = np.random.default_rng(seed).normal(0, noise, len(position))
+    return np.exp(-0.5 * position**2) + scatter
+
+
+def clean_many(samples, degrees=None):
+    """The profiles and the actions of x wires at these phase advances."""
+    traces = [
+        Trace(step=str(step), plane="x", position=position, signal=signal)
+        for step, (position, signal) in enumerate(samples)
+    ]
+    phases, actions = np.radians(degrees or [0] * len(traces)), []
+    rows = np.c_[np.cos(phases), np.sin(phases), np.zeros((len(phases), 2))]
+    return clean_wires(traces, Cleaning(), lambda step, _: rows[int(step)], actions), actions
+
+
 def clean_one(position, signal, **options):
     trace = Trace(step="1", plane="x", position=position, signal=signal)
     (profile,) = clean_wires([trace], Cleaning(**options), lambda *_: np.ones(4), [])
@@ -65,6 +82,65 @@ def test_ghosts_are_reported_and_can_be_kept(clean):
 
 def test_ghosts_on_diagonal_wires(clean):
     assert len(named(clean(FAULTS["ghosts"].but(planes="xyu")), "ghosts")) == 24
+
+
+@pytest.mark.parametrize("haunted", [[3], range(8)])
+@pytest.mark.parametrize("height", [0.015, 0.05])
+def test_ghosts_that_bunched_phase_advances_could_hide(haunted, height):
+    position = np.linspace(-12, 12, 128)
+    ghosts = [
+        (step in haunted) * height * gaussian(position - 8 * (-1) ** (step // 2), 0, noise=0)
+        for step in range(8)
+    ]
+    samples = [(position, gaussian(position, k, 0.003) + ghost) for k, ghost in enumerate(ghosts)]
+    profiles, _ = clean_many(samples, [24, 34, 45, 110, 22, 27, 29, 30])
+    np.testing.assert_allclose([one.rms for one in profiles], 1, rtol=0, atol=0.05)
+
+
+@pytest.mark.parametrize("reach", [1.8, 2.1, 2.5])
+def test_a_window_that_cuts_both_flanks(reach):
+    position = np.arange(-reach, reach + 0.01, 0.1)
+    profiles, _ = clean_many([(position, 0.01 + gaussian(position, seed)) for seed in range(60)])
+    np.testing.assert_allclose([one.rms for one in profiles], 1, rtol=0, atol=0.03)
+
+
+def test_the_ends_of_a_coarse_tight_window_are_no_dropouts():
+    position = np.arange(-2, 2.1, 0.4)
+    assert np.isfinite(clean_one(position, gaussian(position, 0)).error).all()
+
+
+def test_a_cut_off_halo_is_no_sloping_baseline():
+    position = np.arange(-5, 40, 0.2)
+    halo = 0.1 * gaussian(position / 3, 0, noise=0)
+    profile = clean_one(position, gaussian(position, 0, noise=0.001) + halo + 0.05)
+    assert profile.rms == pytest.approx(np.sqrt((1 + 0.3 * 9) / 1.3), rel=0.07)
+
+
+def test_a_dropout_in_a_barely_resolved_beam():
+    position = np.arange(-10, 10.1, 0.6)
+    signal = gaussian(position, 0, noise=0.001)
+    signal[signal.argmax()] = 0
+    profile = clean_one(position, signal)
+    assert np.isinf(profile.error).sum() == 1
+    assert profile.rms == pytest.approx(1, rel=0.04)
+
+
+def test_a_narrow_profile_takes_the_flicker_of_the_others():
+    rng = np.random.default_rng(0)
+    positions = [np.arange(-8, 8, step) for step in (0.1, 0.1, 0.1, 0.7)]
+    samples = [(u, gaussian(u, 0, noise=1e-4) * rng.normal(1, 0.05, len(u))) for u in positions]
+    narrow = clean_many(samples)[0][-1]
+    assert narrow.error.max() / narrow.signal.max() == pytest.approx(0.05, rel=0.4)
+
+
+def test_nine_samples_are_a_profile_and_specks_of_noise_are_not():
+    wide, short = np.linspace(-5, 5, 64), np.linspace(-5, 5, 9)
+    twin = gaussian(short / 0.7 + 1.8, 0) + 0.5 * gaussian(short / 0.7 - 1.8, 1)
+    spike = gaussian(wide + 100, 2, noise=0.001) + 0.8 * (np.arange(64) == 20)
+    scrap = np.array([0, 0.02, 0.04, 0.05, 0.04, 0.02, 0])
+    samples = [(wide, gaussian(wide, seed)) for seed in range(6)]
+    _, actions = clean_many([*samples, (short, twin), (wide, spike), (wide[:7], scrap)])
+    assert [action.name for action in actions if action.kind == "dead"] == ["7 x", "8 x"]
 
 
 def test_dead_channels_empty_shots_and_low_gains(clean):

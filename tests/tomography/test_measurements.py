@@ -289,3 +289,15 @@ def test_a_bad_profile_is_named(change, message):
 def test_bad_options_are_explained(options, message):
     with pytest.raises(ValueError, match=message):
         ak.reconstruct(**{"profiles": [GOOD]} | options)
+
+
+def test_an_emittance_does_not_collapse_for_one_size_that_is_slightly_off():
+    drifts = np.array([1.0, 2.0, 3.0])
+    sizes = np.hypot(1, drifts) * [1, 1.025, 1]  # no beam has these; the true emittance is 1
+    profiles = [
+        ak.Profile(size * U, stats.norm.pdf(U), problems.drift(length)[:2, :2])
+        for size, length in zip(sizes, drifts, strict=True)
+    ]
+    square, cross, constant = np.polyfit(drifts, sizes**2, 2)
+    assert square * constant < cross**2 / 4
+    assert 0.4 < np.sqrt(np.linalg.det(fit_moments(profiles))) < 1.5

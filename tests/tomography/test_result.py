@@ -13,6 +13,7 @@ from scipy.linalg import block_diag
 
 import openpmd_axikde as ak
 from openpmd_axikde.tomography import Longitudinal, Reconstruction, twiss
+from openpmd_axikde.tomography.ellipse import phase_advances
 
 U = np.linspace(-5, 5, 41)
 FACTOR = block_diag(problems.twiss_factor(-1, 3, 2e-7), problems.twiss_factor(0.5, 2, 1e-7))
@@ -208,3 +209,18 @@ def test_an_explicit_zero_is_a_value(result):
         result.to_beam("electron", 1e6, 1e-12)
     with pytest.raises(ValueError, match="axisymmetric"):
         replace(result, mean=np.zeros(2)).to_beam("electron", 1e6, 1e-12, **PLANE)
+
+
+def test_a_screen_has_phase_advances_in_both_planes_and_an_exact_one_fits():
+    advances, image = [0.2, 1.0, 2.5], np.outer(stats.norm.pdf(U), stats.norm.pdf(U))
+    lines = [block_diag(*[problems.rotation(a)] * 2) @ np.linalg.inv(FACTOR) for a in advances]
+    result = ak.reconstruct([ak.Screen(U, U, image, m, sampling="point") for m in lines], steps=60)
+    assert_allclose(result.phase_advances("x")[::2], advances, rtol=0, atol=5e-3)
+    assert_allclose(result.phase_advances("y")[1::2], advances, rtol=0, atol=5e-3)
+    assert max(fit.chi2 for fit in result.fits) < 3
+
+
+def test_dispersion_leaves_a_profile_its_phase_advance():
+    rows = np.array([[1.0, 1, 0, 0, 0, 2], [1, 1, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]])
+    found = phase_advances(rows, np.eye(6), "x")
+    assert_allclose(found, [np.pi / 4, np.nan, np.nan], rtol=0, atol=1e-12)

@@ -17,7 +17,7 @@ from .curve import Action, Curve, clipped_rms, noise_level, roughness
 MIN_SAMPLES = 5
 _FLAT = 1e-100  # the underflowing tail of a computed profile, in any unit
 # A run below the first share of the peak, between samples above the second, is a dropout.
-_DROPOUTS = ((0.01, 0.15), (0.1, 0.35))
+_DROPOUTS = [(0.01, 0.15), (0.1, 0.35)]
 
 
 def split_sweeps(trace: Trace) -> Iterator[Trace]:

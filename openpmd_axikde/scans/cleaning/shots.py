@@ -53,8 +53,9 @@ def without_beam(curves: Sequence[Curve]) -> dict[Curve, str]:
         share = curve.area / typical_area
         if curve.travel_scale:  # on a fork, crosstalk is told by its place
             is_faint &= strength[curve] < _CLEAR or share < _WEAK_CHANNEL**2
-        # A window that closed around a speck of noise has too few samples to measure that noise.
+        # A speck of noise can stand out: as a lone spike, or in a window that closed around it.
         is_scrap = len(curve.signal) < min(FEW_SAMPLES, typical_length / 2)
+        is_scrap |= np.sum(curve.signal > 0.2 * curve.signal.max()) == 1
         if share < _WEAK_CHANNEL and (is_faint or is_scrap):
             dead[curve] = f"a dead channel or an empty shot, with {share:.1%} of the usual signal"
     fork = [

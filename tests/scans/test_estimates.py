@@ -1,0 +1,48 @@
+"""The intervals, the plain moment fit and the caveats that the report draws from them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scan_models import Model
+
+import openpmd_axikde as ak
+from openpmd_axikde.scans import summary
+from openpmd_axikde.scans.estimates import plain_moment_fit
+from openpmd_axikde.scans.pipeline import stated_longitudinal
+from openpmd_axikde.tomography import twiss
+
+
+def plain_fits(model, folder):
+    cleaned = ak.clean_scan(ak.read_scan(model.write(folder)))
+    return [plain_moment_fit(cleaned, stated_longitudinal(cleaned.scan), plane) for plane in "xy"]
+
+
+def test_the_plain_fit_takes_out_dispersion_and_bins(tmp_path):
+    model = Model(beam="skewed", noise=1e-4, baseline=0, points=24, window=(-6, 6), planes="xyu")
+    truth = [twiss(model.covariance(), plane) for plane in "xy"]
+    np.testing.assert_allclose(plain_fits(model, tmp_path), truth, rtol=0.005, atol=0)
+
+
+def test_the_plain_fit_invents_no_plane(tmp_path):
+    assert plain_fits(Model(planes="x"), tmp_path)[1] == "undetermined"
+    assert plain_fits(Model(steps=2), tmp_path) == ["undetermined"] * 2
+
+
+def test_sizes_that_no_beam_has_give_a_beam_and_a_caveat(tmp_path):
+    scan = ak.read_scan(Model(steps=3, settings="[fit]\nparticles = 100").write(tmp_path))
+    traces = [
+        replace(trace, position=trace.position * (2.3 if trace.name == "1 y shot 0" else 1))
+        for trace in scan.traces
+    ]
+    report = ak.reconstruct_scan(replace(scan, traces=traces)).report
+    assert report["y"]["moment_fit"] == {"failure": "unphysical"}
+    assert "The y emittance is poorly determined" in summary(report)
+    assert "failure" not in report["x"]["moment_fit"]
+
+
+def test_the_intervals_allow_for_tails_that_pass_for_baseline():
+    report = ak.reconstruct_scan(Path(__file__).parents[2] / "examples/scan/scan.toml").report
+    low, high = report["x"]["low"], report["x"]["high"]
+    assert low["norm_emittance_m"] < 0.25e-6 < high["norm_emittance_m"] < 0.26e-6
+    assert low["beta_m"] < 1.2 < high["beta_m"]
