@@ -24,6 +24,7 @@ _FEW_MODES = 8.0  # a band with no more modes than this cannot tell a quiet star
 _QUIET_EVIDENCE = (1.0, 2.4)  # standard errors below the random level: maybe, and surely
 _JOINT_EVIDENCE = (1.5, 4.0)  # the same, summed over the bands
 _QUIETER = 2.4  # the least factor by which a quiet start gains with each coarser band
+_FILLED, _HIDDEN_QUIET = (3.0, 10.0), 0.75  # standing of the finest band; fall of the threshold
 _MOST_COPIES = 8.0
 _WHITE = 2.5  # the finest bands are noise alone while their levels differ by less than this
 
@@ -52,6 +53,10 @@ def patch_gains(
     support = np.minimum(across.parents.collect(standing), along.parents.collect(standing.T).T)
     threshold = (_THRESHOLD_ALONE - _THRESHOLD_SUPPORTED) / (1 + support / _HALF_SUPPORT)
     threshold += _THRESHOLD_SUPPORTED
+    # Where structure fills even the finest band, a quiet start is quieter than it looks.
+    finest = np.s_[: np.count_nonzero(across.band == 0), : np.count_nonzero(along.band == 0)]
+    filled = (standing[finest] * count[finest]).sum() / count[finest].sum()
+    threshold *= 1 - np.interp(filled, _FILLED, (0, _HIDDEN_QUIET)) * (2 - 2 * typical).clip(0, 1)
     standing = np.maximum(standing, single.detail / (_SINGLE_PATCH * single.noise * actual + least))
     doubt = np.minimum(threshold / standing, 1.0)
     gains = 1 - doubt * doubt * doubt

@@ -54,6 +54,11 @@ def test_hard_beams_lose_nothing(shape, start):
         assert gain.min() > 1 / 1.1, case
 
 
+def test_a_quiet_start_keeps_structure_that_the_mesh_barely_resolves():
+    coarse = {"coarse": MESHES["coarse"]}
+    assert gains("cone", "Halton", [10**4], range(4), coarse)["coarse", 10**4].min() > 1 / 1.1
+
+
 def test_unequal_charges_are_not_taken_for_structure():
     particles = beams.sample("Gaussian", 50_000, 0)
     q = np.random.default_rng(1).lognormal(sigma=1.5, size=50_000)
