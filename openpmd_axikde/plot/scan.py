@@ -87,7 +87,7 @@ def _draw_stack(axes: Axes, fits: Sequence[ProfileFit], text_size: float) -> Non
                 size=text_size,
                 parse_math=False,
             )
-    axes.set(yticks=[], ylim=(0.85 - len(fits), 1), xlabel="position / rms size")
+    axes.set(yticks=[], ylim=(0.85 - len(fits), 1.1), xlabel="position / rms size")
 
 
 def _draw_screen(axes: Axes, screen: CleanScreen, simulated: Floats) -> None:

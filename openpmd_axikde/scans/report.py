@@ -13,8 +13,8 @@ from scipy.constants import c
 from ..arrays import Floats
 from ..beam import Beam
 from ..files import atomic_path
-from ..tomography import Longitudinal, Reconstruction, Twiss
-from .estimates import interval, plain_moment_fit
+from ..tomography import Longitudinal, Reconstruction, Twiss, twiss
+from .moment_fit import plain_covariance
 from .scan import CleanScan
 
 FORMAT_VERSION = 1
@@ -32,19 +32,21 @@ def build_report(
     """What the scan says of the beam, how well it fits, and what it leaves open. SI units."""
     settings, folder = cleaned.scan.settings, cleaned.scan.folder
     beta_gamma = settings.beam.beta_gamma
+    plain = plain_covariance(cleaned, longitudinal)
+    if result.dimension == 6:  # whose emittances include the dispersion
+        plain = longitudinal.covariance(plain)
+    # A tail under the noise passes for baseline in every profile that sees it.
+    shared_error = float(np.median([one.baseline_error for one in cleaned.profiles] or [0]))
     planes = {}
-    for plane in "xy":
-        low, high = interval(cleaned, result, plane, CONFIDENCE)
-        plain = plain_moment_fit(cleaned, longitudinal, plane)
+    for plane, own in (("x", slice(0, 2)), ("y", slice(2, 4))):
+        low, high = result.uncertainty().interval(plane, CONFIDENCE, shared_error)
         # In a round beam, each profile is a view of both planes.
         views = "xy" if settings.fit.axisymmetric else plane
         planes[plane] = {
             **_twiss_values(result.twiss(plane), beta_gamma),
             "low": _twiss_values(low, beta_gamma),
             "high": _twiss_values(high, beta_gamma),
-            "moment_fit": {"failure": plain}
-            if isinstance(plain, str)
-            else _twiss_values(plain, beta_gamma),
+            "moment_fit": _moment_fit(plain[own, own], beta_gamma),
             "written": _written(beam, plane),
             **_coverage(np.concatenate([result.phase_advances(view) for view in views])),
         }
@@ -102,6 +104,14 @@ def _twiss_values(values: Twiss, beta_gamma: float) -> dict[str, float]:
         "beta_m": values.beta,
         "alpha": values.alpha,
     }
+
+
+def _moment_fit(covariance: Floats, beta_gamma: float) -> dict[str, Any]:
+    if np.isnan(covariance).any():
+        return {"failure": "undetermined"}
+    if np.linalg.eigvalsh(covariance)[0] <= 0:
+        return {"failure": "unphysical"}
+    return _twiss_values(twiss(covariance), beta_gamma)
 
 
 def _written(beam: Beam, plane: str) -> dict[str, float]:

@@ -219,6 +219,11 @@ class Settings:
     def __post_init__(self) -> None:
         if not self.profiles and not self.screens:
             raise ValueError('profiles is missing; add for example profiles = "profiles.csv"')
+        beam = self.beam
+        if self.fit.dimensions == 6 and beam.sigma_delta <= abs(beam.chirp) * beam.sigma_z:
+            raise ValueError(
+                "with dimensions = 6, sigma_delta is the prior's, and must exceed |chirp|·sigma_z"
+            )
         if abs(self.u_angle or 0) > math.tau:
             raise ValueError(f'u_angle is over a full turn; did you mean "{self.u_angle:g} deg"?')
 

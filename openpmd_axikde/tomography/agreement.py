@@ -47,11 +47,7 @@ class Agreement:
         self._left, self._right = (np.array([o.rows[k] for o in optics]) for k in (0, -1))
         self._targets, self._prior, self._axisymmetric = targets, prior, axisymmetric
         measured = self._centroids, self._widths = _readings(targets, optics, size_errors)
-        if np.mean(self._widths.value[[t.mass.ndim == 1 for t in targets]] <= 0) > 0.5:
-            raise ValueError(
-                "most profiles are narrower than their known spread alone: check spread=, the "
-                "dispersion and sigma_delta"
-            )
+        _require_room(self._widths, np.array([target.mass.ndim == 1 for target in targets]))
         self.jitter = 2 * size_errors * self._widths.scale
         self._fit()
         for _ in range(3 if any(o.function is not None for o in optics) else 0):
@@ -124,6 +120,16 @@ class Agreement:
             axes = [index] if target.mass.ndim == 1 else [index - 2, index - 1]
             moved.append(target.moved(shifts[axes], stretches[axes]))
         return moved
+
+
+def _require_room(widths: Readings, is_profile: Mask) -> None:
+    """Refuse a known spread that leaves no room for a beam in the measured sizes."""
+    left, margin = widths.value[is_profile], (0.1 * widths.scale + 3 * widths.error)[is_profile]
+    if np.mean(left <= 0) > 0.5 or np.mean(left < -margin) > 0.2:
+        raise ValueError(
+            f"{np.sum(left <= 0)} profiles are narrower than their known spread alone: check the "
+            "dispersion, sigma_delta and the detector's blur"
+        )
 
 
 def _readings(

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from ..arrays import Floats
 from .blas import one_blas_thread
-from .ellipse import Twiss, twiss_values
+from .ellipse import Twiss, plane_slice, twiss_values
 from .optics import turn
 from .priors import Gaussian
 from .problem import Problem
@@ -67,10 +67,20 @@ class Uncertainty:
             changes += np.tensordot(mixing, factor @ (ends - start) @ factor.T, 1)
         return _replicas(nominal, changes)
 
-    def interval(self, plane: str = "x", level: float = 0.9) -> tuple[Twiss, Twiss]:
-        """The lower and upper ends of the central intervals that hold `level` of the replicas."""
-        tail = _tail(level)
-        low, high = np.quantile(twiss_values(self.covariances, plane), [tail, 1 - tail], axis=1)
+    def interval(
+        self, plane: str = "x", level: float = 0.9, shared_error: float = 0.0
+    ) -> tuple[Twiss, Twiss]:
+        """The lower and upper ends of the central intervals that hold `level` of the replicas.
+
+        `shared_error` is a relative error of the size that all profiles looking one way have in
+        common, so that more of them do not average it out.
+        """
+        tail, part = _tail(level), plane_slice(plane, len(self._covariance))
+        strain = np.random.default_rng([self._seed, 3]).normal(0, shared_error, (REPLICAS, 2, 2))
+        factor = np.linalg.cholesky(self._covariance[part, part])
+        stretch = np.eye(2) + factor @ strain @ np.linalg.inv(factor)
+        replicas = stretch @ self.covariances[:, part, part] @ stretch.transpose(0, 2, 1)
+        low, high = np.quantile(twiss_values(replicas, "x"), [tail, 1 - tail], axis=1)
         return Twiss(*low.tolist()), Twiss(*high.tolist())
 
     def std(self, plane: str = "x") -> Twiss:

@@ -198,6 +198,20 @@ def test_sweeps_in_one_trace_are_shots(clean):
     assert np.abs(size_errors(model, cleaned)).max() < 0.03
 
 
+def test_sweeps_with_windows_of_their_own_are_shots():
+    windows = [np.linspace(-4, 4, 40), np.linspace(-6, 6, 90), np.linspace(-5, 4, 50)]
+    position = np.concatenate([u + offset for u, offset in zip(windows, [0, 3, -2], strict=True)])
+    profile = clean_one(position, gaussian(np.concatenate(windows), 0))
+    assert profile.shots == 3
+    assert profile.rms == pytest.approx(1, rel=0.02)
+
+
+def test_the_top_of_a_narrow_peak_on_shoulders_is_no_spike():
+    position = np.arange(-20.0, 21)
+    signal = np.pad([0.01, 0.05, 0.22, 0.5, 1, 0.36, 0.2, 0.04, 0.01], 16)
+    assert np.isfinite(clean_one(position, signal).error).all()
+
+
 def test_exclusions(clean):
     cleaned = clean(Model(settings='[cleaning]\nexclude = [3, "4 Y", "5 x 0"]'))
     assert named(cleaned, "exclude") == {"3 x shot 0", "3 y shot 0", "4 y shot 0", "5 x shot 0"}

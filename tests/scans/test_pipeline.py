@@ -151,3 +151,10 @@ def test_the_template_command_overwrites_nothing(tmp_path):
     assert invoke("template", "-o", path).exit_code == 0
     assert path.read_text(encoding="utf-8") == template()
     assert "exists already" in invoke("template", "-o", path).output
+
+
+def test_a_dispersion_that_one_plane_has_no_room_for_is_refused(tmp_path):
+    scan = Model().write(tmp_path)
+    scan.write_text(scan.read_text().replace('dispersion_x = "0.6 m"', 'dispersion_x = "6 m"'))
+    with pytest.raises(ValueError, match="narrower than their known spread"):
+        ak.reconstruct_scan(scan)

@@ -60,6 +60,7 @@ def test_quantities(text, target, value):
         ({"bunch_length": "1 mm"}, {}, "did you mean sigma_z?"),
         ({}, {"n_particles": 1000}, "did you mean particles, under [fit]?"),
         ({}, {"u_angle": "45 rad"}, 'did you mean "45 deg"?'),
+        ({"sigma_delta": 0}, {"fit": {"dimensions": 6}}, "sigma_delta is the prior's"),
         ({}, {"seed": 3}, "it belongs under [fit]"),
         ({}, {"u_angle": -45}, 'write for example "-45 deg"'),
         ({}, {"u_angle": "45 %"}, "does not convert to rad"),

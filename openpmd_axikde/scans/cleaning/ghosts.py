@@ -116,10 +116,10 @@ def side_peaks(curve: Curve) -> list[SidePeak]:
     smooth -= max(np.quantile(smooth, 0.2), 0)  # the baseline so far is the lower end's
     main = int(smooth.argmax())
     padded = np.pad(np.maximum(smooth, 0), 1)  # so that a peak may touch an end
-    found, floor = [], np.pad(noise, 1)
-    tops = (
-        find_peaks(padded, height=6 * floor, prominence=np.maximum(0.7 * padded, 4 * floor))[0] - 1
-    )
+    floor = np.pad(noise, 1)
+    tops, _ = find_peaks(padded, height=6 * floor, prominence=np.maximum(0.7 * padded, 4 * floor))
+    tops -= 1
+    found: list[SidePeak] = []
     for top in np.sort(tops[np.argsort(smooth[tops])[-_MAX_PEAKS:]]):
         if top == main:
             continue
@@ -129,6 +129,8 @@ def side_peaks(curve: Curve) -> list[SidePeak]:
         left, right = np.interp(ends, np.arange(len(smooth)), curve.position)
         sigma = float(max((right - left) / _FWHM, 0.5 * curve.widths[top]))
         centre = (left + right) / 2
+        if found and centre == found[-1].centre:  # a top of two equal summits
+            continue
         start, stop = np.searchsorted(curve.position, [centre - 3.5 * sigma, centre + 3.5 * sigma])
         samples = (
             slice(max(start, valley + 1), stop) if top > main else slice(start, min(stop, valley))

@@ -33,11 +33,7 @@ def split_sweeps(trace: Trace) -> Iterator[Trace]:
         else:
             direction = direction or step
     parts = [slice(*ends) for ends in pairwise([*starts, len(trace.position)])]
-    if len(parts) == 1 or not all(
-        part.stop - part.start >= 2 * MIN_SAMPLES
-        and np.ptp(trace.position[part]) > 0.7 * np.ptp(trace.position)
-        for part in parts
-    ):
+    if len(parts) == 1 or not all(_is_whole_sweep(trace, part) for part in parts):
         yield trace
         return
     for number, part in enumerate(parts, 1):
@@ -48,6 +44,16 @@ def split_sweeps(trace: Trace) -> Iterator[Trace]:
             signal=trace.signal[part],
             error=None if trace.error is None else trace.error[part],
         )
+
+
+def _is_whole_sweep(trace: Trace, part: slice) -> bool:
+    """Whether these samples span most of the trace's range, or start and end outside the beam."""
+    if part.stop - part.start < 2 * MIN_SAMPLES:
+        return False
+    signal = np.nan_to_num(trace.signal, posinf=0, neginf=0)
+    ends = signal[part][[0, -1]] - np.median(np.concatenate(_ends(signal)))
+    is_wide = np.ptp(trace.position[part]) > 0.7 * np.ptp(trace.position)
+    return bool(is_wide or np.abs(ends).max() < 0.2 * np.ptp(signal))
 
 
 def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
@@ -161,7 +167,8 @@ def _glitches(signal: Floats, noise: float) -> np.ndarray:
     """Samples that no resolved beam explains: spikes, dips, and abrupt runs without signal."""
     median = median_filter(signal, 5, mode="mirror")
     peak = median.max()
-    width = np.sum(median > peak / 2)
+    # Five samples flatten a narrow peak, and would make it seem resolved.
+    width = np.sum(median > median_filter(signal, 3).max() / 2)
     if peak < 8 * noise:
         return np.zeros(len(signal), bool)
     least = np.maximum(0.5 * np.maximum(signal, median), max(0.05 * peak, 6 * noise))

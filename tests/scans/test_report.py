@@ -8,25 +8,25 @@ from scan_models import Model
 
 import openpmd_axikde as ak
 from openpmd_axikde.scans import summary
-from openpmd_axikde.scans.estimates import plain_moment_fit
+from openpmd_axikde.scans.moment_fit import plain_covariance
 from openpmd_axikde.scans.pipeline import stated_longitudinal
-from openpmd_axikde.tomography import twiss
 
 
-def plain_fits(model, folder):
+def plain_fit(model, folder):
     cleaned = ak.clean_scan(ak.read_scan(model.write(folder)))
-    return [plain_moment_fit(cleaned, stated_longitudinal(cleaned.scan), plane) for plane in "xy"]
+    return plain_covariance(cleaned, stated_longitudinal(cleaned.scan))
 
 
 def test_the_plain_fit_takes_out_dispersion_and_bins(tmp_path):
     model = Model(beam="skewed", noise=1e-4, baseline=0, points=24, window=(-6, 6), planes="xyu")
-    truth = [twiss(model.covariance(), plane) for plane in "xy"]
-    np.testing.assert_allclose(plain_fits(model, tmp_path), truth, rtol=0.005, atol=0)
+    in_plane = np.kron(np.eye(2), np.ones((2, 2)))
+    truth = np.where(in_plane, model.covariance(), np.nan)
+    np.testing.assert_allclose(plain_fit(model, tmp_path), truth, rtol=0.005, atol=0)
 
 
 def test_the_plain_fit_invents_no_plane(tmp_path):
-    assert plain_fits(Model(planes="x"), tmp_path)[1] == "undetermined"
-    assert plain_fits(Model(steps=2), tmp_path) == ["undetermined"] * 2
+    assert np.isnan(plain_fit(Model(planes="x"), tmp_path)[2:]).all()
+    assert np.isnan(plain_fit(Model(steps=2), tmp_path)[:2, :2]).any()
 
 
 def test_sizes_that_no_beam_has_give_a_beam_and_a_caveat(tmp_path):

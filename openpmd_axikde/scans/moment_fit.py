@@ -1,0 +1,50 @@
+"""The plain fit of the rms sizes, which shares nothing with the tomography but the cleaning."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import null_space
+
+from ..arrays import Floats
+from ..tomography import Longitudinal
+from .cleaning.curve import moments
+from .scan import CleanScan
+
+_RANK = 1e-7  # of the largest singular value
+
+
+def plain_covariance(cleaned: CleanScan, stated: Longitudinal) -> Floats:
+    """The (4, 4) betatron covariance by least squares on the relative variances along x and y.
+
+    It need not be positive definite, and is NaN where the sizes do not determine it.
+    """
+    covariance = np.full((4, 4), np.nan)
+    views = [(row, variance) for row, variance in _upright_variances(cleaned) if variance > 0]
+    if not views:
+        return covariance
+    rows = np.array([row / np.sqrt(variance) for row, variance in views])
+    units = np.linalg.norm(rows[:, :4], axis=0)
+    units[units < 1e-12 * units.max()] = units.max()  # a coordinate that nothing sees
+    first, second = np.triu_indices(4)
+    scales = units[first] * units[second]
+    design = rows[:, first] * rows[:, second] * (1 + (first != second)) / scales
+    values = np.linalg.lstsq(design, 1 - stated.spread(rows) ** 2, _RANK)[0] / scales
+    values[np.linalg.norm(null_space(design, _RANK), axis=1) > 0.01] = np.nan
+    covariance[first, second] = covariance[second, first] = values
+    return covariance
+
+
+def _upright_variances(cleaned: CleanScan) -> Iterator[tuple[Floats, float]]:
+    """The (6,) row of each view along x or y, and its variance without the detector's blur."""
+    scan, detector = cleaned.scan, cleaned.scan.settings.detector
+    for profile in cleaned.profiles:
+        if profile.plane != "u":
+            is_binned = scan.sampling == "bin" and profile.is_even
+            pitch = is_binned * (profile.position[1] - profile.position[0])
+            blur = (pitch**2 + detector.wire_width**2) / 12 + detector.resolution**2
+            yield scan.row(profile.step, profile.plane), profile.rms**2 - blur
+    for screen in cleaned.screens:
+        for plane, position, other in (("x", screen.x, 1), ("y", screen.y, 0)):
+            _, rms = moments(position, screen.image.sum(axis=other))
+            blur = (position[1] - position[0]) ** 2 / 12 + detector.resolution**2
+            yield scan.row(screen.step, plane), rms**2 - blur
