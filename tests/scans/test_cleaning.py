@@ -160,7 +160,8 @@ def test_dead_channels_empty_shots_and_low_gains(clean):
     assert np.abs(size_errors(model, cleaned)).max() < 0.03
 
 
-def test_three_wires_on_a_fork():
+@pytest.mark.parametrize("low_gain", [0.08, 0.04])
+def test_three_wires_on_a_fork(low_gain):
     """Each wire picks up the others; one diagonal is alive at a low gain and one is dead."""
     travel, rng, traces = np.arange(0, 128e-3, 5e-4), np.random.default_rng(0), []
     wires = {"y": (0.02, 3e-3, 0.5**0.5), "u": (0.06, 4e-3, 1.0), "x": (0.1, 5e-3, 0.5**0.5)}
@@ -168,7 +169,7 @@ def test_three_wires_on_a_fork():
         plane: np.exp(-0.5 * ((travel - centre) * scale / sigma) ** 2)
         for plane, (centre, sigma, scale) in wires.items()
     }
-    for step, gain in (("live", 0.08), ("dead", 0.0)):
+    for step, gain in (("live", low_gain), ("dead", 0.0)):
         for plane, (_, _, scale) in wires.items():
             pickup = sum(peak for other, peak in peaks.items() if other not in (plane, "u"))
             signal = peaks[plane] * (gain if plane == "u" else 1) + 0.005 + 0.03 * pickup

@@ -189,3 +189,9 @@ def test_the_top_row_of_an_image_is_positive_y(read, tmp_path, suffix):
     assert image.step == "1"
     assert image.counts.shape == (8, 6)
     assert image.counts[-1, -1] == image.counts.sum() == 40_000
+
+
+def test_a_remark_below_the_table_is_no_row_but_a_numbered_step_is(read):
+    rows = "step,plane,position_mm,signal\n#1,x,0,1\n#1,x,1,2\n#end of scan\n"
+    (trace,) = read({"profiles.csv": rows}).traces
+    assert (trace.step, trace.signal.tolist()) == ("#1", [1, 2])

@@ -41,8 +41,7 @@ class Curve(Shot):
     signal: Floats  # (n,)
     error: Floats  # 1σ, (n,)
     noise: float  # 1σ of a sample away from the beam
-    # The relative 1σ at the peak beyond the noise: NaN if unseen, None if the errors were given.
-    flicker: float | None
+    flicker: float | None  # the relative 1σ at the peak beyond the noise, if the samples show it
     baseline: float  # what has been subtracted from the signal
     travel_scale: float | None = None
     shots: int = 1

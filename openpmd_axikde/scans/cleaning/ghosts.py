@@ -155,7 +155,9 @@ def erase(curve: Curve, peaks: Sequence[SidePeak]) -> Curve:
 def _misplaced(peak: SidePeak, curve: Curve, curves: Sequence[Curve]) -> str | None:
     """Why the peak is a ghost whatever the optics, if it is."""
     for other in curves:
-        if peak.height < 0.5 and curve.meets(peak.centre, other):
+        # On a wire of low gain, crosstalk can be as high as the beam.
+        highest = max(0.5, _FAINT * other.core.peak / curve.core.peak)
+        if peak.height < highest and curve.meets(peak.centre, other):
             return f"the {other.plane} wire crosses the beam there"
     is_far = peak.height < _FAINT and peak.distance > _FAR
     return f"it is {peak.distance:.0f}σ from the beam" if is_far else None

@@ -97,7 +97,7 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
         np.clip(complete, position[good][0], position[good][-1])
     )
     error = np.full(len(complete), np.inf)
-    flicker = None
+    flicker: float | None = 0.0  # errors that are given hold it already
     if options.noise:
         noise = options.noise * max(np.abs(filled).max(), noise)
         error[rows[good]] = noise
@@ -139,25 +139,22 @@ def _points_down(signal: Floats) -> bool:
     return bool(below @ below > 4 * above @ above and level - signal.min() > signal.max() - level)
 
 
-def _flicker(signal: Floats, noise: float) -> float:
+def _flicker(signal: Floats, noise: float) -> float | None:
     """By how much the core is rougher than the tails, as a relative rms at the peak."""
     bright = signal[3:-3] > 0.25 * signal.max()
     if bright.sum() < 8 or signal.max() <= 0:  # too few samples to tell noise from shape
-        return math.nan
+        return None
     excess = max(clipped_rms(roughness(signal, 6)[bright]) ** 2 - (1.5 * noise) ** 2, 0.0)
     return math.sqrt(excess / (signal.max() * signal[3:-3][bright].mean()))
 
 
 def with_flicker(curves: Sequence[Curve]) -> list[Curve]:
     """Add the noise that grows with the signal. A beam too narrow to show it takes the scan's."""
-    known = [one.flicker for one in curves if one.flicker is not None and one.flicker >= 0]
-    usual = float(np.median(known or [0.0]))
+    usual = np.median([one.flicker for one in curves if one.flicker is not None] or [0.0])
 
     def noisier(curve: Curve) -> Curve:
-        if curve.flicker is None:
-            return curve
         signal = np.maximum(curve.signal, 0)
-        added = np.nan_to_num(curve.flicker, nan=usual) * np.sqrt(signal * signal.max())
+        added = (usual if curve.flicker is None else curve.flicker) * np.sqrt(signal * signal.max())
         return replace(curve, error=np.hypot(curve.error, added))
 
     return list(map(noisier, curves))
