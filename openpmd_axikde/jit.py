@@ -9,15 +9,12 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
-from threading import Lock, get_native_id
+from threading import get_native_id
 from typing import Any, TypeVar
 
 import numba
-from threadpoolctl import ThreadpoolController
-
-from .arrays import Floats
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -26,7 +23,6 @@ Result = TypeVar("Result")
 # Everything in fastmath that keeps NaN and infinity visible.
 _FASTMATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
-_FEW_PRODUCTS, _MANY_PRODUCTS = 1e5, 1e8  # BLAS does not thread below, and gains above
 if sys.platform == "linux":
     _libc = ctypes.PyDLL(None)
 
@@ -102,23 +98,3 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     for helper in started:
         helper.result()
     return results
-
-
-@cache
-def _blas(process_id: int) -> tuple[list[Any], Lock]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers, Lock()
-
-
-def product(left: Floats, right: Floats) -> Floats:
-    """left @ right for two matrices, on one thread unless they are large.
-
-    BLAS threads spin long after their work, and would take the cores from the next particle pass.
-    """
-    if not _FEW_PRODUCTS < left.size * right.shape[1] < _MANY_PRODUCTS:
-        return left @ right
-    libraries, lock = _blas(os.getpid())
-    with lock, ExitStack() as restore:
-        for library in libraries:  # ThreadpoolController.limit would take as long as the product
-            restore.callback(library.set_num_threads, library.get_num_threads())
-            library.set_num_threads(1)
-        return left @ right

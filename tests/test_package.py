@@ -12,7 +12,7 @@ import openpmd_axikde as ak
 
 ROOT = Path(__file__).parents[1]
 LAYERS = """
-    arrays extras files jit grid species beam kde deposition density spacecharge tomography
+    arrays extras files jit blas grid species beam kde deposition density spacecharge tomography
     io postprocess scans plot cli __main__
 """.split()  # noqa: SIM905
 

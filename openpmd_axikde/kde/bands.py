@@ -17,8 +17,8 @@ from scipy.linalg import eigh_tridiagonal
 from scipy.special import gammaincc
 
 from ..arrays import Floats
+from ..blas import product
 from ..grid import Grid
-from ..jit import product
 
 MAX_RADIAL_POINTS = 4097
 _ORDER = 5  # terms of the bias correction

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from scipy.constants import c, epsilon_0
 
 from ..arrays import Floats, require_finite
+from ..blas import product
 from ..grid import Grid
-from ..jit import product
 from .axial import solve_open, solve_periodic
 from .fields import Fields
 from .radial import radial_modes

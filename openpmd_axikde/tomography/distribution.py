@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
 from ..arrays import Floats, require_finite
-from .blas import one_blas_thread
+from ..blas import one_blas_thread
 from .optics import turn
 from .priors import Gaussian, Prior
 

@@ -10,8 +10,8 @@ import numpy as np
 from tqdm import tqdm
 
 from ..arrays import Floats
+from ..blas import one_blas_thread
 from . import ment
-from .blas import one_blas_thread
 from .detectors import ProfileFit, build_detectors
 from .distribution import Distribution, Model, PriorModel
 from .flow import RidgeFlow, RidgeLearner

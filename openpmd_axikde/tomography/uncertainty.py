@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from ..arrays import Floats
-from .blas import one_blas_thread
+from ..blas import one_blas_thread
 from .ellipse import Twiss, plane_slice, twiss_values
 from .optics import turn
 from .priors import Gaussian
