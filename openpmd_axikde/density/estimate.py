@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, as_columns, require_finite
 from ..beam import Beam
 from ..grid import MAX_POINTS
+from ..kde.bandwidth import given_widths
 from .adaptive import AdaptiveEstimate
 from .exact import ExactEstimate
 from .frame import NoSpread
@@ -130,12 +131,9 @@ def checked_bandwidth(bandwidth: Any, coordinates: Sequence[str]) -> str | tuple
     if isinstance(bandwidth, str) and bandwidth in ("auto", "scott"):
         return bandwidth
     names = [f"h_{name}" for name in coordinates if name != "thetap"]
-    given = np.asarray(bandwidth, dtype=object)
-    numeric = all(np.ndim(h) == 0 and np.asarray(h).dtype.kind in "fiu" for h in given.flat)
-    if numeric and given.shape in ((), (len(names),)):
-        widths = tuple(map(float, np.broadcast_to(given, len(names))))
-        if all(1e-100 < h < 1e100 for h in widths):
-            return widths
+    widths = given_widths(bandwidth, len(names))
+    if widths and all(1e-100 < h < 1e100 for h in widths):
+        return widths
     raise ValueError(
         f'bandwidth must be "auto", "scott" or ({", ".join(names)}), positive and finite, '
         f"not {bandwidth!r}"

@@ -10,15 +10,22 @@ from .binning import Binned
 Bandwidth = tuple[float, float] | Literal["auto", "scott"]
 
 
+def given_widths(bandwidth: Any, count: int) -> tuple[float, ...] | None:
+    """`count` floats, if `bandwidth` is so many real numbers or one for all; else None."""
+    given = np.asarray(bandwidth, dtype=object)
+    numeric = all(np.ndim(h) == 0 and np.asarray(h).dtype.kind in "fiu" for h in given.flat)
+    if numeric and given.shape in ((), (count,)):
+        return tuple(map(float, np.broadcast_to(given, count)))
+    return None
+
+
 def checked_bandwidth(bandwidth: Any) -> Bandwidth:
     """Return "auto", "scott" or a pair of floats; one number serves for both axes."""
     if isinstance(bandwidth, str) and bandwidth in ("auto", "scott"):
         return "auto" if bandwidth == "auto" else "scott"
-    lengths = np.asarray(bandwidth, dtype=object)
-    if lengths.shape in ((), (2,)) and all(np.asarray(h).dtype.kind in "fiu" for h in lengths.flat):
-        h_r, h_z = map(float, np.broadcast_to(lengths, 2))
-        if 0 <= h_r < math.inf and 0 <= h_z < math.inf:
-            return h_r, h_z
+    widths = given_widths(bandwidth, 2)
+    if widths and all(0 <= h < math.inf for h in widths):
+        return widths[0], widths[1]
     raise ValueError(
         'bandwidth must be "auto", "scott" or (h_r, h_z) in metres, finite and not negative, '
         f"not {bandwidth!r}"

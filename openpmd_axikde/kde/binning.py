@@ -88,10 +88,7 @@ def bin_particles(
 
     x, y and z are in m and q·scale in C, each (n,) or a number. Without y, x is the radius.
     """
-    if y is None:
-        x, z, q = as_columns(x=x, z=z, q=q)
-        y = np.broadcast_to(0.0, len(x))
-    columns = as_columns(x=x, y=y, z=z, q=q)
+    columns = as_columns(x=x, y=0.0 if y is None else y, z=z, q=q)
     total = len(columns[0])
     mesh = _mesh_constants(grid)
     direct = all(c.dtype == np.float64 and c.flags.c_contiguous for c in columns)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from ..arrays import Floats
 from ..grid import Grid
@@ -65,8 +66,6 @@ def _axial_relay(grid: Grid, bandwidth: float) -> _Relay:
 
 @lru_cache(maxsize=8)
 def _radial_relay(grid: Grid, bandwidth: float) -> _Relay:
-    from scipy import special  # slow to import, and "auto" does without it
-
     steps, offset = round(grid.r_max / grid.dr), grid.offsets[0]
     points = np.arange(grid.nr)[:, None] + offset
     width, count = _half_width(bandwidth / grid.dr, steps)
