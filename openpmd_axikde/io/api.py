@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -72,6 +72,7 @@ class ApiFile:
             stored = StoredIteration(iteration.time * unit, iteration.dt * unit, species)
         self._opened.add(label)
         try:
+            self._require_columns(label, species)
             yield stored
         finally:
             with self._reading():
@@ -81,6 +82,19 @@ class ApiFile:
     def close(self) -> None:
         with self._reading():
             self._series.close()
+
+    def _require_columns(self, label: int, species: Mapping[str, StoredSpecies]) -> None:
+        """openpmd-api skips what it cannot parse, and a lost weighting would go unnoticed."""
+        for name, column in sorted(self._stored_columns(label)):
+            if name not in species or column not in species[name].components:
+                raise ValueError(
+                    f"{self._path}: {name}/{column} is damaged, or lacks an attribute that "
+                    "openPMD requires (unitSI, unitDimension, timeOffset)"
+                )
+
+    def _stored_columns(self, label: int) -> set[tuple[str, str]]:
+        """The species and path of each column of interest, where a second library can list them."""
+        return set()
 
     def _species(self, label: int, group: openpmd_api.ParticleSpecies) -> StoredSpecies:
         components = {}

@@ -10,6 +10,7 @@ import openpmd_api
 from .adios2 import Adios2File
 from .api import ApiFile
 from .hdf5 import Hdf5File
+from .json_file import JsonFile
 from .paths import ADIOS2_SUFFIXES
 from .stored import Source, StoredIteration
 
@@ -21,7 +22,7 @@ def open_file(path: Path) -> Source:
     if path.suffix in ADIOS2_SUFFIXES:
         return Adios2File(path)
     if path.suffix == ".json":
-        return ApiFile(path)
+        return JsonFile(path)
     if not h5py.is_hdf5(path):
         raise ValueError(f"{path} is not an openPMD file: it is not HDF5, ADIOS2 (.bp) or .json")
     file = Hdf5File(path)
@@ -29,22 +30,14 @@ def open_file(path: Path) -> Source:
 
 
 class _StandardHdf5(ApiFile):
-    """openpmd-api silently skips what it cannot parse, and a lost weighting would go unnoticed."""
+    """An HDF5 file read through openpmd-api, with h5py for what that does not tell."""
 
     def __init__(self, path: Path, plain: Hdf5File) -> None:
         super().__init__(path)
         self._plain = plain
 
-    @contextmanager
-    def open(self, label: int) -> Iterator[StoredIteration]:
-        with super().open(label) as stored:
-            for name, column in sorted(self._plain.columns(label)):
-                if name not in stored.species or column not in stored.species[name].components:
-                    raise ValueError(
-                        f"{self._path}: {name}/{column} is damaged, or lacks an attribute that "
-                        "openPMD requires (unitSI, unitDimension, timeOffset)"
-                    )
-            yield stored
+    def _stored_columns(self, label: int) -> set[tuple[str, str]]:
+        return self._plain.columns(label)
 
     def _block_edges(self, column: openpmd_api.Record_Component) -> Sequence[int]:
         return self._plain.block_edges(column.my_path().openPMD_path)

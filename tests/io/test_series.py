@@ -1,6 +1,7 @@
 """Finding files, iterations and species; chunks; and files that cannot be read."""
 
 import fcntl
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -119,8 +120,10 @@ def test_unreadable_files_name_the_cause(tmp_path):
         "empty.h5": (b"", "is empty"),
         "cut.h5": (whole[: len(whole) // 2], "truncated"),
         "text.h5": (b"x y z\n", "not an openPMD file"),
-        "other.json": (b'{"a": 1}', "as openPMD"),
-        "cut.json": (b'{"attributes": {', "as openPMD"),
+        "other.json": (b'{"a": 1}', "not an openPMD file"),
+        "list.json": (b"[1, 2]", "not an openPMD file"),
+        "deep.json": (b"[" * 10**5, "as JSON"),
+        "cut.json": (b'{"attributes": {', "as JSON"),
         "text.bp": (b"x y z\n" * 99, "ADIOS2"),
     }
     messages = {"absent.h5": "does not exist", "a_%T.h5": "no file matches", "bare": "no openPMD"}
@@ -134,6 +137,33 @@ def test_unreadable_files_name_the_cause(tmp_path):
         with pytest.raises((ValueError, OSError), match=message) as caught:
             ak.read_beam(tmp_path / name)
         assert name in str(caught.value)
+
+
+def without_each_key(node):
+    """Take each key out of a JSON tree in turn, and yield its name."""
+    for key in list(node) if isinstance(node, dict) else ():
+        value = node.pop(key)
+        yield key
+        node[key] = value
+        yield from without_each_key(value)
+
+
+@pytest.mark.parametrize("style", ["long", "short"])
+def test_json_with_any_key_missing_is_read_right_or_refused(tmp_path, style):
+    options = {"json": {"attribute": {"mode": style}}}
+    path = write_species(tmp_path / "a.json", gaussian(3, weighting=7.0), options=options)
+    whole, tree = ak.read_beam(path), json.loads(path.read_text())
+    refused = set()
+    for key in without_each_key(tree):
+        path.write_text(json.dumps(tree))
+        try:
+            beam = ak.read_beam(path)
+        except (ValueError, OSError):
+            refused.add(key)
+        else:
+            np.testing.assert_array_equal(beam.x, whole.x)
+            assert key == "weighting" or np.array_equal(beam.weight, whole.weight)
+    assert {"attributes", "datatype", "data", "value", "unitSI", "unitDimension"} <= refused
 
 
 @pytest.mark.parametrize("part", ["data.0", "md.0", "md.idx"])
