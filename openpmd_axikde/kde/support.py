@@ -13,7 +13,7 @@ from .shares import Shares, collect, hats, spread
 _NEAR, _AROUND = [(0.7, 1.7), (4.0, 0.3)], (6.0, 6.0)
 _EMPTY = (0.05, 0.35)  # binned over estimated charge nearby: empty, and surely not
 _HOLE = (0.3, 0.55)  # density over the highest one further out: a hole, and surely none
-_INNERMOST = (1.0, 1.5)  # a hole is empty, and left alone, from these radii of its first particle
+_INNERMOST = (0.5, 4.0)  # particles enclosed by a radius that is inside the hole, and surely not
 _TRACE = 1e-6
 
 
@@ -53,12 +53,10 @@ def _outside_hole(rho: Floats, binned: Binned) -> Floats:
 
     Ripples meet on the axis, where they would draw a thread of charge through the hole.
     """
-    grid, profile, rings = binned.grid, rho.sum(axis=1), binned.charge.sum(axis=1)
+    profile, rings = rho.sum(axis=1), binned.charge.sum(axis=1)
     depth = profile / np.maximum.accumulate(profile[::-1])[::-1]
     enclosed = np.cumsum(rings) * (binned.effective_count / rings.sum())
-    innermost = grid.dr * np.maximum(1 - enclosed, 1e-9).sum()
-    reached = _step((grid.r + grid.dr) / innermost, _INNERMOST)
-    return np.maximum(_step(depth, _HOLE), reached)[:, None]
+    return np.maximum(_step(depth, _HOLE), _step(enclosed, _INNERMOST))[:, None]
 
 
 def _step(values: Floats, span: tuple[float, float]) -> Floats:

@@ -138,3 +138,13 @@ def test_no_ghost_lies_beyond_a_hard_edge():
         rho = ak.deposit(*beams.sample("uniform cylinder", 5000, seed), 1.0, grid)
         assert rho[:, np.abs(grid.z) > 1.95].max() < 1e-3 * rho.max()
         assert rho[grid.r > 2.4].max() < 1e-3 * rho.max()
+
+
+@pytest.mark.parametrize("radius", [1.5, 3.5])
+def test_a_thin_ring_keeps_its_inner_flank(radius):
+    random = np.random.default_rng(0)
+    r, z = random.normal(radius, 0.15, 100_000), random.normal(size=100_000)
+    grid = MESHES["fine"]
+    auto, cic = (ak.deposit(r, 0, z, 1.0, grid, scheme) for scheme in ("axikde", "cic"))
+    enclosed = [np.cumsum((rho * grid.volumes).sum(axis=1)) / len(r) for rho in (auto, cic)]
+    np.testing.assert_allclose(*enclosed, rtol=0, atol=3e-3)
