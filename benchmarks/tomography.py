@@ -1,11 +1,12 @@
 """Accuracy and speed of the tomography, on one thread.
 
-python benchmarks/tomography.py [flow] [ment] [binning] [noise] [coverage] [networks]
+python benchmarks/tomography.py [flow] [ment] [binning] [noise] [bound] [coverage] [networks]
 """
 
 import argparse
 import time
 from functools import partial
+from itertools import combinations_with_replacement
 
 import numpy as np
 import tomography_problems as problems
@@ -13,6 +14,7 @@ import torch
 import zuko
 from scipy import stats
 from timing import best_times, print_table, threads
+from tomography_problems import rotations
 
 import openpmd_axikde as ak
 from openpmd_axikde.tomography import twiss
@@ -23,6 +25,9 @@ PROBLEMS = {
     "C: 6D mixture, 25": problems.problem_c,
     "4D beamlets, 1e-13 m, 36": partial(problems.beamlets, 1e-13),
     "4D beamlets, 1e-4 m, 36": partial(problems.beamlets, 1e-4),
+    "4D beamlets with gaps, 36": partial(problems.beamlets, mode_size=0.2),
+    "2D eight beamlets with gaps, 7": problems.necklace,
+    "4D hard-edged (KV), 36": problems.hard_edged,
     "6D rings, 25": problems.rings,
     "6D mixture, 100": partial(problems.problem_c, 100),
 }
@@ -97,10 +102,6 @@ def networks():
     others("settings", [(first, s) for s in settings] + [(second, s) for s in settings[:2]])
 
 
-def rotations(count):
-    return np.array([problems.rotation(k * np.pi / count) for k in range(count)])
-
-
 def binning():
     def bias(step, sampling, means):
         size = np.sqrt(1 - np.var(means))
@@ -151,6 +152,33 @@ def noise():
     print_table(header, (row(*case) for case in cases.items()))
 
 
+def bound():
+    """Cramér and Rao's bound for problem B with 1% noise and unknown gains.
+
+    The beam is taken as known but for a factor exp(polynomial), whose coefficients are estimated.
+    """
+    problem, beam = problems.problem_b(), problems.coupled_beam(500_000)
+    beam -= beam.mean(axis=0)
+    bins = [
+        np.digitize(beam @ matrix[0], edges)
+        for matrix, edges in zip(problem.matrices, problem.edges, strict=True)
+    ]
+    planes = np.split(beam, 2, axis=1)
+    actions = np.array([np.sum(u @ np.linalg.inv(np.cov(u.T)) * u, axis=1) / 2 for u in planes])
+    shapes = problem.signals / np.linalg.norm(problem.signals, axis=1, keepdims=True)
+    by_profiles, by_emittances, rows = [], [], []
+    for degree in range(1, 7):
+        for axes in combinations_with_replacement(range(4), degree):
+            term = stats.zscore(beam[:, axes].prod(axis=1)) / len(beam)
+            change = np.array([np.bincount(b, term, problems.BINS + 2)[1:-1] for b in bins])
+            change -= shapes * np.sum(shapes * change, axis=1, keepdims=True)
+            by_profiles.append(change / (0.01 * problem.signals.max(axis=1, keepdims=True)))
+            by_emittances.append(actions @ term)
+        response = np.linalg.pinv(np.reshape(by_profiles, (len(by_profiles), -1))) @ by_emittances
+        rows.append((degree, len(by_profiles), *100 * np.linalg.norm(response, axis=0)))
+    print_table(("degree", "unknowns", "least rms error of εx, %", "of εy"), rows[1::2])
+
+
 def coverage():
     def row(name, problem):
         truth, held = np.array(twiss(problem.covariance)), []
@@ -166,7 +194,8 @@ def coverage():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (flow, ment, binning, noise, coverage, networks)}
+    jobs = flow, ment, binning, noise, bound, coverage, networks
+    tables = {table.__name__: table for table in jobs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(tables))
     chosen = parser.parse_args().tables or ["flow", "ment"]

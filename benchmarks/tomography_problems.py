@@ -110,9 +110,8 @@ def problem_a():
     """A 2D double spiral from 6 angles."""
     t = np.sqrt((np.arange(200) + 0.5) / 200)
     arm = 2.4 * t[:, None] * np.c_[np.cos(2.5 * np.pi * t), np.sin(2.5 * np.pi * t)]
-    matrices = np.array([rotation(k * np.pi / 6) for k in range(6)])
     return from_modes(
-        np.r_[arm, -arm], 0.15**2 * np.eye(2), matrices, windows([3.5] * 6), np.eye(2)
+        np.r_[arm, -arm], 0.15**2 * np.eye(2), rotations(6), windows([3.5] * 6), np.eye(2)
     )
 
 
@@ -178,6 +177,25 @@ def rings(projections=25, count=2_000_000):
     )
 
 
+def rotations(count):
+    """Matrices for evenly spread phase advances in one plane."""
+    return np.array([rotation(k * np.pi / count) for k in range(count)])
+
+
+def necklace(count=8):
+    """Narrow 2D beamlets on a circle, with empty gaps between them."""
+    means = 2 * np.array([rotation(2 * np.pi * k / count)[0] for k in range(count)])
+    return from_modes(means, 0.15**2 * np.eye(2), rotations(7), windows([4.3] * 7))
+
+
+def hard_edged(count=2_000_000):
+    """A Kapchinsky–Vladimirsky beam, whose projections are uniform discs, from 36 wires."""
+    beam = np.random.RandomState(5).standard_normal((count, 4))
+    beam *= 2 / np.linalg.norm(beam, axis=1, keepdims=True)
+    matrices = wire_matrices() @ block_diag(twiss_factor(-1.5, 6, 1), twiss_factor(0.8, 4, 1))
+    return from_samples(beam, matrices, windows(3 * np.linalg.norm(matrices[:, 0], axis=1)))
+
+
 def in_si(means, mode_size, emittance=1e-9, bins=BINS, reach=5.0):
     """A 4D beam of Gaussian modes, given in normalised coordinates, seen by the 36 wires."""
     factor = block_diag(twiss_factor(-1.5, 6, emittance), twiss_factor(0.8, 4, 0.5 * emittance))
@@ -188,10 +206,10 @@ def in_si(means, mode_size, emittance=1e-9, bins=BINS, reach=5.0):
     return from_modes(means, mode, matrices, windows(reach * sizes, bins))
 
 
-def beamlets(emittance=1e-9, **options):
+def beamlets(emittance=1e-9, mode_size=0.6, **options):
     """Three beamlets in SI, with no prior."""
     means = np.array([[1.0, 0.3, -0.4, 0.5], [-0.8, 0.7, 0.6, 0.2], [-0.2, -1.0, -0.2, -0.7]])
-    return in_si(means, 0.6, emittance, **options)
+    return in_si(means, mode_size, emittance, **options)
 
 
 def gaussian(emittance=1e-9, **options):

@@ -23,6 +23,7 @@ VISIBLE = 4.0  # the signal-to-noise ratio, over one width of the beam, at which
 TAIL_FREEDOM = 0.3  # how far the bend of a tail may stray from the mean bend, over one width
 FRINGE_REACH = 1.4  # beam widths past the last sample that shows beam
 STIFFNESS_RANGE = (1e-2, 1e10)
+KINK = 2.0  # a third difference this many times the usual one is an edge or a gap, and costs less
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Curve:
     low: float
     high: float
     width: float  # the σ of a Gaussian that is as concentrated, m
+    pitch: float  # between the samples on the beam, m
     coefficients: Floats
     modes: Floats  # the errors of the coefficients are modes @ standard normal numbers
     freedom: float  # the number of parameters that the data needed beyond a Gaussian's three
@@ -127,7 +129,9 @@ def fit_curve(profile: Profile) -> tuple[Curve, Response, Floats]:
 
     lit = holds_beam(signal, noise.variance(np.zeros(len(used))))
     apertures = widths * (profile.sampling == "bin")
-    first, step, low, high, width = _lay_knots(position, signal / gains, lit, apertures[used])
+    first, step, low, high, width, pitch = _lay_knots(
+        position, signal / gains, lit, apertures[used]
+    )
     response = _response(profile, apertures, widths, step)
     knots = first + step * np.arange(max(int(np.ceil((high - first) / step - 0.501)) + 2, 3))
 
@@ -149,7 +153,7 @@ def fit_curve(profile: Profile) -> tuple[Curve, Response, Floats]:
         position, share * np.gradient(position), (signal - predicted) / gains, sigma / gains
     )
     return (
-        Curve(first, step, low, high, width, coefficients, modes, freedom, fringe),
+        Curve(first, step, low, high, width, pitch, coefficients, modes, freedom, fringe),
         response,
         errors,
     )
@@ -157,8 +161,8 @@ def fit_curve(profile: Profile) -> tuple[Curve, Response, Floats]:
 
 def _lay_knots(
     position: Floats, density: Floats, lit: Mask, apertures: Floats
-) -> tuple[float, float, float, float, float]:
-    """The first knot, the step, the ends of the fitted range and the width of the profile."""
+) -> tuple[float, float, float, float, float, float]:
+    """The first knot, the step, the ends of the fitted range, and the profile's width and pitch."""
     spacing = np.gradient(position)
     beam = np.maximum(density, 0) * lit
     if not beam.any():
@@ -174,7 +178,8 @@ def _lay_knots(
     # Knots on the samples, where those are neither needlessly fine nor coarse.
     step = width / 10 if pitch < width / 16 else pitch / np.ceil(2 * pitch / width)
     step = max(step, (high - low) / MAX_KNOTS)
-    return low - step / 2, step, low, high, width
+    # Samples midway between the knots would be blind to a ripple of the coefficients.
+    return min(low, position[near[0]] - step / 2) - step / 2, step, low, high, width, pitch
 
 
 def _response(profile: Profile, apertures: Floats, gains: Floats, step: float) -> Response:
@@ -208,14 +213,19 @@ class _ShapePrior:
         dark = expit(2 * (self.visible - coefficients[1:-1])) / self.tail_scale
         leaning = 0.03 * dark[:, None] * (self.second - density @ self.second / density.sum())
         upwards = (dark[:, None] * self.second)[self.second @ coefficients > 0]
-        return np.vstack([self.third * np.sqrt(self.stiffness), leaning, upwards])
+        return np.vstack([self._smoothness(coefficients), leaning, upwards])
+
+    def _smoothness(self, coefficients: Floats) -> Floats:
+        """The rows for the third differences. They yield at an edge, lest it pass for noise."""
+        rows = self.third * np.sqrt(self.stiffness)
+        return rows / np.hypot(1, rows @ coefficients / KINK)[:, None]
 
     def refine(self, coefficients: Floats, freedom: float) -> bool:
         """Fellner and Schall's update: the penalty should equal the freedom that it leaves.
 
         Returns whether it has settled.
         """
-        ratio = freedom / (self.stiffness * np.sum((self.third @ coefficients) ** 2) + 1e-12)
+        ratio = freedom / (np.sum((self._smoothness(coefficients) @ coefficients) ** 2) + 1e-12)
         self.stiffness = np.clip(self.stiffness * np.clip(ratio, 0.1, 10) ** 1.5, *STIFFNESS_RANGE)
         return bool(freedom < 0.2 or 0.95 < ratio < 1.05 or self.stiffness in STIFFNESS_RANGE)
 

@@ -20,7 +20,7 @@ MAX_LAYERS = 128
 KNOTS = 33
 SPACING = 0.28  # in rms sizes of the beam
 CHUNK = 32 * BLOCK
-LEARNING_RATE = 1e-2
+LEARNING_RATE = 1.5e-2
 MOMENTUM, MEMORY, QUIET = 0.9, 0.99, 2e-3  # Adam's β₁, β₂ and ε
 
 

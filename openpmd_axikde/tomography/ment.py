@@ -44,10 +44,13 @@ class ProductForm:
             return standard_log_prob(points)
         return self.prior.log_prob(self.projector.frame.place(points))
 
-    def log_prob(self, points: NDArray) -> Floats:
+    def log_factor(self, points: NDArray) -> Floats:
         parts = np.split(points, range(CHUNK, len(points), CHUNK))
         potentials = [self.projector(part).potential(self.potential) for part in parts]
-        return self.log_prior(points) - np.concatenate(potentials) - self.log_norm
+        return -np.concatenate(potentials) - self.log_norm
+
+    def log_prob(self, points: NDArray) -> Floats:
+        return self.log_prior(points) + self.log_factor(points)
 
     def propose(self, normal: NDArray) -> tuple[NDArray, Floats]:
         """Particles and ln of their density, from standard normal numbers (n, d + 1)."""
@@ -55,17 +58,18 @@ class ProductForm:
         points, log_density = self.proposal.transform(base)
         return points, log_density - log_weights
 
+    def candidates(self, rng: np.random.Generator) -> tuple[NDArray, Floats]:
+        """A chunk of the proposal's particles, and ln of the density over the proposal's."""
+        normal = rng.standard_normal((CHUNK, self.projector.gain.shape[1] + 1), np.float32)
+        points, log_density = self.propose(normal)
+        return points, self.log_prob(points) - log_density
+
     def sample(self, count: int, rng: np.random.Generator) -> NDArray:
-        dimension = self.projector.gain.shape[1]
-
         def accepted(rng: np.random.Generator) -> NDArray:
-            points, log_density = self.propose(
-                rng.standard_normal((CHUNK, dimension + 1), np.float32)
-            )
-            ratio = self.log_prob(points) - log_density - self.log_ceiling
-            return points[ratio > -rng.standard_exponential(CHUNK)]
+            points, log_ratio = self.candidates(rng)
+            return points[log_ratio - self.log_ceiling > -rng.standard_exponential(CHUNK)]
 
-        samples, found = [np.empty((0, dimension), np.float32)], 0
+        samples, found = [np.empty((0, self.projector.gain.shape[1]), np.float32)], 0
         while found < count:
             streams = rng.spawn(int((count - found) * np.exp(self.log_ceiling) / CHUNK) + 1)
             own = self.prior is None and not self.projector.functions  # users' code gets one thread
@@ -95,7 +99,7 @@ class ProductForm:
         projector = Projector(state["gain"], state["bias"], state["shapes"], turns, frame)
         potential, (width, log_norm, log_ceiling) = state["potential"], state["scalars"]
         counts = projector.shapes[projector.shapes != 0]  # the kernels trust these
-        sound = potential.shape == (projector.size,) and turns in (0, TURNS)
+        sound = potential.shape == (projector.size,) and 0 <= turns <= TURNS
         sound &= projector.gain.shape == (len(counts), dimension) and (counts >= 3).all()
         sound &= projector.shapes.shape[1] == 2 and bool(projector.shapes[:, 0].all())
         if not (sound and 0 <= log_ceiling <= -np.log(LEAST_ACCEPTANCE)):
@@ -113,8 +117,7 @@ def solve(
     # A flow has stretched its own tails. A bare Gaussian must be widened to reach a halo.
     width = 1 + 2 / problem.dimension if len(proposal.axes) else max(_reach(problem) / 3, 1.2)
     form = ProductForm(projector, np.zeros(0), own_prior, proposal, width)
-    affordable = MAX_POSITIONS // (len(projector.gain) * max(projector.turns, 1))
-    count = min(2**16 if problem.dimension == 2 else 2**18, 1 << affordable.bit_length() - 1)
+    count = min(2**16 if problem.dimension == 2 else 2**18, affordable(projector))
     points, log_density = form.propose(normal_points(count, problem.dimension + 1, rng))
     log_weights, landing = form.log_prior(points) - log_density, projector(points)
     if not np.isfinite(log_weights.max()):
@@ -132,7 +135,8 @@ def solve(
         progress.update,
     )
     log_norm = logsumexp(log_weights - landing.potential(potential)) - np.log(count)
-    form = replace(form, potential=potential, log_norm=log_norm, log_ceiling=_log_ceiling(weights))
+    cap = np.clip(count * ceiling(weights, np.ones(count), 1e-4), 1, 0.999 / LEAST_ACCEPTANCE)
+    form = replace(form, potential=potential, log_norm=log_norm, log_ceiling=np.log(cap))
     if 1 / np.sum(weights**2) < LEAST_ACCEPTANCE / 4 * count:
         raise ValueError(
             '"ment" did not converge: a few particles took all the weight. The profiles may '
@@ -149,9 +153,15 @@ def _reach(problem: Problem) -> float:
     )
 
 
-def _log_ceiling(weights: Floats) -> float:
-    """ln of the lowest cap on the relative weights that takes off only 1e-4 of the beam."""
-    descending = np.sort(weights)[::-1]
-    removed = np.cumsum(descending) - descending * np.arange(1, len(weights) + 1)
-    cap = descending[np.searchsorted(removed, 1e-4) - 1] * len(weights)
-    return float(np.log(np.clip(cap, 1, 0.999 / LEAST_ACCEPTANCE)))
+def affordable(projector: Projector) -> int:
+    """The most particles whose positions on all detectors are held at once, a power of 2."""
+    count = MAX_POSITIONS // (len(projector.gain) * max(projector.turns, 1))
+    return 1 << count.bit_length() - 1
+
+
+def ceiling(factors: Floats, weights: Floats, cut: float) -> float:
+    """The lowest cap on the `factors` that takes only the share `cut` off their weighted sum."""
+    order = np.argsort(-factors)
+    factors, weights = factors[order], weights[order]
+    removed = np.cumsum(factors * weights) - factors * np.cumsum(weights)
+    return float(factors[np.searchsorted(removed, cut * weights @ factors) - 1])

@@ -22,6 +22,7 @@ from .priors import Gaussian, Prior, as_prior
 from .problem import Problem
 from .quadrature import Cloud
 from .result import Reconstruction
+from .thinning import thin
 from .training import Schedule, train
 from .uncertainty import Uncertainty
 
@@ -163,14 +164,10 @@ def _solve(problem: Problem, settings: _Settings, bar: tqdm) -> tuple[Model, Clo
         schedule = replace(settings.training(400, 4096), cloud_size=2**17, rounds=1)
         proposal, _ = train(learner, problem, problem.frame, schedule, rng, bar)
         return ment.solve(problem, proposal, rng, bar)
-    return train(
-        learner,
-        problem,
-        problem.working_prior,
-        settings.training(450 + 75 * problem.dimension, 4096),
-        rng,
-        bar,
-    )
+    schedule = settings.training(500 + 55 * problem.dimension, 4096)
+    # Thinning by a user's map would put that code into the result, which then could not be saved.
+    finish = thin if problem.linear else None
+    return train(learner, problem, problem.working_prior, schedule, rng, bar, finish)
 
 
 def _assess(problem: Problem, model: Model, cloud: Cloud, settings: _Settings) -> Reconstruction:

@@ -15,6 +15,7 @@ from .quadrature import Cloud
 from .targets import BINNING_VARIANCE, with_shoulders
 
 CHUNK = 8192
+TURNS = 7  # that stand for a full turn of a model that is nearly round already
 
 
 class Problem:
@@ -94,7 +95,7 @@ class Problem:
 
     def masses(self, cloud: Cloud) -> Floats:
         """What the detectors see of a cloud, as a flat array over all nodes."""
-        projector = self.projector(turns=7)
+        projector = self.projector(TURNS)
         parts = (slice(start, start + CHUNK) for start in range(0, len(cloud.points), CHUNK))
         total = sum(projector(cloud.points[part]).masses(cloud.weights[part]) for part in parts)
         return self.constraints.blur(np.asarray(total))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,7 +123,7 @@ class Landing:
 class Constraints:
     """All targets as flat arrays over their nodes."""
 
-    def __init__(self, targets: Sequence[Target]) -> None:
+    def __init__(self, targets: Sequence[Target], softness: float = SOFTNESS) -> None:
         self.shapes = [target.mass.shape for target in targets]
         self.sizes = np.array([target.mass.size for target in targets])
         self.starts = np.cumsum(self.sizes) - self.sizes
@@ -130,7 +131,7 @@ class Constraints:
         self.tolerance = np.concatenate([target.tolerance.ravel() for target in targets])
         self.measured = np.concatenate([target.measured.ravel() for target in targets])
         # How far each mass gives way for each nat that its multiplier costs.
-        self.ridge = YIELD * self.tolerance + SOFTNESS * self.mass + LEAST_RIDGE
+        self.ridge = YIELD * self.tolerance + softness * self.mass + LEAST_RIDGE
         self._seen = np.add.reduceat(self.mass * self.measured, self.starts)
         blurred = any(target.spread.any() for target in targets)
         self._blurs = _blur_factors(targets) if blurred else []
@@ -151,6 +152,16 @@ class Constraints:
         means = np.add.reduceat(multipliers * self.mass * self.measured, self.starts) / self._seen
         return multipliers - np.repeat(means, self.sizes) * self.measured
 
+    def without_moments(self, multipliers: Floats) -> Floats:
+        """The multipliers less the part that would fix each target's moments up to the second."""
+        basis, transposed = self._quadratics
+        return multipliers - basis @ (transposed @ (self.mass * multipliers))
+
+    @cached_property
+    def _quadratics(self) -> tuple[sparse.csr_array, sparse.csc_array]:
+        basis = sparse.block_diag(list(map(_quadratics, self.split(self.mass))), format="csr")
+        return basis, basis.T
+
     def misfit(self, masses: Floats) -> float:
         """About the mean KL divergence from the targets, beyond what their tolerance explains."""
         goal = self.goal(masses)
@@ -162,6 +173,13 @@ class Constraints:
     def split(self, nodes: Floats) -> list[Floats]:
         parts = np.split(nodes, self.starts[1:])
         return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+
+def _quadratics(mass: Floats) -> Floats:
+    """A basis of the quadratics on the nodes, orthonormal under `mass`, (nodes, k)."""
+    terms = [np.ones(mass.size), *np.indices(mass.shape).reshape(mass.ndim, -1)]
+    products = np.transpose([a * b for a, b in combinations_with_replacement(terms, 2)])
+    return products @ np.linalg.inv(np.linalg.qr(np.sqrt(mass).reshape(-1, 1) * products, "r"))
 
 
 def _blur_factors(targets: Sequence[Target]) -> list[sparse.csr_array]:

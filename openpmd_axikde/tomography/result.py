@@ -22,6 +22,7 @@ from .flow import RidgeFlow
 from .longitudinal import Longitudinal, make_beam
 from .ment import ProductForm
 from .priors import Gaussian
+from .thinning import ThinnedFlow
 from .uncertainty import Uncertainty
 
 FORMAT = "openpmd_axikde reconstruction"
@@ -180,10 +181,9 @@ def _restore(arrays: dict[str, NDArray]) -> Reconstruction:
 
 
 def _restore_model(kind: str, state: dict[str, NDArray], dimension: int) -> Model:
-    if kind == RidgeFlow.kind:
-        return RidgeFlow.restore(state, dimension)
-    if kind == ProductForm.kind:
-        return ProductForm.restore(state, dimension)
+    for model in (RidgeFlow, ThinnedFlow, ProductForm):
+        if kind == model.kind:
+            return model.restore(state, dimension)
     from .neural import Generator, SplineFlow
 
     return {SplineFlow.kind: SplineFlow, Generator.kind: Generator}[kind].restore(state, dimension)

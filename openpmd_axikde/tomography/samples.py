@@ -7,7 +7,7 @@ from scipy.ndimage import binary_dilation, uniform_filter
 
 from ..arrays import Floats
 
-MEDIAN_CHI2 = 0.4549  # of one degree of freedom
+QUARTILE_CHI2, MEDIAN_CHI2 = 0.1015, 0.4549  # of one degree of freedom
 FAINT = 1e-5  # of the peak: less than this is no beam, even without noise
 COUNTING_FLOOR = 2e-8  # no profile is taken for more exact than a histogram of 1/this particles
 
@@ -92,7 +92,18 @@ def profile_noise(position: Floats, signal: Floats, widths: Floats) -> tuple[flo
     # Constant noise also shows as scatter among the faintest samples. A coarse shape does not.
     if not len(negative):
         constant = min(constant, (10 * np.quantile(signal, 0.2)) ** 2)
+        proportional = min(proportional, _relative_noise(position, signal / widths, order))
     return max(constant, below_zero), max(proportional, 0.1 * constant)
+
+
+def _relative_noise(position: Floats, density: Floats, order: int) -> float:
+    """A bound on the squared relative noise at the peak, from the quietest parts of ln `density`.
+
+    Narrow peaks look like noise in the density, but are smooth in its logarithm.
+    """
+    squares = differences(position, np.log(np.where(density > 0, density, np.nan)), order) ** 2
+    squares = squares[np.isfinite(squares)]
+    return 2 * np.quantile(squares, 0.25) / QUARTILE_CHI2 if len(squares) >= 2 * order else np.inf
 
 
 def holds_beam(signal: Floats, variance: Floats) -> Mask:

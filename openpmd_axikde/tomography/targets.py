@@ -14,7 +14,7 @@ from .measurements import Screen
 from .samples import Mask, holds_beam, noise_model
 
 BINNING_VARIANCE = 0.25  # of a quadratic B-spline, in steps²
-MISPLACED = 0.005  # the share of the beam that a model may put on the wrong side of any point
+MISPLACED = 0.008  # the share of the beam that a model may put on the wrong side of any point
 SCREEN_NODES = 48
 MISSED_VARIANCE = 0.012  # the share that the faint tails of a structured beam typically hide
 
@@ -148,6 +148,17 @@ def profile_target(curve: Curve, spread: float) -> Target:
         tolerance += tail
         measured &= beyond <= 0
         unseen += tail @ np.abs(offset**2 - variance) / 2
+    variance_error = float(np.linalg.norm(offset**2 @ modes))
+    if mass @ measured < 0.5:
+        raise ValueError(
+            "it is flat, or most of its beam lies outside its window: subtract any baseline, or "
+            "leave it out"
+        )
+    if variance < min(2 * variance_error, (curve.pitch / 2) ** 2):
+        raise ValueError(
+            f"it is a lone spike, and steps of {curve.pitch:.3g} m do not resolve its size: leave "
+            "it out, or scan in finer steps"
+        )
     return Target(
         origin=np.array([origin]),
         step=np.array([step]),
@@ -157,7 +168,7 @@ def profile_target(curve: Curve, spread: float) -> Target:
         measured=measured,
         modes=modes,
         mean_error=float(np.linalg.norm(offset @ modes)),
-        variance_error=float(np.linalg.norm(offset**2 @ modes)),
+        variance_error=variance_error,
         unseen_variance=float(unseen),
         shoulder=_shoulder(curve, nodes, mass, area),
     )

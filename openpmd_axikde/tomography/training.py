@@ -1,7 +1,8 @@
 """Training a generator of particles to fit the targets, at the largest entropy if it has one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +14,14 @@ from .problem import Problem
 from .quadrature import Cloud, normal_points, widen
 
 GOAL = 1e-4  # the misfit at which training ends
-ALLOWANCE = 2.5e-5  # the misfit that is traded for entropy
-PENALTY = (3.0, 20.0)  # at the start and the end of the first round
+ALLOWANCE = 3e-5  # the misfit that is traded for entropy
+PENALTY = (3.0, 18.0)  # at the start and the end of the first round
+FEW_TARGETS = 6  # more of them pull the same way, and their noise would cost entropy
 MULTIPLIER_RATE = 0.02
 EMPTY = 0.3  # particles: a batch does not resolve less than this
 # Only the particles in a gap between beamlets can move charge across it, so gaps must clear late.
 # At first, masses under this share of the Gaussian's are not resolved either.
-GAP = 0.15
+GAP = 0.3
 LATER_PACE = 0.35  # the learning rate of each round, over that of the one before
 
 
@@ -65,10 +67,12 @@ def train(
     schedule: Schedule,
     rng: np.random.Generator,
     progress: tqdm,
-) -> tuple[Model, Cloud]:
+    finish: Callable[[Problem, Model, Cloud, Floats], tuple[Any, Cloud]] | None = None,
+) -> tuple[Any, Cloud]:
     """Train in rounds, until the fit is good or stops improving, and return the best round.
 
-    Without a `prior`, only the misfit is minimised.
+    Without a `prior`, only the misfit is minimised. `finish` replaces each round's model and its
+    cloud before they are judged, and is told the masses that the training aimed at.
     """
     count = schedule.cloud_size // (1 if problem.linear else 4)  # users' maps are slow
     count *= max(target.mass.ndim for target in problem.targets)  # and images have many nodes
@@ -83,6 +87,8 @@ def train(
             cloud = Cloud(model.transform(base.points)[0], base.weights)
         if not np.isfinite(cloud.points).all():
             break
+        if finish is not None:
+            model, cloud = finish(problem, model, cloud, trainer.aim)
         misfit = problem.constraints.misfit(problem.masses(cloud))
         stalled = 0.75 * previous < misfit < 1.25 * previous  # as it does on contradictions
         previous = misfit
@@ -114,7 +120,7 @@ class _Trainer:
         self.gaussian = problem.masses(base.part(2**14))
         guessed = schedule.multipliers and prior is not None  # the guess balances the prior's pull
         self.guess = problem.constraints.without_gain(problem.first_multipliers()) * guessed
-        self.multipliers = self.guess.copy()
+        self.multipliers, self.aim = self.guess.copy(), problem.constraints.mass
 
     def run(self, round_: int, rng: np.random.Generator, progress: tqdm) -> None:
         schedule, dimension = self.schedule, self.problem.dimension
@@ -129,6 +135,7 @@ class _Trainer:
             done = step / steps
             if schedule.multipliers:
                 penalty = PENALTY[0] * (PENALTY[1] / PENALTY[0]) ** (1 if round_ else done)
+                penalty *= min(1, FEW_TARGETS / len(self.problem.targets)) ** (2 / 3)
             else:  # in stages, each starting from the solution of the last
                 penalty = PENALTY[0] * 1.5 ** (10 * round_ + int(10 * done))
             cooling = np.cos(np.pi / 2 * done) ** 2
@@ -147,9 +154,12 @@ class _Trainer:
         masses = constraints.blur(landing.masses(batch.weights))
         goal, multipliers = constraints.goal(masses), self.multipliers
         # A mass that gives way by s·λ of itself adds s²·<λ²>/2 to the misfit, and gains entropy.
-        tension = goal @ multipliers**2 / len(constraints.sizes)
+        # The moments have a slack of their own, and take no part in this.
+        shape = constraints.without_moments(multipliers)
+        tension = goal @ shape**2 / len(constraints.sizes)
         traded = goal * np.sqrt(2 * ALLOWANCE * tension) / (tension + 0.05)
-        give = traded * multipliers + constraints.ridge * (multipliers - self.guess)
+        give = traded * shape + constraints.ridge * (multipliers - self.guess)
+        self.aim = goal + traded * shape
         # This is penalty·ln(masses/goal) near the solution, but stays bounded in empty bins.
         scale = (masses + goal) / 2 + empty
         force = (masses - goal - give) / (scale / penalty + constraints.ridge + traded)

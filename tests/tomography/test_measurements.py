@@ -13,6 +13,7 @@ from scipy.linalg import block_diag
 
 import openpmd_axikde as ak
 from openpmd_axikde.tomography import ContradictionWarning, Screen, fit_moments
+from openpmd_axikde.tomography.curve import fit_curve
 from openpmd_axikde.tomography.detectors import build_detectors
 from openpmd_axikde.tomography.problem import Problem
 
@@ -82,6 +83,34 @@ def test_a_thick_wire_and_a_known_spread_are_taken_out():
     for method in ("ment", "ment-flow"):
         found = emittance(1.3 * U, signal, method, sampling="point", wire_width=1.5, spread=0.6)
         assert found == pytest.approx(1, abs=2e-3)
+
+
+@pytest.mark.parametrize("phase", [0.0, 0.3, 0.5])
+def test_a_waist_of_half_a_step_is_still_resolved(phase):
+    edges = np.arange(-20.5, 21) + phase
+    signal = np.random.default_rng(0).normal(np.diff(NORMAL.cdf(2 * edges)), 0.003)
+    profiles = [ak.Profile(edges[1:] - 0.5, signal, matrix) for matrix in ROTATIONS]
+    assert_allclose(fit_moments(profiles), 0.25 * np.eye(2), rtol=0, atol=0.03)
+
+
+def test_narrow_peaks_are_no_noise_and_leave_no_ripple_between_point_samples():
+    peaks = stats.norm(np.array([[-2.0], [-0.1], [0.8], [1.7]]), 0.4)
+    u, between = np.arange(-6, 6, 0.3), np.linspace(-3, 3, 200)
+    profile = ak.Profile(u, peaks.pdf(u).sum(axis=0), np.eye(2), sampling="point")
+    curve, _, error = fit_curve(profile.checked())
+    assert error.max() < 2e-3 * profile.signal.max()
+    expected = peaks.pdf(between).sum(axis=0) / profile.signal.max()
+    assert_allclose(curve.evaluate(between)[0], expected, rtol=0, atol=0.02)
+
+
+def test_a_hard_edge_is_no_noise():
+    rng, ratios = np.random.default_rng(0), []
+    for reach in np.linspace(1.3, 1.7, 12):
+        edges = np.linspace(-reach, reach, 65)
+        counts = rng.poisson(3e6 * np.diff(stats.semicircular.cdf(edges)))
+        profile = ak.Profile((edges[1:] + edges[:-1]) / 2, counts, np.eye(2))
+        ratios.append(fit_curve(profile.checked())[2].max() / np.sqrt(counts.max()))
+    assert 0.6 < np.median(ratios) < 1.6
 
 
 def test_points_with_large_errors_count_for_little():
@@ -245,6 +274,11 @@ GOOD = ak.Profile(U, NORMAL.pdf(U), np.eye(2))
         ({"signal": np.random.default_rng(1).standard_normal(51)}, "empty"),
         ({"signal": [], "position": []}, "empty"),
         ({"error": np.inf}, "empty"),
+        ({"signal": np.ones(51)}, "flat"),
+        ({"signal": np.random.default_rng(1).normal(1, 0.02, 51)}, "flat"),
+        ({"signal": NORMAL.pdf(U - 6)}, "outside its window"),
+        ({"signal": np.eye(51)[20]}, "spike"),
+        ({"signal": np.random.default_rng(1).normal(np.eye(51)[20], 0.01)}, "spike"),
         ({"signal": U[1:]}, "shape"),
         ({"signal": ["a"] * 51}, "real numbers"),
         ({"signal": np.ma.masked_less(NORMAL.pdf(U), 0.1)}, "masked"),

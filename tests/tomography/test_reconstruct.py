@@ -19,7 +19,7 @@ from openpmd_axikde.tomography import ContradictionWarning, flow
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-ANGLES = np.array([problems.rotation(k * np.pi / 6) for k in range(6)])
+ANGLES = problems.rotations(6)
 TWO_MODES = np.array([[0.9, 0.4], [-0.9, -0.4]])
 
 
@@ -71,6 +71,26 @@ def test_any_emittance_in_si_with_any_gains(emittance):
     assert problem.fit(result.sample(500_000)) < 2e-4
     assert_allclose(problem.emittance_error(result.covariance), 0, rtol=0, atol=1e-3)
     assert result.undetermined == ()
+
+
+@pytest.mark.parametrize("build", [problems.necklace, lambda: problems.beamlets(mode_size=0.2)])
+def test_beamlets_with_empty_gaps_fit_without_a_warning(build):
+    problem = build()
+    result = ak.reconstruct(problem.profiles())
+    assert problem.fit(result.sample(1_000_000)) < 2e-4
+    assert_allclose(problem.emittance_error(result.covariance), 0, rtol=0, atol=1e-3)
+
+
+def test_density_and_samples_share_the_charge_rightly_among_beamlets():
+    means = np.array([[1.5, 0.5], [1.5, 0.5], [-3.0, -1.0]])
+    problem = problems.from_modes(means, 0.16 * np.eye(2), ANGLES, problems.windows([6] * 6))
+    result = ak.reconstruct(problem.profiles(), steps=150)
+    centres = np.linspace(-6, 6, 401)
+    grid = np.stack(np.meshgrid(centres, centres, indexing="ij"), axis=-1)
+    masses = np.exp(result.log_prob(grid)) * 0.03**2
+    assert masses.sum() == pytest.approx(1, abs=3e-3)
+    assert masses[centres < -0.75].sum() == pytest.approx(1 / 3, abs=4e-3)
+    assert np.mean(result.sample(400_000)[:, 0] < -0.75) == pytest.approx(1 / 3, abs=4e-3)
 
 
 def test_ment_fits_the_spiral():

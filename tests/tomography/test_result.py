@@ -95,9 +95,9 @@ def test_a_saved_result_is_the_same_beam(method, result, tmp_path):
     assert (loaded.method, loaded.relative_entropy) == (method, result.relative_entropy)
 
 
-@pytest.mark.parametrize("name", ["flow", "ment"])
+@pytest.mark.parametrize("name", ["flow", "thinned", "ment"])
 def test_files_of_format_1_still_open(name):
-    """Both hold the Gaussian of `one_plane`."""
+    """All hold the Gaussian of `one_plane`."""
     loaded = Reconstruction.load(Path(__file__).with_name(f"format_1_{name}.npz"))
     truth = stats.multivariate_normal(cov=one_plane().covariance)
     points = loaded.sample(20_000)
