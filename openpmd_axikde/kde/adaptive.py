@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..grid import Grid
 from ..jit import kernel
-from .bands import Bands, axial_bands, radial_bands
+from .bands import Bands, axial_bands, merge_both, radial_bands, split_both
 from .binning import Binned
 from .gains import patch_gains
 from .patches import Patches, patches_of
@@ -70,7 +70,7 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
     variance = (binned.squares / grid.volumes)[distinct] / unit**2
 
     reach = np.flatnonzero(variance.any(axis=1))[-1] + 1
-    details = radial.split(axial.split((binned.rho[distinct] * (roots / unit))[:reach]))
+    details = split_both(radial, axial, (binned.rho[distinct] * (roots / unit))[:reach])
     counts = spread(across.points, along.points, variance * roots**2) * binned.effective_count
     gains = patch_gains(
         spread(across.samples, along.samples, details, square=True),
@@ -84,7 +84,7 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
     rows, columns = _touched(across, gains.max(axis=1)), _touched(along, gains.max(axis=0))
     kept = collect(across.samples.of(rows), along.samples.of(columns), gains)
     _multiply_by_part(kept, details, rows, columns)
-    rho = axial.merge(radial.merge(kept, rows), columns) * (unit / roots)
+    rho = merge_both(radial, axial, kept, rows, columns) * (unit / roots)
     rho = _all_points(rho, grid)
     return confine(rho, binned) if binned.sign else rho, Choice(grid, gains, counts)
 
@@ -99,6 +99,9 @@ def _bands_of(grid: Grid) -> tuple[Bands, Bands]:
 @lru_cache(maxsize=2)
 def _scales(grid: Grid) -> tuple[Floats, Floats]:
     """√volume of each distinct point, and the noise of one unit charge in each patch."""
+    # Once glibc has freed a block this large, it keeps a step's temporaries for the next step.
+    # Mapping them afresh would take a third of the time.
+    np.empty(30_000_000, np.uint8)
     sizes = grid.areas, np.full(grid.z_period, grid.dz) if grid.periodic_z else grid.lengths
     grains = (
         patches.noise.spread(np.ones((len(size), 1))) / patches.points.spread(size[:, None])

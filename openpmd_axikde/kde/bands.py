@@ -25,6 +25,7 @@ _ORDER = 5  # terms of the bias correction
 _FIRST_CUT = 1.25  # wavenumber, in radians a cell, that parts the finest band from the next
 _TAIL = 1e-4  # where a kernel's spectrum is cut off
 _MATRIX_POINTS = 320  # up to here one matrix product is faster than an FFT for each band
+_FFT_EFFORT = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,30 @@ class Bands:
     split: Callable[[Floats], Floats]
     # Its transpose and inverse, given only the samples at some indices; the others are zero.
     merge: Callable[[Floats, NDArray[np.intp]], Floats]
+    effort: float  # the time to split a point, in multiplications of a matrix product
     samples: list[int]
     powers: Floats  # (bands, modes): each band's share of each mode
     noise: Floats  # (bands, n): each band's share of the shot noise of a point
     positions: Floats  # (n,): of the points, as fractions of the axis
     periodic: bool = False
+
+
+def split_both(radial: Bands, axial: Bands, values: Floats) -> Floats:
+    """The samples of all bands. The array grows with each axis, so the slower axis goes first."""
+    if radial.effort > axial.effort:
+        return axial.split(radial.split(values))
+    return radial.split(axial.split(values))
+
+
+def merge_both(
+    radial: Bands, axial: Bands, details: Floats, rows: NDArray[np.intp], columns: NDArray[np.intp]
+) -> Floats:
+    """The points, from the samples in these rows and columns, in the faster order."""
+    nr, nz = len(radial.positions), len(axial.positions)
+    a_row = nz * min(len(columns), axial.effort)
+    if len(rows) * (a_row + nr * nz) < nr * (a_row + details.size):
+        return radial.merge(axial.merge(details, columns), rows)
+    return axial.merge(radial.merge(details, rows), columns)
 
 
 @lru_cache(maxsize=4)
@@ -68,7 +88,7 @@ def radial_bands(points: int, centering: str) -> Bands:
     def merge(details: Floats, given: NDArray[np.intp]) -> Floats:
         return product(matrix[given].T, details)
 
-    return Bands(split, merge, samples, powers, noise, grid.r)
+    return Bands(split, merge, len(matrix), samples, powers, noise, grid.r)
 
 
 @lru_cache(maxsize=4)
@@ -105,12 +125,13 @@ def axial_bands(points: int, centering: str, periodic: bool) -> Bands:
                 spectrum[:, : len(window)] += from_band(band)[:, : len(window)] * window
         return to_points(spectrum, n=points)
 
-    transforms: tuple[Callable, Callable] = split, merge
+    transforms: tuple[Callable, Callable, float] = split, merge, _FFT_EFFORT
     if points <= _MATRIX_POINTS:
         matrix = split(np.eye(points)).T.copy()
         transforms = (
             (lambda values: product(values, matrix.T)),
             (lambda part, given: product(part, matrix[given])),
+            len(matrix),
         )
     noise = powers * _binning_response(wavenumbers)
     if periodic:  # a sine stands beside each cosine

@@ -1,37 +1,30 @@
 """Which detail is real: its energy against the particle noise, patch by patch.
 
-Arrays are (radial patches, axial patches) unless they are said to be by band. The constants are a
-compromise over beams of many shapes, particle counts, meshes and kinds of start.
+Arrays are (radial patches, axial patches). The weights were fitted on 260 random beam shapes, with
+many particle counts, meshes and kinds of start, for low errors and above all for none over CIC's.
 """
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
 from ..arrays import Floats
+from ..jit import kernel
+from .noise import Power, actual_noise
 from .patches import Patches
-from .shares import collect, spread
+from .shares import collect
 
-# Detail is kept from a multiple of its noise up. Real structure shows in the coarser bands too,
-# so the multiple falls where they stand above their own noise.
-_THRESHOLD_ALONE, _THRESHOLD_SUPPORTED = 8.0, 1.8
-_HALF_SUPPORT = 4.0
-_SINGLE_PATCH = 1.2  # the extra margin for one patch without its neighbours
+# The evidence for a patch's detail is a weighted sum of logarithms. The gain rises from 0 to 1
+# as the evidence does.
+_OFFSET = -1.69
+_WIDE, _SINGLE = 0.48, 0.30  # of detail over noise: with the neighbouring patches, and alone
+_PARENTS = 0.103  # of the same in the next coarser band of each axis: real structure shows there
+_QUIET = 0.27  # of a quiet start's share of the Poisson noise, which is only an estimate
+# A quiet start is quieter than it looks if the beam spans few points, or the finest band is still.
+_FEW_POINTS, _SMALL_BEAM = 300.0, 0.55
+_RANDOM_STANDING, _STILL = 0.15, 1.67
+_LEAST_STANDING, _LEAST_QUIET = 0.1, 0.01  # these keep the logarithms bounded
 _LEAST_PARTICLES = 0.2  # no patch counts as less noisy than this many particles
-
-_RANDOM_LEVEL, _LEVEL_SCATTER = 0.85, 0.06  # a band's level in random samples: mean and rms
-_FEW_MODES = 8.0  # a band with no more modes than this cannot tell a quiet start
-_QUIET_EVIDENCE = (1.0, 2.4)  # standard errors below the random level: maybe, and surely
-_JOINT_EVIDENCE = (1.5, 4.0)  # the same, summed over the bands
-_QUIETER = 2.4  # the least factor by which a quiet start gains with each coarser band
-_FILLED, _HIDDEN_QUIET = (3.0, 10.0), 0.75  # standing of the finest band; fall of the threshold
-_MOST_COPIES = 8.0
-_WHITE = 2.5  # the finest bands are noise alone while their levels differ by less than this
-
-
-class _Power(NamedTuple):
-    detail: Floats
-    noise: Floats
 
 
 def patch_gains(
@@ -43,75 +36,35 @@ def patch_gains(
     of one particle, and the effective number of particles.
     """
     floor = 1e-20 * noise.max()
-    single = _Power(detail + floor, noise + floor)
-    wide = _Power(*(collect(across.neighbours, along.neighbours, part) for part in single))
-    actual, typical = _actual_noise(single, wide, count, across, along)
+    single = Power(detail + floor, noise + floor)
+    wide = Power(*(collect(across.neighbours, along.neighbours, part) for part in single))
+    actual = actual_noise(single, wide, count, across, along)
+    factor = actual.copies * actual.quiet
 
     # Without this, patches with no particle would keep the faint tails of their neighbours' noise.
-    least = _LEAST_PARTICLES * grain * typical
-    standing = wide.detail / (wide.noise * actual + least)
-    support = np.minimum(across.parents.collect(standing), along.parents.collect(standing.T).T)
-    threshold = (_THRESHOLD_ALONE - _THRESHOLD_SUPPORTED) / (1 + support / _HALF_SUPPORT)
-    threshold += _THRESHOLD_SUPPORTED
-    # Where structure fills even the finest band, a quiet start is quieter than it looks.
+    least = _LEAST_PARTICLES * actual.copies * grain * actual.typical
+    standing = wide.detail / (wide.noise * factor + least) + _LEAST_STANDING
+    alone = single.detail / (single.noise * factor + least) + _LEAST_STANDING
+    parents = across.parents.collect(standing) * along.parents.collect(standing.T).T
+    log_standing = np.log(standing)
+
     finest = np.s_[: np.count_nonzero(across.band == 0), : np.count_nonzero(along.band == 0)]
-    filled = (standing[finest] * count[finest]).sum() / count[finest].sum()
-    threshold *= 1 - np.interp(filled, _FILLED, (0, _HIDDEN_QUIET)) * (2 - 2 * typical).clip(0, 1)
-    standing = np.maximum(standing, single.detail / (_SINGLE_PATCH * single.noise * actual + least))
-    doubt = np.minimum(threshold / standing, 1.0)
-    gains = 1 - doubt * doubt * doubt
+    stillness = _RANDOM_STANDING - np.average(log_standing[finest], weights=count[finest])
+    offset = _OFFSET + _STILL * min(max(stillness, 0), 1)
+    offset += _SMALL_BEAM * math.log1p(_FEW_POINTS / actual.finest_modes)
+
+    evidence = offset + _WIDE * log_standing + _SINGLE * np.log(alone)
+    evidence += _PARENTS * np.log(parents) + _QUIET * np.log(actual.quiet + _LEAST_QUIET)
+    gains = smooth_step(evidence, 0.0, 1.0)
     gains[np.argmax(across.band) :, np.argmax(along.band) :] = 1  # the last band holds the charge
     return gains
 
 
-def _actual_noise(
-    single: _Power, wide: _Power, count: Floats, across: Patches, along: Patches
-) -> tuple[Floats, Floats]:
-    """The noise over the Poisson noise: in each patch, and in a typical patch of its band.
-
-    Quiet starts have less, the more so the more particles a patch holds. Beams loaded as mirrored
-    or rotated copies have more, by the same factor in every band.
-    """
-    total = spread(across.whole, along.whole, count)
-
-    def band_mean(values: Floats) -> Floats:
-        return spread(across.whole, along.whole, count * values) / total
-
-    def by_patch(values: Floats) -> Floats:
-        return values[across.band][:, along.band]
-
-    # A patch with less than a particle has nothing to say, and counts as random.
-    say = 2 * count * count
-    ratio = (say * (single.detail + wide.detail) / (single.noise + wide.noise) + 1) / (say + 1)
-    # This mean listens to the stillest parts of the beam, so real detail hardly raises it.
-    level = band_mean(1 / (ratio * ratio)) ** -0.5 / _RANDOM_LEVEL
-
-    least, most = level[:2, :2].min(), band_mean(wide.detail / wide.noise)[:2, :2].max()
-    copies = 1 + (np.clip(least, 1, _MOST_COPIES) - 1) * np.clip(_WHITE - most / least, 0, 1)
-
-    modes = np.outer(across.modes, along.modes) * total / band_mean(count)
-    # One patch that is still by chance can pull the level down, but not this bounded mean.
-    steady = 1 / band_mean(1 / (ratio / copies + 0.15)) - 0.15
-    quiet = _inherit(_surely_quiet(steady, modes) * np.maximum(copies / level - 1, 0), _QUIETER)
-
-    crowd = collect(across.neighbours, along.neighbours, count)
-    crowd /= by_patch(band_mean(crowd))
-    quiet = by_patch(quiet)
-    return copies / (1 + quiet * crowd * crowd), copies / (1 + quiet)
-
-
-def _surely_quiet(level: Floats, modes: Floats) -> Floats:
-    """By band, from 0 to 1: how sure it is that a level from so many modes is not low by chance."""
-    error = np.sqrt(2.5 / np.maximum(modes - _FEW_MODES, 1e-3) + _LEVEL_SCATTER**2)
-    evidence = np.log(_RANDOM_LEVEL / np.maximum(level, 1e-9)) / error
-    # Among so many bands one is often still by chance; in a quiet start several are.
-    voters = np.interp(modes, (_FEW_MODES, 3 * _FEW_MODES), (0, 1)).sum()
-    jointly = np.maximum(evidence - 1, 0).sum() / np.sqrt(voters + 1)
-    each = _inherit(np.interp(evidence, _QUIET_EVIDENCE, (0, 1)), 1.0)
-    return each * np.interp(jointly, _JOINT_EVIDENCE, (0, 1))
-
-
-def _inherit(by_band: Floats, factor: float) -> Floats:
-    """Raise each band to `factor` times the finer ones: its own noise is hidden by the beam."""
-    trend = np.outer(*(factor ** np.arange(count) for count in by_band.shape))
-    return trend * np.maximum.accumulate(np.maximum.accumulate(by_band / trend, axis=0), axis=1)
+@kernel
+def smooth_step(values: Floats, low: float, high: float) -> Floats:
+    """A smooth rise from 0 to 1 as the values go from `low` to `high`."""
+    steps, flat = np.empty(values.size), values.ravel()
+    for k in range(len(flat)):
+        x = min(max((flat[k] - low) / (high - low), 0.0), 1.0)
+        steps[k] = x * x * (3 - 2 * x)
+    return steps.reshape(values.shape)
