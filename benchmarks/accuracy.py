@@ -32,19 +32,22 @@ def gains(shape, start, counts, seeds, meshes=MESHES):
             exact, solve = beams.cell_averages(shape, grid), ak.FieldSolver(grid)
             rhos = (ak.deposit(*particles[:, :count], 1 / count, grid, s) for s in SCHEMES)
             totals[name, count] += np.array([squared_errors(rho, exact, solve) for rho in rhos])
-    return {key: np.sqrt(total[:2].min(axis=0) / total[2]) for key, total in totals.items()}
+    floor = 1e-30  # on the axis of a hollow beam, every scheme may be exact
+    return {k: np.sqrt((t[:2].min(axis=0) + floor) / (t[2] + floor)) for k, t in totals.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--largest", type=int, default=6, help="log10 of the largest count")
+    parser.add_argument("--random", type=int, default=0, help="this many random shapes instead")
     options = parser.parse_args()
     counts = [10**power for power in range(3, options.largest + 1)]
     seeds = range(100, 100 + options.seeds)
+    shapes = range(5000, 5000 + options.random) or beams.SHAPES
     results = {
         (shape, start, *key): value
-        for shape, start in product(beams.SHAPES, ["random", "Halton", "Sobol"])
+        for shape, start in product(shapes, ["random", "Halton", "Sobol"])
         for key, value in gains(shape, start, counts, seeds).items()
     }
 
@@ -61,9 +64,10 @@ def main():
     print("Gains in", " / ".join(ERRORS))
     rows = [
         [s, *map(three, (typical([s]), worst(s, ["random"]), worst(s, ["Halton", "Sobol"])))]
-        for s in beams.SHAPES
+        for s in shapes
     ]
-    rows.append(["all smooth beams", three(typical(beams.SMOOTH)), "", ""])
+    name, group = ("all", shapes) if options.random else ("all smooth beams", beams.SMOOTH)
+    rows.append([name, three(typical(group)), "", ""])
     print_table(["beam", "fine mesh, 1e4 to 1e5", "worst, random", "worst, quiet"], rows)
     losses = [[*key, three(value)] for key, value in results.items() if value.min() < 1 / 1.1]
     print(f"\nCases with an error over 1.1 times the baseline's: {len(losses)} of {len(results)}")

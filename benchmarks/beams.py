@@ -4,7 +4,7 @@ Each beam is a table of densities on a fine mesh over r ≤ 5, |z| ≤ 5. The ta
 sampled exactly, and averaged exactly over the cells of any mesh whose faces it shares.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from scipy.stats import qmc
@@ -39,14 +39,41 @@ ROUGH = {
 SHAPES = SMOOTH | ROUGH
 
 
+def _random_part(random):
+    """A bell, ring, cylinder, pipe, funnel, bunch train or halo, of random size and place."""
+    kind = random.integers(7)
+    width, length = np.exp(random.uniform(np.log(0.12), np.log([1.5, 2])))
+    centre, radius, slope, wavenumber = random.uniform([-2.5, 0.5, -1, 2], [2.5, 3.5, 1, 14])
+    r, z = FINE.r[:, None], FINE.z - centre
+    within = np.abs(z) < 1.5 * length
+    part = [
+        lambda: _bell(r, z, width, length),
+        lambda: _bell(r - radius, z, width / 2, length),
+        lambda: (r < 2 * width) & within,
+        lambda: (np.abs(r - radius) < 0.7 * width) & within,
+        lambda: _bell(r - radius - slope * z, z, width / 2, length),
+        lambda: _bell(r, z, width, length + 0.7) * (1 + slope * np.cos(wavenumber * z)),
+        lambda: (1 + (r / width) ** 2 + (z / length) ** 2) ** -2,
+    ][kind]()
+    return part * np.exp(random.uniform(-3, 0)) / (part * r).sum()
+
+
+def _density(shape):
+    """A name stands for one of SHAPES, and a number for a random mixture of up to three parts."""
+    if shape in SHAPES:
+        return SHAPES[shape](FINE.r[:, None], FINE.z)
+    random = np.random.default_rng(shape)
+    return sum(_random_part(random) for _ in range(random.integers(1, 4)))
+
+
 def mesh(nr, nz):
     return ak.Grid(5.0, -5.0, 5.0, nr, nz)
 
 
-@cache
+@lru_cache(maxsize=16)
 def _table(shape):
     """The share of the charge in each fine cell, and its running sum along r, slice by slice."""
-    share = SHAPES[shape](FINE.r[:, None], FINE.z) * _RINGS[:, None]
+    share = _density(shape) * _RINGS[:, None]
     share /= share.sum()
     return share, np.concatenate([[0], np.cumsum(share.T)])
 

@@ -14,7 +14,7 @@ from .shares import Shares, collect, hats, spread
 # Neighbourhoods (r, z), in Scott bandwidths: to tell empty space, and to give back its charge.
 _NEAR, _SLIM, _AROUND = (0.7, 1.7), (4.0, 0.3), (6.0, 6.0)
 _EMPTY = (0.05, 0.35)  # binned over estimated charge nearby: empty, and surely not
-_HOLE = (0.3, 0.55)  # density over the highest one further out: a hole, and surely none
+_HOLE = (0.1, 0.2)  # density over the highest one further out: a hole, and surely none
 _INNERMOST = (0.5, 4.0)  # particles enclosed by a radius that is inside the hole, and surely not
 _MOVED = (0.5, 2.0)  # limits on the factor that restores a neighbourhood's charge
 _TRACE = 1e-6
@@ -77,7 +77,7 @@ def _outside_hole(profile: Floats, binned: Binned) -> Floats:
     `profile` is the density summed along z, (nr,), in any unit. Ripples meet on the axis, where
     they would draw a thread of charge through the hole.
     """
-    rings = binned.charge.sum(axis=1)
     depth = profile / np.maximum.accumulate(profile[::-1])[::-1]
-    enclosed = np.cumsum(rings) * (binned.effective_count / rings.sum())
+    charge, squares = binned.sums.sum(axis=2).cumsum(axis=1)
+    enclosed = np.divide(charge**2, squares, out=squares, where=squares > 0)  # effective particles
     return np.maximum(smooth_step(depth, *_HOLE), smooth_step(enclosed, *_INNERMOST))[:, None]

@@ -148,3 +148,22 @@ def test_a_thin_ring_keeps_its_inner_flank(radius):
     auto, cic = (ak.deposit(r, 0, z, 1.0, grid, scheme) for scheme in ("axikde", "cic"))
     enclosed = [np.cumsum((rho * grid.volumes).sum(axis=1)) / len(r) for rho in (auto, cic)]
     np.testing.assert_allclose(*enclosed, rtol=0, atol=3e-3)
+
+
+@pytest.mark.parametrize(("floor", "power"), [(0.05, 1), (0.25, 2)], ids=["weighted", "equal"])
+def test_a_plasma_channel_is_not_taken_for_a_hole(floor, power):
+    random = np.random.default_rng(0)
+    r, z = 5 * random.random(40_000) ** (1 / power), random.uniform(-5, 5, 40_000)
+    density = floor + (1 - floor) * (r / 5) ** 2
+    if power == 1:  # as r–z codes load a plasma: evenly in r, with weights that grow with it
+        q = density * r * 100 * np.pi / len(r)
+    else:
+        q = (random.random(len(r)) < density) * 250 * np.pi / len(r)
+    rho = ak.deposit(r, 0, z, q, MESHES["fine"])
+    assert rho[0].mean() == pytest.approx(floor, rel=0.25)
+
+
+@pytest.mark.parametrize("shape", range(6))
+def test_random_shapes_keep_their_density_and_field(shape):
+    for case, gain in gains(shape, "random", [10**4, 10**5], range(3)).items():
+        assert gain[[0, 2]].min() > 1 / 1.1, case
