@@ -5,16 +5,18 @@ A beam is a mixture of Gaussians, so each profile is known in closed form.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, expm
 from scipy.special import ndtr
 
 PROTON_BETA_GAMMA = 0.0730482  # at 2.5 MeV
 ANGLES = {"x": 0.0, "y": np.pi / 2, "u": np.pi / 4}
 TWISS = [(3e-6, 2.0, -0.8), (2e-6, 1.2, 0.5)]  # emittance, β and α of x and y
-# Each part's share, centre and size, the last two in σ of the normalised coordinates.
+SPECIES = {"proton": "2.5 MeV", "H-": "2.5 MeV", "electron": "135 MeV"}  # and kinetic energy
+# Each part's share, centre and size (or four sizes), in σ of the normalised coordinates.
 BEAMS = {
     "gaussian": [(1.0, (0, 0, 0, 0), 1.0)],
     "halo": [(0.92, (0, 0, 0, 0), 1.0), (0.08, (0, 0, 0, 0), 2.5)],
@@ -32,11 +34,18 @@ def rotation(emittance, beta, alpha, phase):
     return np.diag([size, 1 / size]) @ np.array([[cos, sin], [-sin, cos]]) @ normalise
 
 
+def lens_and_drift(k):
+    """A 2×2 matrix: a quadrupole of 0.1 m and strength k (1/m²), then 1.5 m."""
+    return np.array([[1, 1.5], [0, 1]]) @ expm(0.1 * np.array([[0, 1], [-k, 0]]))
+
+
 @dataclass(frozen=True)
 class Model:
-    """A scan of 2.5 MeV protons in a dispersive line, and its faults."""
+    """A scan in a dispersive line, and its faults."""
 
-    beam: str = "gaussian"
+    beam: str | list = "gaussian"  # one of BEAMS, or such a list of parts
+    species: str = "proton"
+    span: float | None = 180  # degrees of phase advance; None scans a quadrupole through its waists
     steps: int = 8
     planes: str = "xy"
     points: int = 64
@@ -46,17 +55,20 @@ class Model:
     sigma_delta: float = 2e-3
     dispersion: tuple[float, ...] = (0.6, 0.2, 0.0, 0.0)
     r16: float = 0.8  # m, at most
-    fault: Callable | None = None  # (position, signal, rms, rng) -> (position, signal)
+    faults: tuple[Callable, ...] = ()  # each (position, signal, rms, rng) -> (position, signal)
     seed: int = 0
     settings: str = field(default="", repr=False)  # more of scan.toml
 
+    @cached_property
     def matrices(self):
         found = []
         for step in range(self.steps):
-            phase = np.pi * step / self.steps
-            matrix = block_diag(
-                rotation(*TWISS[0], phase), rotation(*TWISS[1], 0.3 + 0.9 * phase), np.eye(2)
-            )
+            phase = np.radians(self.span or 180) * step / self.steps
+            planes = rotation(*TWISS[0], phase), rotation(*TWISS[1], 0.3 + 0.9 * phase)
+            if self.span is None:
+                k = -12 + 32 * step / (self.steps - 1)
+                planes = lens_and_drift(k), lens_and_drift(-k)
+            matrix = block_diag(*planes, np.eye(2))
             matrix[0, 5] = self.r16 * np.sin(1.0 + 2 * phase)
             found.append(matrix)
         return found
@@ -65,9 +77,10 @@ class Model:
         """Shares, (k,), and the means, (k, 4), and covariances, (k, 4, 4), about the centroid."""
         roots = [np.sqrt(e / beta) * np.array([[beta, 0], [-alpha, 1]]) for e, beta, alpha in TWISS]
         root = block_diag(*roots)
-        shares, centres, sizes = map(np.array, zip(*BEAMS[self.beam], strict=True))
+        parts = BEAMS[self.beam] if isinstance(self.beam, str) else self.beam
+        shares, centres = (np.array([part[k] for part in parts]) for k in (0, 1))
         means = (centres - shares @ centres) @ root.T
-        return shares, means, sizes[:, None, None] ** 2 * (root @ root.T)
+        return shares, means, np.array([root * np.square(size) @ root.T for *_, size in parts])
 
     def covariance(self):
         """The true betatron covariance, (4, 4)."""
@@ -80,7 +93,7 @@ class Model:
 
     def projection(self, step, plane):
         """The shares, means and σ of the parts on a wire, dispersion included, and their rms."""
-        matrix, angle = self.matrices()[step], ANGLES[plane]
+        matrix, angle = self.matrices[step], ANGLES[plane]
         row = np.cos(angle) * matrix[0] + np.sin(angle) * matrix[2]
         spread = (row[:4] @ self.dispersion + row[5]) * self.sigma_delta
         shares, means, covariances = self.parts()
@@ -99,8 +112,8 @@ class Model:
                 signal = signal / signal.max() + self.noise * rng.normal(size=self.points)
                 signal = rng.uniform(500, 1000) * (signal + self.baseline * rng.uniform(-1, 1))
                 position = (edges[1:] + edges[:-1]) / 2 + rng.uniform(-5e-3, 5e-3)
-                if self.fault:
-                    position, signal = self.fault(position, signal, rms, rng)
+                for fault in self.faults:
+                    position, signal = fault(position, signal, rms, rng)
                 traces[step, plane] = position, signal
         return traces
 
@@ -114,12 +127,13 @@ class Model:
                 lines += [f"{step},{shot},{plane},{1e3 * x:.6f},{y:.4f}" for x, y in rows]
         (folder / "profiles.csv").write_text("\n".join(lines) + "\n")
         lines = ["step," + ",".join(f"R{i}{j}" for i in range(1, 7) for j in range(1, 7))]
-        for step, matrix in enumerate(self.matrices()):
+        for step, matrix in enumerate(self.matrices):
             lines.append(f"{step}," + ",".join(f"{value:.12g}" for value in matrix.ravel()))
         (folder / "optics.csv").write_text("\n".join(lines) + "\n")
         (folder / "scan.toml").write_text(
             'profiles = "profiles.csv"\noptics = "optics.csv"\nu_angle = "45 deg"\n[beam]\n'
-            'species = "proton"\nkinetic_energy = "2.5 MeV"\ncharge = "50 pC"\nsigma_z = "3 mm"\n'
+            f'species = "{self.species}"\nkinetic_energy = "{SPECIES[self.species]}"\n'
+            'charge = "50 pC"\nsigma_z = "3 mm"\n'
             f'sigma_delta = {self.sigma_delta}\ndispersion_x = "{self.dispersion[0]} m"\n'
             f"dispersion_xp = {self.dispersion[1]}\n{self.settings}\n"
         )
@@ -129,10 +143,12 @@ class Model:
         return replace(self, **changes)
 
 
-def add_ghost(position, signal, rms, rng):
-    centre = position[signal.argmax()] + rng.choice([-1, 1]) * rng.uniform(7, 10) * rms
+def add_ghost(position, signal, rms, rng, height=0.04, distance=(7, 10), chance=1.0):
+    if chance < 1 and rng.random() > chance:
+        return position, signal
+    centre = position[signal.argmax()] + rng.choice([-1, 1]) * rng.uniform(*distance) * rms
     shape = np.exp(-0.5 * ((position - centre) / (rng.uniform(0.5, 1.3) * rms)) ** 2)
-    return position, signal + 0.04 * signal.max() * shape
+    return position, signal + height * signal.max() * shape
 
 
 def add_hole(position, signal, rms, rng):
@@ -142,7 +158,7 @@ def add_hole(position, signal, rms, rng):
 
 
 def add_spike(position, signal, rms, rng):
-    signal[rng.integers(len(signal))] += rng.uniform(0.2, 3) * signal.max()
+    signal[rng.integers(len(signal))] += rng.uniform(0.2, 3) * np.nanmax(signal)
     return position, signal
 
 
@@ -152,7 +168,7 @@ def add_drift(position, signal, rms, rng):
 
 
 def thin_and_reverse(position, signal, rms, rng):
-    kept = np.sort(rng.choice(len(signal), 60, replace=False))[::-1]
+    kept = np.sort(rng.choice(len(signal), int(0.6 * len(signal)), replace=False))[::-1]
     return position[kept], signal[kept]
 
 
@@ -160,6 +176,70 @@ def invert(position, signal, rms, rng):
     return position, 5000 - signal
 
 
+def add_flicker(position, signal, rms, rng):
+    return position, signal * rng.normal(1, 0.02, len(signal))
+
+
+def random_beam(kind, rng):
+    """The parts of a beam of one of KINDS."""
+
+    def offset(distance):
+        angles = rng.uniform(0, 2 * np.pi, 2)
+        reach = distance * rng.permutation([1, rng.choice([0, rng.random()])])
+        return (reach * [np.cos(angles), np.sin(angles)]).T.ravel()
+
+    share, centre = 0.0, np.zeros(4)
+    if kind == "halo":  # Gaussian or with a longer tail, and matched to the core or not
+        share, mismatch = rng.uniform(0.03, 0.15), rng.choice([1, 1.3]) ** rng.uniform(-1, 1, 4)
+        size = rng.uniform(2, 3.2) * mismatch
+        layers = [[(1, 1)], [(0.4, 0.6), (0.45, 1), (0.15, 1.4)]][int(rng.random() < 0.4)]
+        parts = [(share * part, centre, size * factor) for part, factor in layers]
+    elif kind == "beamlet":
+        share = 0.02 * 15 ** rng.random()
+        parts = [(share, offset(rng.uniform(4, 8)), rng.uniform(0.5, 1))]
+    elif kind == "skewed":
+        share = rng.uniform(0.2, 0.5)
+        parts = [(share, offset(rng.uniform(1, 3)), rng.uniform(0.7, 1.3, 4))]
+    elif kind == "filament":  # an S in each plane, from flat-topped to long-tailed
+        along = np.linspace(-1, 1, 25) * rng.uniform(1.5, 3.5)
+        shares = np.exp(-(along**2) / 2) / np.exp(-(along**2) / 2).sum()
+        curve = (along * np.exp(1j * rng.uniform(0.05, 0.4) * along**2))[:, None]
+        centres = (1.3 * curve * np.exp(2j * np.pi * rng.random(2))).view(float)
+        return [(*part, 0.5) for part in zip(shares, centres, strict=True)]
+    else:
+        parts = []
+    return [(1 - share, centre, 1.0), *parts]
+
+
+def random_model(kind, seed):
+    """A scan with random optics, sampling and noise, and with up to four faults besides."""
+    rng = np.random.default_rng([seed, KINDS.index(kind)])
+    ghost = partial(
+        add_ghost, height=rng.uniform(0.015, 0.05), distance=(6, 11), chance=rng.choice([0.2, 1])
+    )
+    possible = [ghost, add_drift, add_flicker, add_hole, add_spike, thin_and_reverse, invert]
+    faults = tuple(possible[k] for k in np.sort(rng.permutation(7)[: rng.integers(5)]))
+    reach = rng.uniform(*{"halo": (5, 10), "beamlet": (7, 10)}.get(kind, (3.5, 7)))
+    reach = 13 if ghost in faults else reach
+    is_cut = kind in ("gaussian", "skewed") and ghost not in faults and rng.random() < 0.15
+    window = (-reach, rng.uniform(2, 3) if is_cut else reach)
+    species = str(rng.choice(list(SPECIES)))
+    return Model(
+        beam=random_beam(kind, rng),
+        species=species,
+        span=[180, 180, 120, 70, None, None][rng.integers(6)],
+        steps=int(rng.integers(5, 13)),
+        planes=str(rng.choice(["xy", "xy", "xyu"])),
+        points=int(np.ptp(window) * rng.uniform(4, 9)),
+        window=window,
+        noise=rng.choice([0.002, 0.005, 0.005, 0.01]),
+        sigma_delta=2e-4 if species == "electron" else 1e-3,
+        faults=faults,
+        seed=seed,
+    )
+
+
+KINDS = ["gaussian", "skewed", "halo", "beamlet", "filament"]
 _WIDE = Model(window=(-13, 13), points=150)
 FAULTS = {
     "baselines, gains, offsets": Model(),
@@ -168,12 +248,12 @@ FAULTS = {
     "cut off at 18%": Model(window=(-5, 1.85)),
     "window of ±40σ": Model(window=(-40, 40), points=400),
     "2,000 samples, 5% noise": Model(points=2000, noise=0.05),
-    "uneven, descending axes": Model(points=200, fault=thin_and_reverse),
-    "negative signals": Model(fault=invert),
-    "drifting baselines": _WIDE.but(fault=add_drift),
-    "holes": Model(fault=add_hole),
-    "spikes": Model(fault=add_spike),
-    "ghosts": _WIDE.but(fault=add_ghost),
+    "uneven, descending axes": Model(points=100, faults=(thin_and_reverse,)),
+    "negative signals": Model(faults=(invert,)),
+    "drifting baselines": _WIDE.but(faults=(add_drift,)),
+    "holes": Model(faults=(add_hole,)),
+    "spikes": Model(faults=(add_spike,)),
+    "ghosts": _WIDE.but(faults=(add_ghost,)),
     "beamlet of 4%": Model(beam="beamlet", window=(-8, 8), points=100),
     "two beamlets": Model(beam="twin"),
     "halo, 0.1% noise": Model(beam="halo", window=(-8, 8), points=100, noise=0.001),

@@ -1,6 +1,6 @@
-"""From scan files to a beam: accuracy under each fault, measured scans, and time.
+"""From scan files to a beam: accuracy under each fault, random and measured scans, and time.
 
-python benchmarks/scans.py [faults] [measured] [time]
+python benchmarks/scans.py [faults] [random] [measured] [time]
 
 The measured scans need AXIKDE_TEST_DATA.
 """
@@ -16,12 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scan_models import FAULTS, Model
+from scan_models import FAULTS, KINDS, Model, random_model
 from timing import best_times, print_table
 
 import openpmd_axikde as ak
+from openpmd_axikde.tomography import twiss
 
 SEEDS = range(100, 103)
+RANDOM_SEEDS = range(5000, 5040)
 ELECTRONS = {
     "species": "electron",
     "total_energy": "135 MeV",
@@ -41,6 +43,31 @@ def faults(folder):
 
     rows = (row(name, model) for name, model in FAULTS.items())
     print_table(["Scan", "Emittance error, mean", "Worst"], rows)
+
+
+def random(folder):
+    def planes(model):
+        """The error of each plane's emittance, its interval's half width, and what is covered."""
+        report = ak.reconstruct_scan(model.write(folder)).report
+        for plane in "xy":
+            truth, found = twiss(model.covariance(), plane), report[plane]
+            low, high = found["low"], found["high"]
+            exact = {"emittance_m": truth.emittance, "beta_m": truth.beta, "alpha": truth.alpha}
+            yield (
+                abs(found["emittance_m"] / truth.emittance - 1),
+                np.log(high["emittance_m"] / low["emittance_m"]) / 2,
+                *(low[key] < value < high[key] for key, value in exact.items()),
+            )
+
+    def row(kind):
+        errors, widths, *covered = np.transpose(
+            [plane for seed in RANDOM_SEEDS for plane in planes(random_model(kind, seed))]
+        )
+        figures = [*np.quantile(errors, [0.5, 0.9, 1]), np.median(widths)]
+        return kind, *(f"{one:.1%}" for one in figures), *(f"{one.mean():.0%}" for one in covered)
+
+    header = ["Beam", "Emittance error, median", "9 in 10 within", "Worst", "Interval, ±"]
+    print_table([*header, "It holds ε", "β", "α"], map(row, KINDS))
 
 
 def measured(folder):
@@ -125,7 +152,7 @@ def timings(folder):
 
 
 if __name__ == "__main__":
-    parts = {"faults": faults, "measured": measured, "time": timings}
+    parts = {"faults": faults, "random": random, "measured": measured, "time": timings}
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[1:] or parts:
             parts[part](Path(scratch))

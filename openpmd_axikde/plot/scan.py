@@ -10,7 +10,7 @@ from matplotlib.figure import Figure, SubFigure
 
 from ..arrays import Floats
 from ..scans import ScanResult
-from ..scans.cleaning import CleanScreen
+from ..scans.cleaning import CleanProfile, CleanScreen
 from ..scans.report import Report
 from ..scans.report_text import caveats, twiss_table
 from ..tomography import ProfileFit
@@ -40,9 +40,9 @@ def plot_scan(result: ScanResult) -> Figure:
 def _draw_fits(figure: SubFigure, result: ScanResult) -> None:
     profiles, screens = result.cleaned.profiles, result.cleaned.screens
     fits = result.reconstruction.fits
-    stacks: list[list[ProfileFit]] = []
+    stacks: list[list[tuple[ProfileFit, CleanProfile]]] = []
     for plane in "xyu":
-        own = [fit for fit, profile in zip(fits, profiles, strict=False) if profile.plane == plane]
+        own = [pair for pair in zip(fits, profiles, strict=False) if pair[1].plane == plane]
         count = math.ceil(len(own) / _STACK)
         stacks += [own[len(own) * i // count : len(own) * (i + 1) // count] for i in range(count)]
     panels = min(len(stacks) + len(screens), _MAX_PANELS)
@@ -56,19 +56,25 @@ def _draw_fits(figure: SubFigure, result: ScanResult) -> None:
     ):
         _draw_screen(panel, screen, fit.simulated)
     left_out = len(stacks) + len(screens) > panels
-    figure.suptitle(
-        f"Measured (dots{', colour' * bool(screens)}) and fitted (lines)" + ", in part" * left_out
+    marks = "dots" + ", colour" * bool(screens)
+    marks += "; grey where the common halo stands in" * any(
+        math.isfinite(profile.measured[0]) for profile in profiles
     )
+    figure.suptitle(f"Measured ({marks}) and fitted (lines)" + ", in part" * left_out)
 
 
-def _draw_stack(axes: Axes, fits: Sequence[ProfileFit], text_size: float) -> None:
+def _draw_stack(
+    axes: Axes, fits: Sequence[tuple[ProfileFit, CleanProfile]], text_size: float
+) -> None:
     """Profiles of unlike widths above one another, each scaled to its rms size and its peak."""
-    for row, fit in enumerate(fits):
+    for row, (fit, profile) in enumerate(fits):
         measured = np.isfinite(fit.error)
         floor, gain = -row, 0.92 / fit.signal[measured].max()
         position = fit.position / fit.measured_size
         axes.axhline(floor, color="0.85", linewidth=0.6)
-        axes.plot(position[measured], floor + gain * fit.signal[measured], "k.", markersize=2.5)
+        is_halo = fit.position != np.clip(fit.position, *profile.measured)
+        for part, color in ((measured & is_halo, "0.65"), (measured & ~is_halo, "k")):
+            axes.plot(position[part], floor + gain * fit.signal[part], ".", color=color, ms=2.5)
         axes.plot(position, floor + gain * fit.simulated, color="C3", linewidth=1)
         scale, unit = scaled_unit(fit.measured_size, "m")
         notes = {

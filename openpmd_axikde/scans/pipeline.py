@@ -105,13 +105,9 @@ def measurements(cleaned: CleanScan) -> list[Profile | Screen]:
 
 
 def stated_longitudinal(scan: Scan) -> Longitudinal:
-    """The [beam] table's longitudinal plane. Dispersion that it omits comes from a Twiss table."""
+    """The [beam] table's longitudinal plane."""
     beam = scan.settings.beam
-    tabled = np.zeros(4) if scan.optics.dispersion is None else scan.optics.dispersion
-    dispersion = {
-        name: float(default) if getattr(beam, name) is None else getattr(beam, name)
-        for name, default in zip(_DISPERSION_KEYS, tabled, strict=True)
-    }
+    dispersion: dict[str, Any] = dict(zip(_DISPERSION_KEYS, scan.dispersion, strict=True))
     return Longitudinal(
         sigma_z=beam.sigma_z,
         sigma_delta=beam.sigma_delta,

@@ -22,6 +22,7 @@ CONFIDENCE = 0.9
 _WIDE_GAP = 90.0  # degrees of phase advance that no profile looks from
 _LOOSE = 3.0  # the ratio of the ends of an emittance's interval
 _APART = 1.5  # the ratio of the two fits' emittances
+_HIDDEN = 0.02  # of the sizes
 
 Report = dict[str, Any]
 
@@ -36,7 +37,7 @@ def build_report(
     if result.dimension == 6:  # whose emittances include the dispersion
         plain = longitudinal.covariance(plain)
     # A tail under the noise passes for baseline in every profile that sees it.
-    shared_error = float(np.median([one.baseline_error for one in cleaned.profiles] or [0]))
+    shared_error = float(np.median([one.shared_error for one in cleaned.profiles] or [0]))
     planes = {}
     for plane, own in (("x", slice(0, 2)), ("y", slice(2, 4))):
         low, high = result.uncertainty().interval(plane, CONFIDENCE, shared_error)
@@ -65,6 +66,7 @@ def build_report(
             "particles": len(beam),
         },
         "confidence": CONFIDENCE,
+        "shared_size_error": shared_error,
         **planes,
         "longitudinal": _longitudinal(result, longitudinal),
         "covariance": result.covariance.tolist(),
@@ -169,14 +171,30 @@ def _caveats(report: Report) -> list[str]:
                 "emittance is sensitive to the optics, and detail in that range is missing."
             )
     if names := report["contradicting"]:
-        listed = ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
         caveats.append(
-            f"No beam fits every profile to its noise ({listed}); the error bars include this."
+            f"No beam fits every profile to its noise ({_listed(names)}); the error bars include "
+            "this."
+        )
+    if names := [action["name"] for action in report["cleaning"] if action["kind"] == "doubt"]:
+        caveats.append(
+            f"The scan cannot tell a ghost from a beamlet in {_listed(names)}. The cleaning lists "
+            "what was done; keep or exclude under [cleaning] overrides it."
+        )
+    if (error := report["shared_size_error"]) > _HIDDEN:
+        caveats.append(
+            f"The tails sink into the noise or leave the windows, which makes all sizes uncertain "
+            f"by {error:.0%}, more likely upwards. The error bars include this."
         )
     if report["longitudinal"]["origin"] == "assumed":
         caveats.append("The longitudinal plane and the dispersion are assumed, not measured.")
-    caveats.append("The intervals leave out errors of the optics, and any wide, faint halo.")
+    caveats.append(
+        "The intervals leave out errors of the optics, and a halo that no profile shows."
+    )
     return caveats
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
 
 
 def _weak_emittance(report: Report, plane: str) -> str | None:

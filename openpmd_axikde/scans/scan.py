@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..arrays import Floats
-from .cleaning import Action, CleanProfile, CleanScreen, clean_screens, clean_wires, selects
+from .cleaning import Action, CleanProfile, CleanScreen, View, clean_screens, clean_wires, selects
 from .images import read_image
 from .optics import Optics, read_optics
 from .profiles import MAX_TRACES, read_profiles
@@ -65,6 +65,21 @@ class Scan:
         """What a wire measures, as a (6,) combination of the coordinates at the start."""
         angle, matrix = self.angle(plane), self.matrix(step)
         return math.cos(angle) * matrix[0] + math.sin(angle) * matrix[2]
+
+    @cached_property
+    def dispersion(self) -> Floats:
+        """(4,), per δ, where the matrices start. What [beam] omits comes from a Twiss table."""
+        beam = self.settings.beam
+        stated = [beam.dispersion_x, beam.dispersion_xp, beam.dispersion_y, beam.dispersion_yp]
+        tabled = np.zeros(4) if self.optics.dispersion is None else self.optics.dispersion
+        return np.array([b if a is None else a for a, b in zip(stated, tabled, strict=True)])
+
+    def view(self, step: str, plane: str) -> View:
+        """What a wire sees of the betatron motion, and roughly what blurs it."""
+        row, beam = self.row(step, plane), self.settings.beam
+        dispersive = (row[:4] @ self.dispersion + row[5]) * beam.sigma_delta
+        blur = math.hypot(dispersive, row[4] * beam.sigma_z, self.settings.detector.resolution)
+        return View(row[:4], blur)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -134,9 +149,7 @@ def clean_scan(scan: Scan) -> CleanScan:
 
     with np.errstate(over="raise", invalid="raise", divide="raise"):
         try:
-            profiles = clean_wires(
-                wanted(scan.traces), options, lambda *wire: scan.row(*wire)[:4], actions
-            )
+            profiles = clean_wires(wanted(scan.traces), options, scan.view, actions)
             screens = clean_screens(wanted(scan.images), options, actions)
         except FloatingPointError as error:
             raise ValueError(

@@ -154,6 +154,7 @@ class Cleaning:
     centre: bool = key(flag, False, "positions are already measured from the axis", True)
     holes: bool = key(flag, False, "keep dropouts and spikes as data", True)
     ghosts: bool = key(flag, False, "keep every side peak", True)
+    halo: bool = key(flag, False, "fit no common halo to the tails", True)
     dead: bool = key(flag, False, "keep weak channels and shots", True)
     crop: bool = key(flag, False, "keep empty stretches far from the beam", True)
     noise: float | None = key(

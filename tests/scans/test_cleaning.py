@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
-from scan_models import FAULTS, Model
+from scan_models import FAULTS, Model, add_ghost
 
 from openpmd_axikde.scans import clean_scan, read_scan
-from openpmd_axikde.scans.cleaning import clean_wires
+from openpmd_axikde.scans.cleaning import View, clean_wires
 from openpmd_axikde.scans.settings import Cleaning
 from openpmd_axikde.scans.trace import Trace
 
@@ -40,12 +40,14 @@ def clean_many(samples, degrees=None):
     ]
     phases, actions = np.radians(degrees or [0] * len(traces)), []
     rows = np.c_[np.cos(phases), np.sin(phases), np.zeros((len(phases), 2))]
-    return clean_wires(traces, Cleaning(), lambda step, _: rows[int(step)], actions), actions
+    return clean_wires(
+        traces, Cleaning(), lambda step, _: View(rows[int(step)], 0), actions
+    ), actions
 
 
 def clean_one(position, signal, **options):
     trace = Trace(step="1", plane="x", position=position, signal=signal)
-    (profile,) = clean_wires([trace], Cleaning(**options), lambda *_: np.ones(4), [])
+    (profile,) = clean_wires([trace], Cleaning(**options), lambda *_: View(np.ones(4), 0), [])
     return profile
 
 
@@ -95,6 +97,65 @@ def test_ghosts_that_bunched_phase_advances_could_hide(haunted, height):
     samples = [(position, gaussian(position, k, 0.003) + ghost) for k, ghost in enumerate(ghosts)]
     profiles, _ = clean_many(samples, [24, 34, 45, 110, 22, 27, 29, 30])
     np.testing.assert_allclose([one.rms for one in profiles], 1, rtol=0, atol=0.05)
+
+
+@pytest.mark.parametrize("verdict", ["beamlets", "ghosts"])
+def test_the_other_profiles_moments_judge_a_peak_that_one_profile_shows(verdict):
+    """The profile at the waist looks from a direction of its own; the others hide a beamlet."""
+    phases, position, samples = [-12, -7, -2, 3, 8, 13, 90], np.linspace(-12, 12, 128), []
+    for step, phase in enumerate(phases):
+        centre = 7 * np.sin(np.radians(phase)) if verdict == "beamlets" or phase == 90 else 0
+        second = 0.04 * gaussian((position - centre) / 0.8, 0, noise=0)
+        samples.append((position, gaussian(position, step, 0.002) + second))
+    _, actions = clean_many(samples, phases)
+    assert [action.name for action in actions if action.kind == verdict] == ["6 x"]
+
+
+def test_a_faint_beamlet_among_ghosts_of_its_height(clean):
+    model = Model(beam="beamlet", window=(-13, 13), points=200, noise=0.002, faults=(add_ghost,))
+    cleaned = clean(model)
+    assert len(named(cleaned, "ghosts")) == 16
+    assert {"1 x", "2 x"} <= named(cleaned, "beamlets")
+    assert np.abs(size_errors(model, cleaned)).mean() < 0.03
+
+
+def test_a_halo_under_the_noise_of_each_profile_is_found_in_all(clean):
+    parts = [(0.94, (0, 0, 0, 0), 1.0), (0.06, (0, 0, 0, 0), 3.0)]
+    model = Model(beam=parts, steps=12, window=(-8, 8), points=100, noise=0.007, sigma_delta=0)
+    errors = size_errors(model, clean(model))
+    assert abs(errors.mean()) < 0.035
+    assert errors.std() < 0.03
+    assert size_errors(model, clean(model.but(settings="[cleaning]\nhalo = false"))).std() > 0.04
+
+
+def test_the_flat_halo_of_a_shell_is_not_continued_like_a_gaussian():
+    position = np.linspace(-10, 10, 101)
+    shell = 0.025 * np.sqrt(np.maximum(1 - (position / 6) ** 2, 0))
+    truth = gaussian(position, 0, noise=0) + shell
+    profiles, _ = clean_many([(position, gaussian(position, seed) + shell) for seed in range(20)])
+    rms = np.sqrt(np.average(position**2, weights=truth))
+    assert np.mean([one.rms for one in profiles]) == pytest.approx(rms, rel=0.035)
+
+
+@pytest.mark.parametrize("beam", ["gaussian", "skewed", "twin"])
+def test_no_halo_is_invented(clean, beam):
+    for seed, reach in enumerate([3.5, 5, 7, 10]):
+        assert not named(clean(Model(beam=beam, window=(-reach, reach), seed=seed)), "halo")
+
+
+def test_a_run_of_zeros_on_a_flank_is_a_dropout():
+    position = np.arange(-8, 8, 0.4)
+    signal = 0.02 + gaussian(position, 0)
+    signal[23:27] = 0
+    profile = clean_one(position, signal)
+    assert np.isinf(profile.error).sum() == 4
+    assert profile.rms == pytest.approx(1, rel=0.06)
+
+
+def test_a_spike_beside_a_barely_resolved_beam():
+    position = np.arange(-12, 12, 0.7)
+    signal = gaussian(position, 0) + 2 * (np.arange(len(position)) == 28)
+    assert clean_one(position, signal).rms == pytest.approx(1, rel=0.05)
 
 
 @pytest.mark.parametrize("reach", [1.8, 2.1, 2.5])
@@ -176,7 +237,7 @@ def test_three_wires_on_a_fork(low_gain):
             counts = np.round(1600 * signal + 0.4 * rng.normal(size=len(travel)))
             labels = {"step": step, "plane": plane, "travel_scale": 1 / scale}
             traces.append(Trace(**labels, position=scale * travel, signal=counts))
-    profiles = clean_wires(traces, Cleaning(), lambda *_: np.ones(4), [])
+    profiles = clean_wires(traces, Cleaning(), lambda *_: View(np.ones(4), 0), [])
     assert [one.name for one in profiles] == ["live y", "live u", "live x", "dead y", "dead x"]
     for profile in profiles:
         assert profile.rms == pytest.approx(wires[profile.plane][1], rel=0.03)
@@ -224,7 +285,7 @@ def test_exclusions(clean):
 def test_with_every_action_off_only_the_gain_changes():
     position, signal = Model().traces()[0, "x"]
     signal[30] = 0
-    off = dict.fromkeys(["baseline", "centre", "holes", "ghosts", "dead", "crop"], False)
+    off = dict.fromkeys(["baseline", "centre", "holes", "ghosts", "halo", "dead", "crop"], False)
     profile = clean_one(position, signal, noise=0.02, **off)
     np.testing.assert_allclose(profile.position, position, rtol=0, atol=1e-12)
     peak = profile.signal.max()

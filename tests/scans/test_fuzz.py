@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from openpmd_axikde.scans import clean_scan, read_scan, template
-from openpmd_axikde.scans.cleaning import clean_screens, clean_wires
+from openpmd_axikde.scans.cleaning import View, clean_screens, clean_wires
 from openpmd_axikde.scans.settings import Cleaning
 from openpmd_axikde.scans.trace import Image, Trace
 
@@ -115,7 +115,9 @@ def test_odd_signals_are_cleaned_or_left_out():
             position = np.arange(count) if rng.random() < 0.7 else rng.normal(size=count) ** 3
             labels = {"step": str(rng.integers(3)), "plane": "x"}
             traces.append(Trace(**labels, position=1e-3 * position, signal=odd_signal(rng, count)))
-        cleaned += clean_wires(traces, odd_options(rng), lambda *_: rng.integers(0, 3, 4) * 1.0, [])
+        cleaned += clean_wires(
+            traces, odd_options(rng), lambda *_: View(rng.integers(0, 3, 4) * 1.0, 0), []
+        )
     assert cleaned
     assert all(map(is_sound, cleaned))
 

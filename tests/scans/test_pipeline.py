@@ -112,7 +112,7 @@ def test_screens_measure_the_coupling(tmp_path):
     y, x = np.meshgrid(
         np.linspace(0.02, -0.02, 161), np.linspace(-0.025, 0.025, 201), indexing="ij"
     )
-    for step, matrix in enumerate(model.matrices()):
+    for step, matrix in enumerate(model.matrices):
         view, image = matrix[[0, 2], :4], np.zeros(x.shape)
         for share, mean, covariance in zip(*model.parts(), strict=True):
             offsets = np.stack([x - 2e-3, y + 1e-3], axis=-1) - view @ mean

@@ -46,3 +46,12 @@ def test_the_intervals_allow_for_tails_that_pass_for_baseline():
     low, high = report["x"]["low"], report["x"]["high"]
     assert low["norm_emittance_m"] < 0.25e-6 < high["norm_emittance_m"] < 0.26e-6
     assert low["beta_m"] < 1.2 < high["beta_m"]
+
+
+def test_the_intervals_and_a_caveat_allow_for_a_halo_that_the_windows_cut(tmp_path):
+    parts = [(0.9, (0, 0, 0, 0), 1.0), (0.1, (0, 0, 0, 0), 2.4)]
+    model = Model(beam=parts, window=(-4, 4), noise=0.002, settings="[fit]\nparticles = 100")
+    report = ak.reconstruct_scan(model.write(tmp_path)).report
+    for plane, truth in zip("xy", model.emittances(), strict=True):
+        assert report[plane]["low"]["emittance_m"] < truth < report[plane]["high"]["emittance_m"]
+    assert "leave the windows" in " ".join(report["caveats"])

@@ -43,6 +43,7 @@ class Curve(Shot):
     noise: float  # 1σ of a sample away from the beam
     flicker: float | None  # the relative 1σ at the peak beyond the noise, if the samples show it
     baseline: float  # what has been subtracted from the signal
+    sloped: bool = False  # whether a slope has been subtracted too
     travel_scale: float | None = None
     shots: int = 1
     shot_error: float = 0.0  # relative 1σ of the rms size, from the scatter of shots
@@ -73,6 +74,11 @@ class Curve(Shot):
         centre, rms = moments(self.position, excess if peak > 0 else self.widths)
         sigma = max(rms / _CORE_RMS, 0.5 * self.widths[smooth.argmax()])
         return Core(centre, sigma, max(peak, self.noise))
+
+    @cached_property
+    def distance(self) -> Floats:
+        """Each position in σ of the core, from its centre, (n,)."""
+        return (self.position - self.core.centre) / self.core.sigma
 
     @cached_property
     def area(self) -> float:

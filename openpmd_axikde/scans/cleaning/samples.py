@@ -78,7 +78,7 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
     elif np.any(np.diff(index) < 0):
         note("axis", "put the positions in rising order")
 
-    baseline = 0.0
+    baseline, is_zero = 0.0, signal == 0
     if options.baseline:
         if _points_down(signal):
             signal = -signal
@@ -86,7 +86,7 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
         baseline = min(np.median(end) for end in _ends(signal))
     signal = signal - baseline
     noise = noise_level(signal)
-    good = ~_glitches(signal, noise) if options.holes else np.ones(len(signal), bool)
+    good = ~_glitches(signal, is_zero, noise) if options.holes else np.ones(len(signal), bool)
     if not good.all():
         note("holes", f"ignored dropouts or spikes in {np.sum(~good)} of {len(good)} samples")
 
@@ -160,7 +160,7 @@ def with_flicker(curves: Sequence[Curve]) -> list[Curve]:
     return list(map(noisier, curves))
 
 
-def _glitches(signal: Floats, noise: float) -> np.ndarray:
+def _glitches(signal: Floats, is_zero: np.ndarray, noise: float) -> np.ndarray:
     """Samples that no resolved beam explains: spikes, dips, and abrupt runs without signal."""
     median = median_filter(signal, 5, mode="mirror")
     peak = median.max()
@@ -169,13 +169,14 @@ def _glitches(signal: Floats, noise: float) -> np.ndarray:
     if peak < 8 * noise:
         return np.zeros(len(signal), bool)
     least = np.maximum(0.5 * np.maximum(signal, median), max(0.05 * peak, 6 * noise))
-    dropouts = _DROPOUTS
-    if width < 5:  # barely resolved: only a lone sample without any signal stands out
-        least, dropouts, width = np.full(len(signal), np.inf), _DROPOUTS[:1], 1
-    rise = np.maximum(signal - median, 0)
+    rise, beside = np.maximum(signal - median, 0), np.convolve(signal, [1, 0, 1], "same")
     # A narrow beamlet also stands above the median, but it lifts its neighbours.
     spikes = (rise > least) & (np.convolve(rise, [1, 0, 1], "same") < 0.25 * rise)
-    spikes &= np.convolve(signal, [1, 0, 1], "same") < signal
+    spikes &= beside < signal
+    dropouts = _DROPOUTS
+    if width < 5:  # barely resolved: only a lone sample, off the peak or without signal, stands out
+        spikes &= (beside < 0.25 * signal + 6 * noise) & (median < peak / 2)
+        least, dropouts, width = np.full(len(signal), np.inf), _DROPOUTS[:1], 1
 
     # A flank that falls to the end of the window is no dip, though its mirror image makes it one.
     dips = median_filter(signal, 5, mode="nearest") - signal > least
@@ -192,6 +193,10 @@ def _glitches(signal: Floats, noise: float) -> np.ndarray:
         left = padded[run.start] - padded[run.start + 1]
         right = padded[run.stop + 3] - padded[run.stop + 2]
         dips[run] = min(left, right) <= 3 * noise
+    # A detector that does not read exactly zero beside the beam has failed if it jumps to zero.
+    for run in [] if np.concatenate(_ends(is_zero)).any() else _runs(is_zero):
+        jumps = np.abs(signal[[run.start - 1, run.stop]] - signal[run.start])
+        dips[run] |= jumps.max() > 0.1 * peak + 6 * noise
     bad = spikes | dips
     return bad & (np.sum(~bad) >= MIN_SAMPLES)
 

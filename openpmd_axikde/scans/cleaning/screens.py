@@ -11,8 +11,9 @@ from scipy.ndimage import maximum_filter
 from ...arrays import Floats
 from ..settings import Cleaning
 from ..trace import Image, Shot, Trace
-from . import ghosts, samples, shots, tails
+from . import samples, shots, tails
 from .curve import NOISE_FLOOR, Action, Curve, clipped_rms, roughness
+from .peaks import side_peaks
 
 MAX_SIDE = 64  # pixels after binning
 _NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
@@ -87,7 +88,7 @@ def _combine(
     for axis in range(2):
         curves = [curves[axis] for _, curves in group]
         pixel, size = curves[0].widths[0], len(curves[0].position)
-        beams = [tails.extent(curve, ghosts.side_peaks(curve)) for curve in curves]
+        beams = [tails.extent(curve, side_peaks(curve)) for curve in curves]
         centres, sizes = np.array(list(map(tails.centre_and_size, curves, beams))).T
         # Shots are aligned to the nearest pixel, which needs no interpolation.
         shifts = np.round(options.centre * (centres - centres[0]) / pixel).astype(int)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...arrays import Floats
 from .curve import Curve, moments
-from .ghosts import SidePeak
+from .peaks import SidePeak
 
 _TAIL_STARTS = (0, 1, 1.5, 2, 2.5, 3, 4, 5, 7, 10, 15, 25)  # σ from the centre
 _PRECISION = 0.4  # of the noise: going further in for a better level would only add bias
@@ -53,10 +53,9 @@ def baseline(curve: Curve) -> tuple[float, float, float]:
 
 def _is_level(curve: Curve, slope: float) -> bool:
     """Whether the empty stretches far from the beam, each on its own, rule out this slope."""
-    distance = (curve.position - curve.core.centre) / curve.core.sigma
     moment = leverage = 0.0
     for side in (-1, 1):
-        far = (side * distance > _EMPTY) & np.isfinite(curve.error)
+        far = (side * curve.distance > _EMPTY) & np.isfinite(curve.error)
         if far.any():
             offset = curve.position[far] - curve.position[far].mean()
             moment += offset @ curve.signal[far]
@@ -67,14 +66,13 @@ def _is_level(curve: Curve, slope: float) -> bool:
 
 def size_sensitivity(curve: Curve) -> float:
     """The relative change of the rms size per unit of baseline, counted out to 3.5σ."""
-    distance = (curve.position - curve.core.centre) / curve.core.sigma
-    lever = (distance**2 - 1) * (np.abs(distance) < 3.5)
+    lever = (curve.distance**2 - 1) * (np.abs(curve.distance) < 3.5)
     return abs(float(lever @ curve.widths / (2 * curve.area)))
 
 
 def _asymptote(curve: Curve, signal: Floats, side: int) -> _Asymptote | None:
     """The constant under one tail, from as much of the tail as one Gaussian describes."""
-    distance = (side * (curve.position - curve.core.centre) / curve.core.sigma)[::side]
+    distance = side * curve.distance[::side]
     usable = (distance > 0) & np.isfinite(curve.error[::side])
     distance, signal = distance[usable], signal[::side][usable]
     weight = curve.error[::side][usable] ** -2.0

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -12,10 +12,14 @@ from ..settings import Cleaning
 from ..tables import label
 from ..trace import Shot, Trace
 from . import ghosts, samples, shots, tails
+from .beamlets import View
 from .curve import Action, Curve
+from .halo import Halo, find_halo, with_halo
+from .peaks import Peaks, erase, side_peaks
 
 MAX_SAMPLES = 128  # a longer profile is rebinned, but to no coarser than σ/6
 _MAX_EDGE = 0.6  # of the peak: cut off higher than this, a profile has no usable centre
+_DOUBTFUL = 0.05  # of the size
 
 Note = Callable[[str, str], None]  # records an action's kind and detail
 
@@ -27,16 +31,13 @@ class CleanProfile(Shot):
     position: Floats  # m, rising, (n,)
     signal: Floats  # 1/m, (n,)
     error: Floats  # 1σ, 1/m, (n,); infinite in a hole
+    measured: tuple[float, float]  # m; outside these positions the signal leans on a fitted halo
     is_even: bool
     centroid: float  # m, on the file's axis
     rms: float  # m
-    shot_error: float  # relative 1σ of the rms, from the scatter of shots
-    baseline_error: float  # the same, from the baseline
+    size_error: float  # relative 1σ of the rms beyond the noise: shots, baseline, ghosts and halo
+    shared_error: float  # the same, of what the other profiles get wrong alike
     shots: int
-
-    @property
-    def size_error(self) -> float:
-        return math.hypot(self.shot_error, self.baseline_error)
 
 
 def selects(pattern: str, one: Shot) -> bool:
@@ -49,18 +50,28 @@ def selects(pattern: str, one: Shot) -> bool:
 def clean_wires(
     traces: Sequence[Trace],
     options: Cleaning,
-    row_of: Callable[[str, str], Floats],
+    view_of: Callable[[str, str], View],
     actions: list[Action],
 ) -> list[CleanProfile]:
     """Clean the traces and append what was done to `actions`.
 
-    `row_of(step, plane)` is the (4,) row that projects phase space on a live wire.
+    `view_of(step, plane)` says what a live wire sees.
     """
     groups = shots.by_profile(_live_shots(traces, options, actions))
     curves = [shots.average(group, align=options.centre) for group in groups]
-    suspects = [curve for curve in curves if options.ghosts and not _is_kept(curve, options)]
-    side_peaks = ghosts.classify(curves, suspects, row_of)
-    cleaned = map(partial(_clean_profile, options=options, actions=actions), curves, side_peaks)
+    if options.baseline:
+        curves = [_remove_baseline(curve, curves) for curve in curves]
+    halos, tail_error = find_halo([_bare(one, curves) for one in curves if options.halo], actions)
+    for index, halo in enumerate(halos):  # it is put back once the rest is clean
+        curve = curves[index]
+        curves[index] = replace(curve, signal=curve.signal - halo(curve.position))
+    if options.baseline:  # again, since a halo or a side peak may have shown only by now
+        curves = [_remove_baseline(curve, curves) for curve in curves]
+    shielded = [not options.ghosts or _is_kept(curve, options) for curve in curves]
+    cleaned = (
+        _clean_profile(*parts, tail_error, options, actions)
+        for parts in zip_longest(curves, ghosts.classify(curves, shielded, view_of), halos)
+    )
     return [profile for profile in cleaned if profile]
 
 
@@ -83,7 +94,12 @@ def _live_shots(traces: Sequence[Trace], options: Cleaning, actions: list[Action
 
 
 def _clean_profile(
-    curve: Curve, peaks: ghosts.Peaks, options: Cleaning, actions: list[Action]
+    curve: Curve,
+    peaks: Peaks,
+    halo: Halo | None,
+    tail_error: float,
+    options: Cleaning,
+    actions: list[Action],
 ) -> CleanProfile | None:
     def note(kind: str, detail: str) -> None:
         actions.append(Action(kind, curve.name, detail))
@@ -95,17 +111,19 @@ def _clean_profile(
         )
     for peak, evidence in peaks.ghosts.items():
         note("ghosts", f"removed {peak}: {evidence}")
-    curve = ghosts.erase(curve, list(peaks.ghosts))
+    curve, beamlets = erase(curve, peaks.ghosts), peaks.beamlets
     if options.baseline:
-        curve = _remove_baseline(curve, peaks, note)
-    # A sloping baseline can pass for a peak until it is subtracted.
-    left = ghosts.side_peaks(curve)
-    beamlets = [
-        p for p in peaks.beamlets if any(abs(p.centre - q.centre) < 2 * p.sigma for q in left)
-    ]
+        share = curve.baseline / curve.core.peak
+        note("baseline", f"subtracted {share:+.1%} of the peak" + ", and a slope" * curve.sloped)
     for peak in beamlets:
         note("beamlets", f"kept {peak}")
+    if peaks.doubt > _DOUBTFUL:
+        note("doubt", f"a side peak may be a ghost or a beamlet; ±{peaks.doubt:.0%} on the size")
     beam = tails.extent(curve, beamlets)
+    measured = np.array([-np.inf, np.inf])
+    if halo:
+        measured = curve.position[beam][[0, -1]]
+        curve, beam = with_halo(curve, beam, halo)
     area = float(curve.signal[beam] @ curve.widths[beam])
     edge = max(tails.edge_levels(curve))
     if area <= 0 or (edge > _MAX_EDGE and options.dead and not _is_kept(curve, options)):
@@ -134,32 +152,41 @@ def _clean_profile(
         position=position - options.centre * centroid,
         signal=signal / area,
         error=error / area,
+        measured=tuple(measured - options.centre * centroid),
         is_even=curve.is_even,
         centroid=centroid,
         rms=rms,
-        shot_error=curve.shot_error,
-        baseline_error=curve.baseline_error,
+        size_error=math.hypot(
+            curve.shot_error, curve.baseline_error, peaks.doubt, halo.size_error if halo else 0
+        ),
+        shared_error=math.hypot(curve.baseline_error, tail_error),
         shots=curve.shots,
     )
 
 
-def _remove_baseline(curve: Curve, peaks: ghosts.Peaks, note: Note) -> Curve:
+def _bare(curve: Curve, curves: Sequence[Curve]) -> Curve:
+    """The curve without the side peaks that are no part of its core, which would lift the tails."""
+    peaks = side_peaks(curve)
+    return erase(curve, [p for p in peaks if p.height < 0.25 or ghosts.misplaced(p, curve, curves)])
+
+
+def _remove_baseline(curve: Curve, curves: Sequence[Curve]) -> Curve:
     """Correct the rough baseline that each shot has already lost."""
-    hidden = [*peaks.ghosts, *(peak for peak in peaks.beamlets if peak.height < 0.25)]
     # Where no tail is seen to end, trust the detector's zero over a long extrapolation.
-    lowest = min(0.0, curve.baseline - 0.05 * curve.core.peak)
-    sloped = False
+    lowest = min(0.0, curve.baseline + np.quantile(curve.signal, 0.05) - 0.05 * curve.core.peak)
     for _ in range(3):  # a large correction changes the core that the tails are measured by
-        level, slope, error = tails.baseline(ghosts.erase(curve, hidden))
+        bare = _bare(curve, curves)
+        level, slope, error = tails.baseline(bare)
         level = max(level, lowest - curve.baseline)
-        signal = curve.signal - level - slope * (curve.position - curve.core.centre)
-        curve = replace(curve, signal=signal, baseline=curve.baseline + level)
-        curve, sloped = ghosts.erase(curve, list(peaks.ghosts)), sloped or bool(slope)
+        curve = replace(
+            curve,
+            signal=curve.signal - level - slope * (curve.position - bare.core.centre),
+            baseline=curve.baseline + level,
+            sloped=curve.sloped or bool(slope),
+        )
         if abs(level) < 0.02 * curve.core.peak:
             break
-    share = curve.baseline / curve.core.peak
-    note("baseline", f"subtracted {share:+.1%} of the peak" + ", and a slope" * sloped)
-    doubt = error * tails.size_sensitivity(curve) if curve.area > 0 else 0.0
+    doubt = error * tails.size_sensitivity(bare) if bare.area > 0 else 0.0
     return replace(curve, baseline_error=doubt)
 
 
