@@ -19,6 +19,7 @@ from .style import DENSITY_COLORMAP, new_figure, scaled_unit
 _COORDINATES = [("x", "m"), ("x′", "rad"), ("y", "m"), ("y′", "rad"), ("z", "m"), ("δ", "")]
 _STACK = 8  # profiles above one another
 _MAX_PANELS = 16
+_LINES = 30  # of text, that fit at full size
 _SAMPLES = 300_000
 
 
@@ -33,7 +34,8 @@ def plot_scan(result: ScanResult) -> Figure:
     for plane, axes in zip("xy", coverage.subplots(1, 2, subplot_kw={"polar": True}), strict=True):
         _draw_coverage(axes, result.report, plane)
     text = f"{twiss_table(result.report)}\n\n{caveats(result.report, 88)}"
-    numbers.text(0.02, 0.98, text, va="top", family="monospace", size=9, parse_math=False)
+    size = 9 * min(1, _LINES / len(text.splitlines()))
+    numbers.text(0.02, 0.98, text, va="top", family="monospace", size=size, parse_math=False)
     return figure
 
 

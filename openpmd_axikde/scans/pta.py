@@ -10,8 +10,8 @@ from ..arrays import Floats
 from .tables import is_number
 from .trace import Trace
 
-_RAW_HEADER = re.compile(r"\s*Position\s+X Raw\s+Y Raw\s+Z Raw\s*", re.IGNORECASE)
-_STATISTICS_HEADER = re.compile(r"\s*Name\s+X Fit\b", re.IGNORECASE)
+_RAW_HEADER = re.compile(r"\s*Position\s+X\s+Raw\s+Y\s+Raw\s+Z\s+Raw\s*", re.IGNORECASE)
+_STATISTICS_HEADER = re.compile(r"\s*Name\s+X\s+Fit\b", re.IGNORECASE)
 _NEXT_HEADER = re.compile(r"\s*(Position|PVLoggerID|start time)", re.IGNORECASE)
 # The headings mislead: "X Raw" is the vertical profile and "Z Raw" the horizontal one.
 # Each plane maps to its columns of signal and of position; column 0 is actuator travel.
@@ -28,8 +28,12 @@ def parse_pta(content: str, origin: str) -> list[Trace]:
     lines = [row for row in enumerate(content.splitlines(), 1) if row[1].strip("-\t ")]
     # A scanner's block is its name, a table of statistics, the raw table and a table of fits.
     starts = [i - 1 for i, (_, line) in enumerate(lines) if i and _STATISTICS_HEADER.match(line)]
-    if not starts:
-        raise ValueError(f"{origin} looks like a PTA file, but names no scanner")
+    tables = sum(bool(_RAW_HEADER.fullmatch(line)) for _, line in lines)
+    if len(starts) < max(tables, 1):
+        raise ValueError(
+            f"{origin} looks like a PTA file, but names {len(starts)} scanners for {tables} raw "
+            'tables; each name must stand above a heading "Name  X Fit ..."'
+        )
     traces = []
     shots: Counter[str] = Counter()
     for start, stop in pairwise([*starts, len(lines)]):

@@ -23,9 +23,11 @@ MAX_FILE_BYTES = 200_000_000
 MAX_CELLS = 20_000_000
 _TITLE_ROWS = 200  # how far down a header is looked for
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none"}
+_MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none", "#div/0!", "#value!", "#num!"}
 _COMMA_NUMBER = re.compile(r"[-+−]?\d*,\d+(?:[eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+# Digits in threes that are not ambiguous: parted by spaces, or followed by the other mark.
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([\s.,])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _CASED = {unit.lower(): unit for unit in ("T", "T/m", "G", "kG", "kG/m")}
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]*)[)\]]")
 
@@ -146,6 +148,8 @@ class Table:
     def _number(self, cell: str, row: int, column: int) -> float:
         if cell.lower() in _MISSING:
             return math.nan
+        if (grouped := _GROUPED.fullmatch(cell)) and (grouped[2] or grouped[1].isspace()):
+            return float(cell.replace(grouped[1], "").replace("−", "-").replace(",", "."))
         if not is_number(cell):
             raise self.error(row, column, "is not a plain number; correct it or leave it empty")
         if "," in cell and not self._has_decimal_commas:

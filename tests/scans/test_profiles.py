@@ -144,6 +144,9 @@ def test_pta_columns_are_not_what_their_headings_say(read):
         "Ring:WS07 u": ([10e-3, 20e-3], [2, 5]),
     }
     check(read({"profiles.csv": content}), expected)
+    check(read({"profiles.csv": content.replace("X ", "X\xa0 ")}), expected)
+    with pytest.raises(ValueError, match="1 scanners for 2 raw tables"):
+        read({"profiles.csv": content.replace("Name", "Nam") + content})
     with pytest.raises(ValueError, match=r"line 12: expected the 7 numbers"):
         read({"profiles.csv": content[: content.index("14.1")]})
     with pytest.raises(ValueError, match="line 3: Ring:WS07 has no rows"):
@@ -195,3 +198,12 @@ def test_a_remark_below_the_table_is_no_row_but_a_numbered_step_is(read):
     rows = "step,plane,position_mm,signal\n#1,x,0,1\n#1,x,1,2\n#end of scan\n"
     (trace,) = read({"profiles.csv": rows}).traces
     assert (trace.step, trace.signal.tolist()) == ("#1", [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("1,327.5", 1327.5), ("-2.001.327,5", -2001327.5), ("1\xa0327", 1327), ("#DIV/0!", np.nan)],
+)
+def test_numbers_as_a_spreadsheet_shows_them(read, cell, value):
+    (trace,) = read({"profiles.csv": f"step;plane;position_mm;signal\n1;x;0;{cell}\n"}).traces
+    np.testing.assert_array_equal(trace.signal, [value])

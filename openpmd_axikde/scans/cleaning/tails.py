@@ -136,13 +136,13 @@ def _fit_tail(distance: Floats, signal: Floats, weight: Floats) -> tuple[float, 
     )
 
 
-def extent(curve: Curve, beamlets: Sequence[SidePeak] = ()) -> slice:
-    """The samples out to where the signal, averaged over a σ, sinks into the noise."""
+def extent(curve: Curve, beamlets: Sequence[SidePeak], level: float = 0.5) -> slice:
+    """The samples out to where the signal, averaged over a σ, sinks to `level` times its noise."""
     smooth, noise = curve.smoothed(curve.core.sigma)
     bright = np.flatnonzero(smooth >= min(0.5 * curve.core.peak, smooth.max()))
     first = min([bright[0], *(peak.samples.start for peak in beamlets)])
     last = max([bright[-1], *(peak.samples.stop - 1 for peak in beamlets)])
-    empty = np.flatnonzero(smooth < 0.5 * noise)
+    empty = np.flatnonzero(smooth < level * noise)
     return slice(
         empty[empty < first].max(initial=-1) + 1, empty[empty > last].min(initial=len(smooth))
     )

@@ -119,7 +119,7 @@ def _clean_profile(
         note("beamlets", f"kept {peak}")
     if peaks.doubt > _DOUBTFUL:
         note("doubt", f"a side peak may be a ghost or a beamlet; ±{peaks.doubt:.0%} on the size")
-    beam = tails.extent(curve, beamlets)
+    beam = tails.extent(curve, beamlets, 2 if halo else 0.5)  # a halo stands for what is faint
     measured = np.array([-np.inf, np.inf])
     if halo:
         measured = curve.position[beam][[0, -1]]
