@@ -164,7 +164,9 @@ def _solve(problem: Problem, settings: _Settings, bar: tqdm) -> tuple[Model, Clo
         schedule = replace(settings.training(400, 4096), cloud_size=2**17, rounds=1)
         proposal, _ = train(learner, problem, problem.frame, schedule, rng, bar)
         return ment.solve(problem, proposal, rng, bar)
-    schedule = settings.training(500 + 55 * problem.dimension, 4096)
+    # More profiles make each step dearer, and guide it better.
+    steps = 500 + 55 * problem.dimension - min(len(problem.targets), 150)
+    schedule = settings.training(steps, 4096)
     # Thinning by a user's map would put that code into the result, which then could not be saved.
     finish = thin if problem.linear else None
     return train(learner, problem, problem.working_prior, schedule, rng, bar, finish)

@@ -1,6 +1,7 @@
 """The problem that a method solves: targets that agree in their moments, a prior and a frame."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -100,34 +101,31 @@ class Problem:
         total = sum(projector(cloud.points[part]).masses(cloud.weights[part]) for part in parts)
         return self.constraints.blur(np.asarray(total))
 
-    def polish(self, cloud: Cloud) -> Gaussian:
-        """The small affine map of whitened space that gives a model the fitted moments.
+    def shortfall(self, masses: Floats) -> Floats:
+        """What a beam with these masses lacks of the fitted covariance, whitened, (d, d).
 
-        It removes the scatter of stochastic training from the emittances. Moments are compared
-        inside the windows only, so a tail that was never seen moves nothing.
+        Moments are compared inside the windows only, so a tail that was never seen moves nothing.
         """
-        masses = self.constraints.split(self.masses(cloud))
-        found, wanted = np.transpose(
-            [
-                [
-                    target.moments(mass * target.measured),
-                    target.moments(target.mass * target.measured),
-                ]
-                for target, mass in zip(self.targets, masses, strict=True)
-            ],
-            (1, 2, 0),
-        )
+        levers, response = self._moment_response
+        return -response @ np.add.reduceat(levers * masses, self.constraints.starts)
+
+    @cached_property
+    def _moment_response(self) -> tuple[Floats, Floats]:
+        """Of each target's moment to its masses, and of the covariance to those, (d, d, k)."""
         response = self.agreement.moments.response(
             self.frame.covariance, self.agreement.give, PRIOR_WEIGHT
         )
-        change = (
-            self.frame.inverse
-            @ np.tensordot(wanted[1] - found[1], response, 1)
-            @ self.frame.inverse.T
-        )
+        levers = np.concatenate([target.levers() for target in self.targets])
+        return levers, (self.frame.inverse @ response @ self.frame.inverse.T).transpose(1, 2, 0)
+
+    def polish(self, cloud: Cloud) -> Gaussian:
+        """The small affine map of whitened space that gives a model the fitted moments.
+
+        It removes the scatter of stochastic training from the emittances.
+        """
         mean, covariance = cloud.moments(self.axisymmetric)
         whiten = matrix_power(covariance, -0.5)
-        strain = whiten @ change @ whiten
+        strain = whiten @ self.shortfall(self.masses(cloud)) @ whiten
         strain /= max(1, np.abs(np.linalg.eigvalsh(strain)).max() / 0.1)
         factor = np.linalg.inv(whiten) @ matrix_power(np.eye(len(mean)) + strain, 0.5) @ whiten
         return Gaussian(mean - factor @ mean, factor)

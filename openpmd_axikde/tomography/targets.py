@@ -48,11 +48,21 @@ class Target:
     def nodes(self, axis: int) -> Floats:
         return self.origin[axis] + self.step[axis] * np.arange(self.mass.shape[axis])
 
+    def _positions(self) -> Floats:
+        """Of all nodes, (axes, nodes)."""
+        indices = np.indices(self.mass.shape).reshape(self.mass.ndim, -1)
+        return self.origin[:, None] + self.step[:, None] * indices
+
+    def levers(self) -> Floats:
+        """The derivatives by the masses, flattened, of the second moment inside the window."""
+        nodes, inside = self._positions(), self.measured.ravel() / self.mass[self.measured].sum()
+        weights = self.mass.ravel() * inside
+        offsets = nodes - (nodes @ weights)[:, None]
+        products = offsets[0] * offsets[-1]
+        return (products - products @ weights) * inside
+
     def _mean_and_covariance(self, mass: Floats) -> tuple[Floats, Floats]:
-        nodes = self.origin[:, None] + self.step[:, None] * np.indices(mass.shape).reshape(
-            mass.ndim, -1
-        )
-        weights = mass.ravel() / max(mass.sum(), 1e-300)
+        nodes, weights = self._positions(), mass.ravel() / max(mass.sum(), 1e-300)
         mean = nodes @ weights
         offsets = nodes - mean[:, None]
         return mean, (offsets * weights) @ offsets.T - np.diag(BINNING_VARIANCE * self.step**2)

@@ -13,11 +13,12 @@ from .priors import Prior
 from .problem import Problem
 from .quadrature import Cloud, normal_points, widen
 
-GOAL = 1e-4  # the misfit at which training ends
-ALLOWANCE = 3e-5  # the misfit that is traded for entropy
+GOAL = 1.5e-4  # the misfit at which training ends
+ALLOWANCE = 4e-5  # the misfit that is traded for entropy
 PENALTY = (3.0, 18.0)  # at the start and the end of the first round
 FEW_TARGETS = 6  # more of them pull the same way, and their noise would cost entropy
-MULTIPLIER_RATE = 0.02
+MOMENT_PENALTY = 4.0
+MULTIPLIER_RATE = 0.025
 EMPTY = 0.3  # particles: a batch does not resolve less than this
 # Only the particles in a gap between beamlets can move charge across it, so gaps must clear late.
 # At first, masses under this share of the Gaussian's are not resolved either.
@@ -96,7 +97,7 @@ def train(
             best, lowest = (model, cloud), misfit
         if misfit < GOAL or stalled:
             break
-    if best is None or lowest > 1.5 * untrained + 30 * GOAL:
+    if best is None or lowest > 1.5 * untrained + 20 * GOAL:
         raise ValueError(
             "the training diverged: its beam fits worse than a Gaussian. Check the matrices, the "
             "units and the prior"
@@ -120,6 +121,7 @@ class _Trainer:
         self.gaussian = problem.masses(base.part(2**14))
         guessed = schedule.multipliers and prior is not None  # the guess balances the prior's pull
         self.guess = problem.constraints.without_gain(problem.first_multipliers()) * guessed
+        self.moment_multipliers = np.zeros((problem.dimension, problem.dimension))
         self.multipliers, self.aim = self.guess.copy(), problem.constraints.mass
 
     def run(self, round_: int, rng: np.random.Generator, progress: tqdm) -> None:
@@ -165,8 +167,12 @@ class _Trainer:
         force = (masses - goal - give) / (scale / penalty + constraints.ridge + traded)
         force = constraints.without_gain(force)
         gradient = landing.gradient(constraints.blur(multipliers + force))
+        # Linear profiles imply the moments, but enforce those that they barely see too slowly.
+        pull = MOMENT_PENALTY * self.problem.linear * self.problem.shortfall(masses)
+        gradient -= batch.points @ (self.moment_multipliers + pull).astype(np.float32)
         if self.schedule.multipliers:
             self.multipliers += MULTIPLIER_RATE * force
+            self.moment_multipliers += MULTIPLIER_RATE * pull
         return gradient
 
     def _score(self, prior: Prior, points: NDArray) -> NDArray:
