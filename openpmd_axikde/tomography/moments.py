@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement, compress
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import eigh
+from scipy.linalg import eigh, orth
 from scipy.optimize import brentq
 
 from ..arrays import Floats
@@ -96,13 +96,29 @@ class SecondMoments:
     def fit(self, prior: Gaussian | None) -> tuple[Floats, Floats]:
         """`solve`, in turn with the excess errors that the readings need. Returns both."""
         covariance = np.diag(self.units**2)
-        excess = 0.02 * self.readings.scale
+        excess = self._first_excess()
         for _ in range(15):
             covariance = self.solve(covariance, excess, prior)
             before, excess = excess, self.readings.excess(self.predict(covariance), self.freedom)
             if np.all(np.abs(excess - before) < 0.1 * np.hypot(excess, self.readings.error)):
                 break
         return covariance, excess
+
+    def _first_excess(self) -> Floats:
+        """Errors to start from. A wrong size that draws the fit to it shows only if left out."""
+        readings, excess = self.readings, 0.02 * self.readings.scale
+        if self.freedom < 2:
+            return excess
+        error = np.hypot(readings.error, excess)
+        basis = orth(self.design / error[:, None], 1e-9)
+        residual = readings.value / error - basis @ (readings.value / error @ basis)
+        share = np.maximum(1 - (basis**2).sum(axis=1), 1e-6)
+        drops = residual**2 / share  # of χ², without each reading
+        second, worst = np.argsort(drops)[-2:]
+        rest = max((residual @ residual - drops[worst]) / (self.freedom - 1), 0.25)
+        if drops[worst] - drops[second] > OUTLIER**2 * rest:
+            excess[worst] = abs(residual[worst] / share[worst]) * error[worst]
+        return excess
 
     def uncollapsed(self, covariance: Floats, excess: Floats) -> tuple[Floats, Floats]:
         """A `fit`, redone with wider errors if only the barrier keeps an emittance from zero.

@@ -335,3 +335,11 @@ def test_an_emittance_does_not_collapse_for_one_size_that_is_slightly_off():
     square, cross, constant = np.polyfit(drifts, sizes**2, 2)
     assert square * constant < cross**2 / 4
     assert 0.4 < np.sqrt(np.linalg.det(fit_moments(profiles))) < 1.5
+
+
+@pytest.mark.parametrize("wrong", [0, 3])
+def test_one_size_that_is_far_too_small_does_not_draw_the_fit_to_itself(wrong):
+    matrices = [problems.rotation(angle) for angle in np.linspace(0, 2 * np.pi / 3, 8)]
+    profiles = gaussian_profiles(np.eye(2), matrices)
+    profiles[wrong] = replace(profiles[wrong], position=0.6 * profiles[wrong].position)
+    assert_allclose(fit_moments(profiles), np.eye(2), rtol=0, atol=0.03)
