@@ -23,7 +23,7 @@ import openpmd_axikde as ak
 from openpmd_axikde.tomography import twiss
 
 SEEDS = range(100, 103)
-RANDOM_SEEDS = range(5000, 5040)
+RANDOM_SEEDS = range(6000, 6040)
 ELECTRONS = {
     "species": "electron",
     "total_energy": "135 MeV",
@@ -48,7 +48,10 @@ def faults(folder):
 def random(folder):
     def planes(model):
         """The error of each plane's emittance, its interval's half width, and what is covered."""
-        report = ak.reconstruct_scan(model.write(folder)).report
+        try:
+            report = ak.reconstruct_scan(model.write(folder)).report
+        except ValueError:
+            return
         for plane in "xy":
             truth, found = twiss(model.covariance(), plane), report[plane]
             low, high = found["low"], found["high"]
@@ -64,10 +67,11 @@ def random(folder):
             [plane for seed in RANDOM_SEEDS for plane in planes(random_model(kind, seed))]
         )
         figures = [*np.quantile(errors, [0.5, 0.9, 1]), np.median(widths)]
-        return kind, *(f"{one:.1%}" for one in figures), *(f"{one.mean():.0%}" for one in covered)
+        cells = [f"{one:.1%}" for one in figures] + [f"{one.mean():.0%}" for one in covered]
+        return kind, *cells, str(len(RANDOM_SEEDS) - len(errors) // 2)
 
     header = ["Beam", "Emittance error, median", "9 in 10 within", "Worst", "Interval, ±"]
-    print_table([*header, "It holds ε", "β", "α"], map(row, KINDS))
+    print_table([*header, "It holds ε", "β", "α", "Refused"], map(row, KINDS))
 
 
 def measured(folder):

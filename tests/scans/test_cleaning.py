@@ -143,10 +143,11 @@ def test_no_halo_is_invented(clean, beam):
         assert not named(clean(Model(beam=beam, window=(-reach, reach), seed=seed)), "halo")
 
 
-def test_a_run_of_zeros_on_a_flank_is_a_dropout():
+@pytest.mark.parametrize("stuck", [0, 0.03])
+def test_a_stuck_run_on_a_flank_is_a_dropout(stuck):
     position = np.arange(-8, 8, 0.4)
     signal = 0.02 + gaussian(position, 0)
-    signal[23:27] = 0
+    signal[23:27] = stuck
     profile = clean_one(position, signal)
     assert np.isinf(profile.error).sum() == 4
     assert profile.rms == pytest.approx(1, rel=0.06)

@@ -27,7 +27,7 @@ _USUAL_SIZE, _SIZE_RANGE = 2.2, 0.3  # the prior of the size, and the σ of its 
 _MISMATCHES = (0.02, 0.06, 0.12, 0.24)  # by how much that logarithm may differ between profiles
 # By how many e-folds a halo must fall inside the windows to be fitted, and to count as an error.
 _SEEN, _GLIMPSED = 3.4, 1.1
-_VISIBLE = 0.13  # the faintest density at unit area that one profile shows, over its noise
+_VISIBLE = 0.2  # the faintest density at unit area that one profile shows, over its noise
 _TAIL_STARTS = (2, 2.5, 3, 4)  # σ from the centre
 _ODDS = 30  # that a halo needs against none
 _LEAST_SIZE = 2.3  # a narrower one is a tail that each profile shows better by itself
@@ -78,7 +78,7 @@ def find_halo(curves: Sequence[Curve], actions: list[Action]) -> tuple[list[Halo
     )
     actions.append(Action("halo", "all profiles", detail))
     error = possible.rms(_GROWTH - fit.mean(_GROWTH))
-    return list(fit.halos(curves)), math.hypot(error, _SHAPE_ERROR * hidden)
+    return list(fit.halos(curves)), math.hypot(error, hidden / 2)
 
 
 class _Fit:

@@ -193,10 +193,12 @@ def _glitches(signal: Floats, is_zero: np.ndarray, noise: float) -> np.ndarray:
         left = padded[run.start] - padded[run.start + 1]
         right = padded[run.stop + 3] - padded[run.stop + 2]
         dips[run] = min(left, right) <= 3 * noise
-    # A detector that does not read exactly zero beside the beam has failed if it jumps to zero.
-    for run in [] if np.concatenate(_ends(is_zero)).any() else _runs(is_zero):
-        jumps = np.abs(signal[[run.start - 1, run.stop]] - signal[run.start])
-        dips[run] |= jumps.max() > 0.1 * peak + 6 * noise
+    # A reading that sticks, or is exactly zero, at a value that the ends never have is a failure.
+    repeats = np.diff(signal) == 0
+    stuck = is_zero | np.r_[repeats, False] | np.r_[False, repeats]
+    for run in _runs(stuck & ~np.isin(signal, np.concatenate(_ends(signal)))):
+        wall = max(signal[run.start - 1], signal[run.stop])
+        dips[run] |= wall - signal[run].max() > 0.1 * peak + 6 * noise
     bad = spikes | dips
     return bad & (np.sum(~bad) >= MIN_SAMPLES)
 
