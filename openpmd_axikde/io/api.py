@@ -47,12 +47,13 @@ class ApiFile:
 
     access = openpmd_api.Access.read_only
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, view: Path | None = None) -> None:
+        """A `view` is opened in place of the file, which messages still name."""
         self._path = path
         self._opened: set[int] = set()
         self._reading = partial(calling_api, f"read {path} as openPMD")
         with self._reading():
-            self._series = openpmd_api.Series(str(path), self.access, _OPTIONS)
+            self._series = openpmd_api.Series(str(view or path), self.access, _OPTIONS)
 
     @property
     def labels(self) -> Sequence[int] | Iterator[int]:

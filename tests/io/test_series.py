@@ -2,16 +2,20 @@
 
 import fcntl
 import json
+import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from particle_files import EXAMPLES, gaussian, write_series, write_species
+from particle_files import EXAMPLES, gaussian, run_process, write_series, write_species
 
 import openpmd_axikde as ak
 from openpmd_axikde.io import BeamSeries
@@ -173,6 +177,40 @@ def test_truncated_adios2(tmp_path, part, suffix):
     (path / part).write_bytes((path / part).read_bytes()[:30] if suffix == ".bp5" else b"")
     with pytest.raises((ValueError, OSError), match=r"a\.bp"):
         ak.read_beam(path)
+
+
+@pytest.mark.parametrize("share", [0, 0.005, 0.7, 0.99])
+def test_truncated_formats_of_adios2(tmp_path, share):
+    formats = write_species(tmp_path / "a.bp5", gaussian()) / "mmd.0"
+    os.truncate(formats, int(share * formats.stat().st_size))
+    with pytest.raises(OSError, match="truncated"):
+        ak.read_beam(formats.parent)
+
+
+KILLED_WRITER = """
+import os, sys, openpmd_api
+from particle_files import gaussian, store_species
+options = {"iteration_encoding": sys.argv[2]}
+series = openpmd_api.Series(sys.argv[1], openpmd_api.Access.create_linear, options)
+for label in range(3):
+    store_species(series.snapshots()[label].particles["beam"], gaussian(10, label))
+series.flush()
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("encoding", ["variable_based", "group_based"])
+@pytest.mark.parametrize("suffix", [".bp4", ".bp5"])
+def test_the_whole_steps_of_a_killed_writer_are_read(tmp_path, suffix, encoding):
+    path = tmp_path / f"a{suffix}"
+    words = [sys.executable, "-c", KILLED_WRITER, path, encoding]
+    subprocess.run(words, cwd=Path(__file__).parents[1], check=True)
+    index = (path / "md.idx").read_bytes()
+    assert run_process("info", path).returncode == 0  # a hang would end here, at the time-out
+    with BeamSeries(path) as series:
+        assert series.labels() == [0, 1]
+    np.testing.assert_array_equal(ak.read_beam(path).x, gaussian(10, 1)["position/x"])
+    assert (path / "md.idx").read_bytes() == index
 
 
 def test_a_locked_file(tmp_path):
