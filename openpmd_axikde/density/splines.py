@@ -3,17 +3,14 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel
+from ..kde.vectors import VECTOR, Emitter, intrinsic
 from .particles import WEIGHT
 
-_intrinsic: Any = intrinsic  # callers leave out the first argument, which mypy cannot know
-_VECTOR = ir.VectorType(ir.DoubleType(), 4)
 # The shares of four neighbouring nodes, as coefficients of f³, f², f and 1 for the fraction f.
 _POLYNOMIALS = np.array([(-1, 3, -3, 1), (3, -6, 3, 0), (-3, 0, 3, 0), (1, 4, 1, 0)]) / 6
 
@@ -96,57 +93,30 @@ def _read(coefficients: Floats, shape: NDArray[np.intp], nodes: Floats) -> Float
     return values
 
 
-class _Emitter:
-    """Writes 4-wide arithmetic, which numba would not emit itself."""
-
-    def __init__(self, context: Any, builder: Any, kind: Any, array: Any) -> None:
-        self._builder = builder
-        self._data = context.make_array(kind)(context, builder, array).data
-
-    def lane(self, vector: Any, index: int) -> Any:
-        """One lane of a vector in all four."""
-        mask = ir.VectorType(ir.IntType(32), 4)([index] * 4)
-        return self._builder.shuffle_vector(vector, vector, mask)
-
-    def repeat(self, value: Any) -> Any:
-        return self.lane(self._builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0)), 0)
-
-    def multiply_add(self, left: Any, right: Any, term: Any) -> Any:
-        product = self._builder.fmul(left, right, flags=("contract",))
-        return self._builder.fadd(product, term, flags=("contract",))
-
-    def spline(self, fraction: Any) -> Any:
-        """The shares of four neighbouring nodes."""
-        shares, *lower = (_VECTOR(row) for row in _POLYNOMIALS.tolist())
-        for coefficients in lower:
-            shares = self.multiply_add(shares, self.repeat(fraction), coefficients)
-        return shares
-
-    def add(self, offset: Any, left: Any, right: Any) -> None:
-        """Add a product of vectors to four neighbours in the array."""
-        builder = self._builder
-        target = builder.bitcast(builder.gep(self._data, [offset]), _VECTOR.as_pointer())
-        builder.store(
-            self.multiply_add(left, right, builder.load(target, align=8)), target, align=8
-        )
+def _spline(emit: Emitter, fraction: Any) -> Any:
+    """The shares of four neighbouring nodes."""
+    shares, *lower = (VECTOR(row) for row in _POLYNOMIALS.tolist())
+    for coefficients in lower:
+        shares = emit.multiply_add(shares, emit.repeat(fraction), coefficients)
+    return shares
 
 
-@_intrinsic
+@intrinsic
 def _add_row(typing: Any, sums: Any, corner: Any, fraction: Any, weight: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array, corner, fraction, weight = arguments
-        emit = _Emitter(context, builder, sums, array)
-        emit.add(corner, emit.spline(fraction), emit.repeat(weight))
+        emit = Emitter(context, builder, sums, array)
+        emit.add(corner, _spline(emit, fraction), emit.repeat(weight))
 
     return types.void(sums, types.intp, types.float64, types.float64), generate
 
 
-@_intrinsic
+@intrinsic
 def _add_patch(typing: Any, sums: Any, corner: Any, stride: Any, f: Any, g: Any, w: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array, corner, stride, f, g, w = arguments
-        emit = _Emitter(context, builder, sums, array)
-        down, across = emit.spline(f), builder.fmul(emit.spline(g), emit.repeat(w))
+        emit = Emitter(context, builder, sums, array)
+        down, across = _spline(emit, f), builder.fmul(_spline(emit, g), emit.repeat(w))
         for row in range(4):
             emit.add(corner, emit.lane(down, row), across)
             corner = builder.add(corner, stride)

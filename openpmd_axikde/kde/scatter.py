@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from ..arrays import Floats
 from ..jit import inline, kernel
+from .vectors import VECTOR, Emitter, intrinsic
 
 BLOCK = 512
 _LINE = 8  # doubles in a cache line
 _CACHED_POINTS = 2**16
-_intrinsic: Any = intrinsic  # its stubs do not know that callers leave out the first argument
 
 
 def new_sums(rows: int, columns: int) -> Floats:
@@ -90,46 +89,31 @@ def scatter(block: Any, count: int, sums: Floats, sources: Any) -> None:
         _add_sample(sums, corners[rest], stride, values[0, rest], values[1, rest], values[2, rest])
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-
-
-@_intrinsic
+@intrinsic
 def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Hint that array[offset] will be read. An offset past the end is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        address = builder.bitcast(_address(context, builder, array, *arguments), byte)
-        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        byte, word = ir.IntType(8), ir.IntType(32)
+        address = Emitter(context, builder, array, arguments[0]).pointer(arguments[1], byte)
+        kind = ir.FunctionType(ir.VoidType(), [byte.as_pointer(), word, word, word])
         hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         builder.call(hint, [address, word(0), word(3), word(1)])  # read, keep cached, data
 
     return types.void(array, types.intp), generate
 
 
-@_intrinsic
+@intrinsic
 def _add_sample(typing: Any, sums: Any, corner: Any, stride: Any, f: Any, g: Any, w: Any) -> Any:
-    """Add w and w² to four points with two 4-wide additions, which numba would not emit itself."""
+    """Add w and w² to four points with two 4-wide additions."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array, corner, stride, f, g, w = arguments
-        vector = ir.VectorType(ir.DoubleType(), 4)
-        one = ir.DoubleType()(1.0)
-
-        def pack(*lanes: Any) -> Any:
-            packed = vector(None)
-            for index, lane in enumerate(lanes):
-                packed = builder.insert_element(packed, lane, ir.IntType(32)(index))
-            return packed
-
-        signed = builder.fmul(pack(g, g, g, g), vector([-1.0, -1.0, 1.0, 1.0]))
-        shares = builder.fadd(signed, vector([1.0, 1.0, 0.0, 0.0]))
-        both = builder.fmul(shares, builder.fmul(pack(w, w, w, w), pack(one, w, one, w)))
-        far = builder.fmul(both, pack(f, f, f, f))
-        for offset, part in ((corner, builder.fsub(both, far)), (builder.add(corner, stride), far)):
-            address = _address(context, builder, sums, array, offset)
-            target = builder.bitcast(address, vector.as_pointer())
-            builder.store(builder.fadd(builder.load(target, align=8), part), target, align=8)
+        emit, one = Emitter(context, builder, sums, array), ir.DoubleType()(1.0)
+        signs, ends = VECTOR([-1.0, -1.0, 1.0, 1.0]), VECTOR([1.0, 1.0, 0.0, 0.0])
+        powers = builder.fmul(emit.repeat(w), emit.pack(one, w, one, w))
+        both = builder.fmul(emit.multiply_add(emit.repeat(g), signs, ends), powers)
+        emit.add(corner, both, builder.fsub(emit.repeat(one), emit.repeat(f)))
+        emit.add(builder.add(corner, stride), both, emit.repeat(f))
 
     return types.void(sums, types.intp, types.intp, *[types.float64] * 3), generate
