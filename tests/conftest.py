@@ -1,4 +1,7 @@
 import os
+import shutil
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -16,3 +19,21 @@ def test_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("AXIKDE_TEST_DATA does not name the folder of external test data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def mpirun():
+    """The path of the MPI launcher."""
+    folders = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    found = shutil.which("mpirun", path=folders)
+    if not (found and find_spec("mpi4py")):
+        pytest.skip("needs mpirun and mpi4py: see .ci/install-hosts")
+    return found
+
+
+@pytest.fixture(scope="session")
+def warpx_python():
+    """The path of an interpreter that has WarpX."""
+    return os.environ.get("AXIKDE_WARPX_PYTHON") or pytest.skip(
+        "AXIKDE_WARPX_PYTHON does not name a Python with WarpX: see .ci/install-hosts"
+    )

@@ -23,10 +23,10 @@ def run(command, folder):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_example(example, tmp_path):
+def test_example(example, tmp_path, request):
     python = sys.executable
     if example.name.startswith("warpx_"):
-        python = os.environ.get("AXIKDE_WARPX_PYTHON") or pytest.skip("WarpX is not installed")
+        python = request.getfixturevalue("warpx_python")
     run([python, example, "--quick", "-o", tmp_path / "out"], tmp_path)
     assert any((tmp_path / "out").iterdir())
 

@@ -1,7 +1,5 @@
 """`axikde deposit` on real MPI ranks, and behind a real ADIOS2 stream."""
 
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,14 +21,6 @@ from scipy.constants import e
 from openpmd_axikde.io.stored import CHUNK_SIZE
 
 
-@pytest.fixture
-def mpirun():
-    found = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    if found is None:
-        pytest.skip("mpirun is not installed")
-    return [found, "-n", "2"]
-
-
 def test_two_ranks_equal_one(tmp_path, mpirun):
     count = 3 * CHUNK_SIZE
     large = gaussian(count, time=np.random.default_rng(1).normal(0, 1e-12, count))
@@ -39,7 +29,7 @@ def test_two_ranks_equal_one(tmp_path, mpirun):
     source = write_series(tmp_path / "in.h5", steps)
     options = ["deposit", source, "--center", "--fields", "-o"]
     alone = run(*options, tmp_path / "one.h5")
-    shared = run_process(*options, tmp_path / "two.h5", launcher=mpirun)
+    shared = run_process(*options, tmp_path / "two.h5", launcher=[mpirun, "-n", "2"])
     assert (shared.returncode, shared.stdout.count("Iteration")) == (0, 2), shared.stderr
     assert "left out" not in alone.stdout + shared.stdout
     for label in (0, 2):
@@ -56,7 +46,7 @@ def test_an_error_on_one_rank_ends_both(tmp_path, mpirun, fault):
     if fault == "cannot read":
         damage_between_samples(source, count - 1000)
     output = tmp_path / ("rho.txt" if fault == "must end in" else "rho.h5")
-    result = run_process("deposit", source, "-o", output, launcher=mpirun)
+    result = run_process("deposit", source, "-o", output, launcher=[mpirun, "-n", "2"])
     assert (bool(result.returncode), result.stderr.count(fault)) == (True, 1), result.stderr
     assert "Traceback" not in result.stderr
     assert list(tmp_path.iterdir()) == [source]

@@ -1,7 +1,6 @@
 """Written beams, as each real code loads them."""
 
 import json
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -136,11 +135,8 @@ np.save("loaded.npy", table)
 """
 
 
-def test_warpx(beam, path, tmp_path):
-    python = os.environ.get("AXIKDE_WARPX_PYTHON")
-    if not python:
-        pytest.skip("AXIKDE_WARPX_PYTHON does not name an interpreter that has WarpX")
-    subprocess.run([python, "-c", WARPX, path], cwd=tmp_path, check=True, timeout=300)
+def test_warpx(beam, path, tmp_path, warpx_python):
+    subprocess.run([warpx_python, "-c", WARPX, path], cwd=tmp_path, check=True, timeout=300)
     x, y, z, *momenta, q = np.load(tmp_path / "loaded.npy")
     ux, uy, uz = np.divide(momenta, c)
     assert_same(beam, x, y, z, ux, uy, kinetic(ux, uy, uz), q)

@@ -8,10 +8,7 @@ import numpy as np
 import pytest
 
 PYTHON = os.environ.get("AXIKDE_WARPX_PYTHON")
-pytestmark = pytest.mark.skipif(
-    not PYTHON,
-    reason="AXIKDE_WARPX_PYTHON does not name a Python with WarpX: see .ci/install-hosts",
-)
+pytestmark = pytest.mark.usefixtures("warpx_python")
 
 CIC, DEFAULT = {"hook": {"scheme": "cic"}}, {"hook": {}}
 RELATIVISTIC = {"relativistic": True, "gamma": 3}
