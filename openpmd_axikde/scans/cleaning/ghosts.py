@@ -5,7 +5,7 @@ beamlet it has no place in phase space.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from .beamlets import FAINT, FAR, Evidence, View
 from .curve import Curve
@@ -13,11 +13,10 @@ from .peaks import Peaks, SidePeak, side_peaks
 
 
 def classify(
-    curves: Sequence[Curve], shielded: Sequence[bool], view_of: Callable[[str, str], View]
+    curves: Sequence[Curve], shielded: Sequence[bool], views: Sequence[View]
 ) -> list[Peaks]:
     """The side peaks of each curve. Those of a `shielded` one are all beamlets."""
     found, suspects = [Peaks() for _ in curves], []
-    views = [view_of(curve.step, curve.plane) for curve in curves]
     for index, curve in enumerate(curves):
         for peak in side_peaks(curve):
             if not shielded[index] and (reason := misplaced(peak, curve, curves)):

@@ -42,35 +42,46 @@ class Halo:
     """The halo in one profile."""
 
     core: Core
+    blur: float  # m, the rms that widens the core and the halo alike
     heights: Floats  # of each shape and size, times its probability
     reach: float  # m from the centre, as far as it matters
     size_error: float  # relative 1σ of the profile's rms size, beyond what all profiles share
 
     def __call__(self, position: Floats) -> Floats:
-        return _shapes((position - self.core.centre) / self.core.sigma) @ self.heights
+        return _shapes(position, self.core, self.blur) @ self.heights
 
 
-def _shapes(distance: Floats) -> Floats:
-    """Each halo at unit area, (n, shapes and sizes)."""
-    return _PEAKS * np.exp(-((np.abs(distance[:, None]) / _WIDTHS) ** _POWERS))
+def _shapes(position: Floats, core: Core, blur: float) -> Floats:
+    """Each halo at unit area, 1/m, (n, shapes and sizes)."""
+    blur = min(blur, core.sigma)
+    scales = np.sqrt(core.sigma**2 - blur**2 + (blur / _SIZES) ** 2)
+    distance = np.abs(position[:, None] - core.centre) / (scales * _WIDTHS)
+    return _PEAKS / scales * np.exp(-(distance**_POWERS))
 
 
-def find_halo(curves: Sequence[Curve], actions: list[Action]) -> tuple[list[Halo], float]:
+def find_halo(
+    curves: Sequence[Curve], blurs: Sequence[float], actions: list[Action]
+) -> tuple[list[Halo], float]:
     """The halo in each curve, or none, and the relative error that it leaves in all their sizes.
 
-    Side peaks must have been erased.
+    Side peaks must have been erased. `blurs` is the rms that dispersion and the detector add, m.
     """
     reach = np.median([np.abs(curve.distance).max() for curve in curves] or [0])
     fall = (reach / _WIDTHS) ** _POWERS
     if fall.max() < _GLIMPSED:
         return [], 0.0
-    gains = np.array([_gain(curve) for curve in curves])
-    possible = _Fit(gains, fall > _GLIMPSED)
+
+    def fitted(starts: Sequence[float], least_fall: float) -> _Fit:
+        gains = [_gain(curve, blur, starts) for curve, blur in zip(curves, blurs, strict=True)]
+        return _Fit(np.array(gains), fall > least_fall)
+
+    # The errors trust neither the windows to hold the halo nor the core to be Gaussian.
+    possible = fitted(_TAIL_STARTS, _GLIMPSED)
     # On its own, a profile loses the part of a halo below the level of its ends or of its noise.
     noise = np.median([curve.noise / curve.core.peak for curve in curves])
     visible = np.clip(np.log(_SHARES[:, None] * _PEAKS / (_VISIBLE * noise)), 0, fall)
     hidden = possible.rms(_GROWTH * gammaincc(1 + 3 / _POWERS, visible))
-    if fall.max() < _SEEN or not (fit := _Fit(gains, fall > _SEEN)).is_halo():
+    if fall.max() < _SEEN or not (fit := fitted((0, *_TAIL_STARTS), _SEEN)).is_halo():
         return [], hidden * float(expit(possible.odds - math.log(_ODDS / 10)))
     detail = (
         f"{fit.mean(_SHARES[:, None]):.1%} of the charge, at {fit.mean(_SIZES):.1f} times the "
@@ -78,7 +89,7 @@ def find_halo(curves: Sequence[Curve], actions: list[Action]) -> tuple[list[Halo
     )
     actions.append(Action("halo", "all profiles", detail))
     error = possible.rms(_GROWTH - fit.mean(_GROWTH))
-    return list(fit.halos(curves)), math.hypot(error, hidden / 2)
+    return list(fit.halos(curves, blurs)), math.hypot(error, hidden / 2)
 
 
 class _Fit:
@@ -120,29 +131,30 @@ class _Fit:
     def rms(self, values: Floats) -> float:
         return math.sqrt(np.sum(self._posterior * self._averaged(values) ** 2))
 
-    def halos(self, curves: Sequence[Curve]) -> Iterator[Halo]:
+    def halos(self, curves: Sequence[Curve], blurs: Sequence[float]) -> Iterator[Halo]:
         shared = self.rms(_GROWTH - self.mean(_GROWTH))
         joints = self._likelihoods * (self._posterior / self._evidence @ self._strays)
-        for curve, joint in zip(curves, joints, strict=True):
+        for curve, blur, joint in zip(curves, blurs, joints, strict=True):
             shares, core = _SHARES @ joint, curve.core
             variance = np.sum(joint * (_GROWTH - np.sum(joint * _GROWTH)) ** 2)
             yield Halo(
                 core=core,
-                heights=shares * curve.area / core.sigma,
+                blur=blur,
+                heights=shares * curve.area,
                 reach=core.sigma * np.average(_WIDTHS * _END ** (1 / _POWERS), weights=shares),
                 size_error=math.sqrt(max(variance - shared**2, 0)),
             )
 
 
-def _gain(curve: Curve) -> Floats:
+def _gain(curve: Curve, blur: float, starts: Sequence[float]) -> Floats:
     """By how much each halo raises the log likelihood of this curve's tails, (shares, sizes).
 
-    The baseline is free, and so is the core's own fall on each side. The tails start as far in as
-    that fits.
+    The baseline is free, and so is a nearly Gaussian core on each side. The tails begin at the
+    first of the `starts` from which that fits.
     """
-    halos = _shapes(curve.distance) * max(curve.area, 0) / curve.core.sigma
+    halos = _shapes(curve.position, curve.core, blur) * max(curve.area, 0)
     gain = np.zeros(_GROWTH.shape)
-    for start in _TAIL_STARTS:
+    for start in starts:
         used = (np.abs(curve.distance) >= start) & np.isfinite(curve.error)
         distance, weight = curve.distance[used, None], 1 / curve.error[used, None]
         core = np.exp(-0.5 * distance**2) * distance ** np.arange(3)

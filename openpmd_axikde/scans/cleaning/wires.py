@@ -61,7 +61,9 @@ def clean_wires(
     curves = [shots.average(group, align=options.centre) for group in groups]
     if options.baseline:
         curves = [_remove_baseline(curve, curves) for curve in curves]
-    halos, tail_error = find_halo([_bare(one, curves) for one in curves if options.halo], actions)
+    views = [view_of(curve.step, curve.plane) for curve in curves]
+    bare = [_bare(curve, curves) for curve in curves if options.halo]
+    halos, tail_error = find_halo(bare, [view.blur for view in views], actions)
     for index, halo in enumerate(halos):  # it is put back once the rest is clean
         curve = curves[index]
         curves[index] = replace(curve, signal=curve.signal - halo(curve.position))
@@ -70,7 +72,7 @@ def clean_wires(
     shielded = [not options.ghosts or _is_kept(curve, options) for curve in curves]
     cleaned = (
         _clean_profile(*parts, tail_error, options, actions)
-        for parts in zip_longest(curves, ghosts.classify(curves, shielded, view_of), halos)
+        for parts in zip_longest(curves, ghosts.classify(curves, shielded, views), halos)
     )
     return [profile for profile in cleaned if profile]
 
