@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -30,17 +31,17 @@ class JsonFile(ApiFile):
         species = f"{iteration}/{re.escape(_text(root, 'particlesPath'))}/([^/]+)"
         described = re.compile(f"{iteration}|{meshes}/.+|{species}/(?!particlePatches$).+")
         column = re.compile(f"{species}/(({'|'.join(RECORDS)})(/[^/]+)?)")
-        self._columns = []
+        self._columns: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by label; "" for all
         for place, group in groups.items():
             if (group.get("attributes") or described.fullmatch(place)) and not _is_sound(group):
                 raise ValueError(f"{path}: the attributes of {place} are missing or damaged")
             is_leaf = not any(f"{place}/{name}" in groups for name in group)
             if is_leaf and (match := column.fullmatch(place)):
-                self._columns.append(match.group(1, 2, 3))
+                self._columns[match[1]].add((match[2], match[3]))
         super().__init__(path)
 
     def _stored_columns(self, label: int) -> set[tuple[str, str]]:
-        return {(name, path) for step, name, path in self._columns if step in ("", str(label))}
+        return self._columns[""] | self._columns[str(label)]
 
 
 def _groups(node: Any, place: str) -> Iterator[tuple[str, Group]]:

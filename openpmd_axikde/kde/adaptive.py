@@ -5,7 +5,7 @@ Bands in r and in z are independent, so the kernel can be narrow across an edge 
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,7 @@ def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
     across, along = patches_of(radial), patches_of(axial)
     distinct = np.s_[:, : len(axial.positions)]
     roots, grain = _scales(grid)
+    _keep_temporaries()
     # The charge scale is taken out, so that no power of it can underflow.
     unit = math.sqrt(binned.squares.sum())
     variance = (binned.squares / grid.volumes)[distinct] / unit**2
@@ -96,12 +97,18 @@ def _bands_of(grid: Grid) -> tuple[Bands, Bands]:
     )
 
 
+@cache
+def _keep_temporaries() -> None:
+    """Once glibc has freed a block this large, it keeps a step's temporaries for the next step.
+
+    Mapping them afresh would take a third of the time.
+    """
+    np.empty(30_000_000, np.uint8)
+
+
 @lru_cache(maxsize=2)
 def _scales(grid: Grid) -> tuple[Floats, Floats]:
     """√volume of each distinct point, and the noise of one unit charge in each patch."""
-    # Once glibc has freed a block this large, it keeps a step's temporaries for the next step.
-    # Mapping them afresh would take a third of the time.
-    np.empty(30_000_000, np.uint8)
     sizes = grid.areas, np.full(grid.z_period, grid.dz) if grid.periodic_z else grid.lengths
     grains = (
         patches.noise.spread(np.ones((len(size), 1))) / patches.points.spread(size[:, None])
