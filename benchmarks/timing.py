@@ -1,11 +1,16 @@
-"""What the benchmarks share: timing side by side, thread limits and tables."""
+"""What the benchmarks share: timing side by side, thread limits, and tables of figures."""
 
+import io
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 
 import numba
 from threadpoolctl import threadpool_limits
+
+FIGURES = Path(__file__).parents[1] / "docs/figures"
 
 
 def best_times(jobs: Mapping[str, Callable[[], object]], repeats: int = 5) -> dict[str, float]:
@@ -39,3 +44,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
         print("| " + " | ".join(cells) + " |", flush=True)
+
+
+class _Echo(io.StringIO):
+    def write(self, text: str) -> int:
+        print(text, end="", file=sys.__stdout__, flush=True)
+        return super().write(text)
+
+
+@contextmanager
+def published(name: str) -> Iterator[None]:
+    """Write what the block prints, as Markdown, to this part of the manual's page of figures."""
+    with redirect_stdout(_Echo()) as printed:
+        yield
+    (FIGURES / f"{name}.md").write_text(printed.getvalue().strip() + "\n")

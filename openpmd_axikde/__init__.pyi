@@ -18,12 +18,12 @@ from .deposition import Smoothed as Smoothed
 from .deposition import deposit as deposit
 from .deposition import register_scheme as register_scheme
 from .deposition import scheme_names as scheme_names
+from .deposition.bandwidth import Bandwidth as Bandwidth
 from .grid import Grid as Grid
 from .io import BeamSeries as BeamSeries
 from .io import read_beam as read_beam
 from .io import write_beam as write_beam
-from .kde.bandwidth import Bandwidth as Bandwidth
-from .kde.binning import Binned as Binned
+from .mesh.binning import Binned as Binned
 from .scans import clean_scan as clean_scan
 from .scans import read_scan as read_scan
 from .scans import reconstruct_scan as reconstruct_scan

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..arrays import Floats
 from ..deposition import Depositor
+from ..deposition.bandwidth import Bandwidth
 from ..grid import Grid
 from ..io import Mesh, rz_mesh
-from ..kde.bandwidth import Bandwidth
 from ..postprocess.bunch import Bunch
 from ..postprocess.deposit import Deposit, SelfFields, deposit_bunches, self_fields
 from ..postprocess.extent import GridChoice

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel, parallel_map
-from ..kde.scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
+from ..mesh.scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
 from .cascade import blur, refine
 from .clumping import clumping
 from .frame import fit_frame, to_frame

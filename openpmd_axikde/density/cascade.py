@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..kde.shares import Shares
+from ..mesh.shares import Shares
 from .guess import marginal
 
 Steps = tuple[int, ...]  # of a lattice, along each axis, in steps of the mesh

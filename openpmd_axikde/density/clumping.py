@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays import Floats
-from ..kde.shares import hats
+from ..mesh.shares import hats
 
 # A sixth difference is blind to structure that the mesh resolves. Linear binning leaves it 352 of
 # the 924 variances that independent counts would give.

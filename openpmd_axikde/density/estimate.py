@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, as_columns, require_finite
 from ..beam import Beam
+from ..deposition.bandwidth import given_widths
 from ..grid import MAX_POINTS
-from ..kde.bandwidth import given_widths
 from .adaptive import AdaptiveEstimate
 from .exact import ExactEstimate
 from .frame import NoSpread

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel
-from ..kde.vectors import VECTOR, Emitter, intrinsic
+from ..mesh.vectors import VECTOR, Emitter, intrinsic
 from .particles import WEIGHT
 
 # The shares of four neighbouring nodes, as coefficients of f³, f², f and 1 for the fraction f.

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats
 from ..grid import Grid
-from ..kde.bandwidth import Bandwidth, checked_bandwidth
-from ..kde.binning import Binned, bin_particles, particles_inside
+from ..mesh.binning import Binned, bin_particles, particles_inside
+from .bandwidth import Bandwidth, checked_bandwidth
 from .ranks import sum_over_ranks
 from .registry import find_scheme
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kde.binning import Binned
+from ..mesh.binning import Binned
 
 
 def sum_over_ranks(binned: Binned, error: Exception | None, comm: Any) -> Binned:

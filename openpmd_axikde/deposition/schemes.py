@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 from ..arrays import Floats
 from ..grid import Grid
-from ..kde.adaptive import adaptive_density
-from ..kde.bandwidth import Bandwidth, scott_bandwidth
-from ..kde.binning import Binned
-from ..kde.smoothing import filter_121, smooth
+from ..mesh.binning import Binned
+from .adaptive import adaptive_density
+from .bandwidth import Bandwidth, scott_bandwidth
+from .ring_kernel import filter_121, smooth
 
 # (r in m, z in m, q in C, each (n,); grid) to the charge of each point in C, (nr, nz).
 Assignment = Callable[[Floats, Floats, Floats, Grid], Floats]

@@ -9,9 +9,9 @@ from scipy.constants import c
 
 from ..arrays import Floats
 from ..deposition import Depositor, DepositReport
+from ..deposition.bandwidth import Bandwidth
 from ..grid import Grid
 from ..io import NoLiveParticles
-from ..kde.bandwidth import Bandwidth
 from .bunch import Bunch
 from .extent import KERNEL_REACH, GridChoice, Points
 from .roundness import Roundness

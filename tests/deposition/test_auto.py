@@ -6,7 +6,7 @@ import pytest
 from accuracy import MESHES, gains, squared_errors
 
 import openpmd_axikde as ak
-from openpmd_axikde.kde.bands import axial_bands, radial_bands
+from openpmd_axikde.deposition.bands import axial_bands, radial_bands
 
 GRID = beams.mesh(65, 129)
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
+from ..mesh.shares import Shares, hats
 from .bands import Bands
-from .shares import Shares, hats
 
 _MODES_A_PATCH = 1.6
 

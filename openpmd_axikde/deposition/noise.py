@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats
+from ..mesh.shares import collect, spread
 from .patches import Patches
-from .shares import collect, spread
 
 _RANDOM_LEVEL, _LEVEL_SCATTER = 0.85, 0.06  # a band's level in random samples: mean and rms
 _FEW_MODES = 8.0  # a band with no more modes than this cannot tell a quiet start

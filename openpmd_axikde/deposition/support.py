@@ -6,10 +6,10 @@ import numpy as np
 
 from ..arrays import Floats
 from ..grid import Grid
+from ..mesh.binning import Binned
+from ..mesh.shares import Shares, collect, hats, spread
 from .bandwidth import scott_bandwidth
-from .binning import Binned
 from .gains import smooth_step
-from .shares import Shares, collect, hats, spread
 
 # Neighbourhoods (r, z), in Scott bandwidths: to tell empty space, and to give back its charge.
 _NEAR, _SLIM, _AROUND = (0.7, 1.7), (4.0, 0.3), (6.0, 6.0)

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..arrays import Floats
 from ..jit import kernel
+from ..mesh.shares import collect
 from .noise import Power, actual_noise
 from .patches import Patches
-from .shares import collect
 
 # The evidence for a patch's detail is a weighted sum of logarithms. The gain rises from 0 to 1
 # as the evidence does.

@@ -15,7 +15,7 @@ from scipy import special
 
 from ..arrays import Floats
 from ..grid import Grid
-from .shares import Shares, collect, spread
+from ..mesh.shares import Shares, collect, spread
 
 # Linear binning has already added between 0 and 1/4 cell² of variance to each particle.
 # Taking off this much gives the smallest worst error for a single particle.

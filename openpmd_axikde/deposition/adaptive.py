@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..grid import Grid
 from ..jit import kernel
+from ..mesh.binning import Binned
+from ..mesh.shares import Shares, collect, spread
 from .bands import Bands, axial_bands, merge_both, radial_bands, split_both
-from .binning import Binned
 from .gains import patch_gains
 from .patches import Patches, patches_of
-from .shares import Shares, collect, spread
 from .support import confine
 
 

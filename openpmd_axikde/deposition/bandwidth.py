@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .binning import Binned
+from ..mesh.binning import Binned
 
 Bandwidth = tuple[float, float] | Literal["auto", "scott"]
 

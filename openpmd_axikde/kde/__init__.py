@@ -1,1 +1,0 @@
-"""Binning and smoothing on the r–z mesh."""

@@ -1,0 +1,1 @@
+"""Particles to a mesh and back: binning, and sparse maps between meshes."""
