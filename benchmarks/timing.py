@@ -57,4 +57,5 @@ def published(name: str) -> Iterator[None]:
     """Write what the block prints, as Markdown, to this part of the manual's page of figures."""
     with redirect_stdout(_Echo()) as printed:
         yield
+    FIGURES.mkdir(exist_ok=True)
     (FIGURES / f"{name}.md").write_text(printed.getvalue().strip() + "\n")
