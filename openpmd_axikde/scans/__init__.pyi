@@ -1,10 +1,10 @@
+from .cleaning.scan import CleanScan as CleanScan
+from .cleaning.scan import clean_scan as clean_scan
 from .pipeline import ScanResult as ScanResult
 from .pipeline import measurements as measurements
 from .pipeline import reconstruct_scan as reconstruct_scan
 from .report import write_report as write_report
 from .report_text import summary as summary
-from .scan import CleanScan as CleanScan
 from .scan import Scan as Scan
-from .scan import clean_scan as clean_scan
 from .scan import read_scan as read_scan
 from .settings import template as template

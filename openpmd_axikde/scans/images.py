@@ -1,33 +1,76 @@
-"""Reading screen images."""
+"""Reading screen images: single frames, stacks of shots and frames without beam."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image as Picture
+from PIL import ImageSequence
 
+from ..arrays import Floats
 from .settings import ScreenSource, Source
 from .tables import label, read_tables, require_readable
 from .trace import Image
 
-MAX_PIXELS = 50_000_000
+MAX_PIXELS = 200_000_000  # of all frames in a file
 _PICTURES = {".png", ".tif", ".tiff", ".bmp", ".pgm", ".jpg", ".jpeg"}
 
 
 def read_image(source: Source, screen: ScreenSource) -> Image:
-    """One image, as a camera shows it: columns run along +x, and the first row is the top."""
+    return read_images(source, screen)[0]
+
+
+def read_images(
+    source: Source, screen: ScreenSource, background_files: Sequence[Path] = ()
+) -> list[Image]:
+    """The shots in one file, as a camera shows them: columns run along +x, the top row is +y.
+
+    Each page of a TIFF file is a shot, and so is each entry of a (shots, rows, columns) array.
+    """
     path = Path(source.file)
     if source.step is None:
         raise ValueError(f"the screen {path} needs a step, or {{step}} in its file pattern")
+    frames = _frames(path)
+    dark = {file: _frames(file) for file in background_files}
+    for file, stack in dark.items():
+        if stack.shape[1:] != frames.shape[1:]:
+            raise ValueError(
+                f"the background {file} has {stack.shape[1]} × {stack.shape[2]} pixels, but "
+                f"{path} has {frames.shape[1]} × {frames.shape[2]}"
+            )
+    background = np.concatenate(list(dark.values())).mean(axis=0) if dark else None
+    shot = source.shot and label(source.shot)
+    pages = [f"{shot}.{page}" if shot else str(page) for page in range(1, len(frames) + 1)]
+    return [
+        Image(
+            step=label(source.step),
+            shot=page if len(frames) > 1 else shot,
+            counts=frame,
+            pixel=(screen.pixel, screen.pixel_y or screen.pixel),
+            background=background,
+        )
+        for page, frame in zip(pages, frames, strict=True)
+    ]
+
+
+def _frames(path: Path) -> Floats:
+    """(shots, nx, ny), with x and y increasing along the axes."""
     require_readable(path)
     rows = _pixels(path)
-    if rows.ndim != 2 or min(rows.shape) < 5 or rows.dtype.kind not in "fiu":
-        raise ValueError(f"{path} must hold one image of at least 5 × 5 numbers, not {rows.shape}")
-    return Image(
-        step=label(source.step),
-        shot=source.shot and label(source.shot),
-        counts=np.array(rows[::-1].T, dtype=float),
-        pixel=(screen.pixel, screen.pixel_y or screen.pixel),
-    )
+    stack = rows[None] if rows.ndim == 2 else rows
+    if (
+        stack.ndim != 3
+        or not len(stack)
+        or min(stack.shape[1:]) < 5
+        or rows.dtype.kind not in "fiu"
+    ):
+        raise ValueError(
+            f"{path} must hold an image of at least 5 × 5 numbers, or a stack of them with the "
+            f"shot as its first axis, not {rows.shape}"
+        )
+    if stack.size > MAX_PIXELS:
+        raise ValueError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels")
+    return np.array(stack[:, ::-1].transpose(0, 2, 1), dtype=float, order="C")
 
 
 def _pixels(path: Path) -> np.ndarray:
@@ -36,9 +79,12 @@ def _pixels(path: Path) -> np.ndarray:
             return np.lib.format.open_memmap(path, mode="r")
         if path.suffix.lower() in _PICTURES:
             with Picture.open(path) as picture:
-                if picture.width * picture.height > MAX_PIXELS:
+                if picture.width * picture.height * getattr(picture, "n_frames", 1) > MAX_PIXELS:
                     raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
-                return np.asarray(picture.convert("F"))
+                pages = [np.asarray(page.convert("F")) for page in ImageSequence.Iterator(picture)]
+                if len({page.shape for page in pages}) > 1:
+                    raise ValueError("its pages differ in size")
+                return np.array(pages)
     except (ValueError, OSError, Picture.DecompressionBombError) as error:
         raise ValueError(f"{path} is not a readable image: {error}") from None
     tables = read_tables(path, None, None)

@@ -8,7 +8,7 @@ from scipy.linalg import null_space
 from ..arrays import Floats
 from ..tomography import Longitudinal
 from .cleaning.curve import moments
-from .scan import CleanScan
+from .cleaning.scan import CleanScan
 
 _RANK = 1e-7  # of the largest singular value
 

@@ -22,8 +22,9 @@ from ..tomography import (
     fit_moments,
     reconstruct,
 )
+from .cleaning.scan import CleanScan, clean_scan
 from .report import Report, build_report
-from .scan import CleanScan, Scan, clean_scan, read_scan
+from .scan import Scan, read_scan
 from .settings import Settings
 
 _DISPERSION_KEYS = ("dispersion_x", "dispersion_xp", "dispersion_y", "dispersion_yp")

@@ -14,8 +14,8 @@ from ..arrays import Floats
 from ..beam import Beam
 from ..files import atomic_path
 from ..tomography import Longitudinal, Reconstruction, Twiss, twiss
+from .cleaning.scan import CleanScan
 from .moment_fit import plain_covariance
-from .scan import CleanScan
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.9

@@ -36,3 +36,4 @@ class Image(Shot):
     plane: str = "screen"
     counts: Floats  # (nx, ny), with x and y increasing along the axes
     pixel: tuple[float, float]  # m
+    background: Floats | None = None  # (nx, ny), the mean of the frames without beam
