@@ -78,7 +78,8 @@ class Scan:
         """What a wire sees of the betatron motion, and roughly what blurs it."""
         row, beam = self.row(step, plane), self.settings.beam
         dispersive = (row[:4] @ self.dispersion + row[5]) * beam.sigma_delta
-        blur = math.hypot(dispersive, row[4] * beam.sigma_z, self.settings.detector.resolution)
+        length = row[4] * (beam.sigma_z or 0)
+        blur = math.hypot(dispersive, length, self.settings.detector.resolution)
         return View(row[:4], blur)
 
 

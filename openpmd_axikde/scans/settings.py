@@ -19,6 +19,7 @@ _LENGTH = quantity("m", "mm", "non-negative")
 _ENERGY = quantity("eV", "MeV", "positive")
 _EMITTANCE = quantity("m", "um", "positive")
 _SYNONYMS = {"bunch_length": "sigma_z", "energy_spread": "sigma_delta", "particle": "species"}
+_FRACTION = quantity("", "", "non-negative")
 _PLANE = choice("x", "y", "u")
 
 
@@ -49,7 +50,7 @@ def _source(value: Any) -> Source:
 
 @dataclass(frozen=True, kw_only=True)
 class BeamSettings:
-    usual: ClassVar = ("total_energy",)
+    usual: ClassVar = ("total_energy", "charge", "sigma_z", "sigma_delta")
 
     species: str = key(_species, "electron", "or proton, H-, positron, ...")
     total_energy: float | None = key(_ENERGY, "135 MeV", "give one of these three", None)
@@ -57,9 +58,16 @@ class BeamSettings:
     momentum: float | None = key(
         quantity("eV/c", "MeV/c", "positive"), "68 MeV/c", "likewise", None
     )
-    charge: float = key(quantity("C", "pC"), "250 pC", "of the bunch; the species sets its sign")
-    sigma_z: float = key(quantity("m", "mm", "positive"), "0.6 mm", "rms length in the lab frame")
-    sigma_delta: float = key(quantity("", "", "non-negative"), 1e-3, "rms Δp/p, chirp included")
+    charge: float | None = key(
+        quantity("C", "pC"), "250 pC", "of the bunch; the species sets its sign", None
+    )
+    sigma_z: float | None = key(
+        quantity("m", "mm", "positive"), "0.6 mm", "rms length in the lab frame", None
+    )
+    current: float | None = key(
+        quantity("A", "mA"), "30 mA", "of an unbunched beam, in place of those two", None
+    )
+    sigma_delta: float = key(_FRACTION, 1e-3, "rms Δp/p, chirp included", 0.0)
     chirp: float = key(quantity("1/m", "1/m"), "0 1/m", "dδ/dz; the head is at z > 0", 0.0)
     shape: str = key(
         choice("gaussian", "uniform", "parabolic"), "gaussian", "or uniform, parabolic", "gaussian"
@@ -81,6 +89,8 @@ class BeamSettings:
             )
         if self.charge == 0:
             raise ValueError("charge in [beam] must not be zero")
+        if self.current is not None and self.charge is not None:
+            raise ValueError("[beam] takes the charge of a bunch or a steady current, not both")
         if self.sigma_delta > 0.15:
             raise ValueError(
                 f"sigma_delta in [beam] is a fraction, at most 0.15; "
@@ -121,6 +131,7 @@ class Detector:
     sampling: str | None = key(
         choice("bin", "point"), "point", "for wires; bin for pixels and histograms", None
     )
+    saturation: float | None = key(quantity("", ""), 1023, "the signal at which wires clip", None)
 
     def __post_init__(self) -> None:
         if 0 in (self.scale_x, self.scale_y, self.scale_u):
@@ -146,6 +157,8 @@ class ScreenSource:
     step: str | None = key(text, 3, "unless the file name holds {step}", None)
     pixel: float = key(quantity("m", "um", "positive"), "12 um", "size of a pixel at the beam")
     pixel_y: float | None = key(quantity("m", "um", "positive"), "17 um", "if it differs", None)
+    background: str | None = key(text, "dark_*.png", "frames without beam", None)
+    saturation: float | None = key(quantity("", ""), 4095, "the count at which pixels clip", None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +188,7 @@ class Fit:
     )
     seed: int = key(integer(0, 2**32 - 1), 0, "the same seed gives the same beam", 0)
     particles: int = key(integer(10, MAX_PARTICLES), 100_000, "in the beam file", 100_000)
+    space_charge: bool = key(flag, False, "ignore the beam's own field", True)
 
     def __post_init__(self) -> None:
         if self.axisymmetric and self.dimensions == 6:
@@ -189,6 +203,35 @@ class Prior:
     norm_emittance_y: float = key(_EMITTANCE, "0.5 um", "normalised, rms")
     beta_y: float = key(quantity("m", "m", "positive"), "2 m", "where the matrices start")
     alpha_y: float = key(quantity("", ""), 0, "likewise", 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Errors:
+    magnets: float = key(_FRACTION, "1 %", "of the calibration that all magnets share", 0.0)
+    energy: float = key(_FRACTION, "0.5 %", "of the beam's energy", 0.0)
+    scale: float = key(_FRACTION, "1 %", "of each scanner's positions", 0.0)
+    charge: float = key(_FRACTION, "5 %", "or of the current; the default", 0.05)
+    sigma_z: float = key(_FRACTION, "10 %", "of the bunch length; the default", 0.1)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value >= 1:
+                raise ValueError(f'{name} in [errors] is a fraction; did you mean "{value:g} %"?')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    beta_x: float = key(quantity("m", "m", "positive"), "2 m", "")
+    alpha_x: float = key(quantity("", ""), 0, "", 0.0)
+    beta_y: float = key(quantity("m", "m", "positive"), "2 m", "")
+    alpha_y: float = key(quantity("", ""), 0, "", 0.0)
+    at: str | None = key(text, "WS1", "a place in the optics; by default their start", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings:
+    places: tuple[str, ...] = key(several(text), ["WS1"], "also give the beam at these", ())
+    leave_one_out: bool = key(flag, True, "predict each profile from the others", False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,12 +259,17 @@ class Settings:
     cleaning: Cleaning = table(Cleaning, "All cleaning is on; these override it.", Cleaning())
     fit: Fit = table(Fit, "The reconstruction.", Fit())
     prior: Prior | None = table(Prior, "A Gaussian prior in place of the moment fit.", None)
+    errors: Errors = table(Errors, "Relative 1σ errors that the intervals include.", Errors())
+    design: Design | None = table(Design, "Twiss values to give the mismatch against.", None)
+    report: ReportSettings = table(ReportSettings, "More for the report.", ReportSettings())
 
     def __post_init__(self) -> None:
         if not self.profiles and not self.screens:
             raise ValueError('profiles is missing; add for example profiles = "profiles.csv"')
         beam = self.beam
-        if self.fit.dimensions == 6 and beam.sigma_delta <= abs(beam.chirp) * beam.sigma_z:
+        if self.fit.dimensions == 6 and beam.sigma_z is None:
+            raise ValueError("with dimensions = 6, [beam] needs sigma_z for the prior")
+        if self.fit.dimensions == 6 and beam.sigma_delta <= abs(beam.chirp) * (beam.sigma_z or 0):
             raise ValueError(
                 "with dimensions = 6, sigma_delta is the prior's, and must exceed |chirp|·sigma_z"
             )

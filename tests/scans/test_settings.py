@@ -44,7 +44,7 @@ def test_quantities(text, target, value):
         ({"sigma_z": "0,6 mm"}, {}, "decimal point"),
         ({"sigma_z": "-1 mm"}, {}, "must be positive"),
         ({"sigma_z": "1 m**9**9**9"}, {}, "is not a unit"),
-        ({"sigma_z": None}, {}, 'sigma_z is missing in [beam]; add for example sigma_z = "0.6 mm"'),
+        ({"species": None}, {}, "species is missing in [beam]; add for example species = "),
         ({"sigmaz": "1 mm"}, {}, "unknown key sigmaz in [beam]; did you mean sigma_z?"),
         ({"kinetic_energy": "2.5 mev"}, {}, "did you mean MeV?"),
         ({"kinetic_energy": "2.5 meV"}, {}, "did you mean MeV?"),
@@ -88,6 +88,7 @@ def test_the_template_is_valid_and_so_is_each_of_its_options():
     )
     everything = tomllib.loads(re.sub(r"^# (?=\w+ = |\[)", "", template(), flags=re.MULTILINE))
     del everything["beam"]["total_energy"], everything["beam"]["momentum"]
+    del everything["beam"]["current"]
     parsed = parse_settings(everything)
     assert parsed.quadrupole.length == 0.108
     assert parsed.screens[0].pixel == pytest.approx(12e-6, rel=1e-12, abs=0)
