@@ -1,29 +1,25 @@
-"""A scan: reading all of its files, and cleaning them."""
+"""A scan: its settings and the content of all of its files."""
 
 import hashlib
 import math
 import os
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Floats
-from .cleaning import Action, CleanProfile, CleanScreen, View, clean_screens, clean_wires, selects
-from .images import read_image
+from .images import read_images
 from .optics import Optics, read_optics
 from .profiles import MAX_TRACES, read_profiles
-from .schema import suggest
-from .settings import Settings, Source, parse_settings, read_settings
+from .settings import ScreenSource, Settings, Source, parse_settings, read_settings
 from .sources import expand
+from .tables import label
 from .trace import Image, Trace
 
-MAX_PROFILES = 500
-Measurement = TypeVar("Measurement", Trace, Image)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -74,23 +70,9 @@ class Scan:
         tabled = np.zeros(4) if self.optics.dispersion is None else self.optics.dispersion
         return np.array([b if a is None else a for a, b in zip(stated, tabled, strict=True)])
 
-    def view(self, step: str, plane: str) -> View:
-        """What a wire sees of the betatron motion, and roughly what blurs it."""
-        row, beam = self.row(step, plane), self.settings.beam
-        dispersive = (row[:4] @ self.dispersion + row[5]) * beam.sigma_delta
-        length = row[4] * (beam.sigma_z or 0)
-        blur = math.hypot(dispersive, length, self.settings.detector.resolution)
-        return View(row[:4], blur)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class CleanScan:
-    """What is fitted, and what was done to get it."""
-
-    scan: Scan
-    profiles: list[CleanProfile]
-    screens: list[CleanScreen]
-    actions: list[Action]
+    def variations(self) -> dict[str, "Scan"]:
+        """The scan with its magnets, and with its energy, one stated error higher."""
+        return {}
 
 
 def read_scan(source: str | os.PathLike[str] | Mapping[str, Any]) -> Scan:
@@ -105,62 +87,31 @@ def read_scan(source: str | os.PathLike[str] | Mapping[str, Any]) -> Scan:
     profiles = [one for entry in settings.profiles for one in expand(entry, folder)]
     optics = [one for entry in settings.optics for one in expand(entry, folder)]
     screens = [
-        (one, entry)
+        (one, entry, _backgrounds(entry, one, folder))
         for entry in settings.screens
         for one in expand(Source(file=entry.file, step=entry.step), folder)
     ]
     traces = [trace for one in profiles for trace in read_profiles(one, settings.detector)]
     if len(traces) > MAX_TRACES:
         raise ValueError(f"the scan holds more than the limit of {MAX_TRACES:,} traces")
-    paths += [Path(one.file) for one in [*profiles, *optics, *(one for one, _ in screens)]]
+    paths += [Path(one.file) for one in [*profiles, *optics, *(one for one, *_ in screens)]]
+    paths += [path for *_, backgrounds in screens for path in backgrounds]
     return Scan(
         settings=settings,
         folder=folder,
         traces=traces,
-        images=[read_image(one, entry) for one, entry in screens],
+        images=[image for screen in screens for image in read_images(*screen)],
         optics=read_optics(optics, settings),
         files={path: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths},
     )
 
 
-def clean_scan(scan: Scan) -> CleanScan:
-    """Clean a scan's profiles and images as its [cleaning] table says."""
-    options = scan.settings.cleaning
-    measured: list[Trace | Image] = [*scan.traces, *scan.images]
-    names = Counter(f"{one.step} {one.plane}" for one in measured)
-    if len(names) > MAX_PROFILES:
-        raise ValueError(f"the scan has more than the limit of {MAX_PROFILES} profiles")
-    for pattern in options.exclude + options.keep:
-        if not any(selects(pattern, one) for one in measured):
-            raise ValueError(
-                f'"{pattern}" in [cleaning] names no profile; {suggest(pattern, names)}'
-            )
-    actions: list[Action] = []
-
-    def wanted(measurements: list[Measurement]) -> list[Measurement]:
-        remaining = []
-        for one in measurements:
-            if any(selects(name, one) for name in options.exclude):
-                actions.append(Action("exclude", one.name, "left out as asked"))
-            elif scan.optics.matrix(one.step) is None:
-                actions.append(Action("exclude", one.name, "left out: use = 0 in the optics"))
-            else:
-                remaining.append(one)
-        return remaining
-
-    with np.errstate(over="raise", invalid="raise", divide="raise"):
-        try:
-            profiles = clean_wires(wanted(scan.traces), options, scan.view, actions)
-            screens = clean_screens(wanted(scan.images), options, actions)
-        except FloatingPointError as error:
-            raise ValueError(
-                f"the scan's positions or signals are out of all scale: {error}"
-            ) from None
-    if not profiles and not screens:
-        reasons = [
-            f"{action.name} was {action.detail}"
-            for action in actions
-            if action.kind in ("dead", "exclude")
-        ]
-        raise ValueError(f"no profile is left to fit: {'; '.join(reasons[:3])}")
-    return CleanScan(scan=scan, profiles=profiles, screens=screens, actions=actions)
+def _backgrounds(entry: ScreenSource, image: Source, folder: Path) -> list[Path]:
+    """The frames without beam for one image: all of them, or those of its step."""
+    if entry.background is None:
+        return []
+    found = expand(Source(file=entry.background), folder)
+    own = [one for one in found if one.step is None or label(one.step) == label(image.step or "")]
+    if not own:
+        raise FileNotFoundError(f"{entry.background} matches no file for step {image.step}")
+    return [Path(one.file) for one in own]
