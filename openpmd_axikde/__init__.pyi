@@ -1,4 +1,7 @@
 from .beam import Beam as Beam
+from .beam import Selection as Selection
+from .beam import Twiss as Twiss
+from .beam import as_beam as as_beam
 from .density import Density as Density
 from .density import full_kernel as full_kernel
 from .density import generalized_bessel_i0 as generalized_bessel_i0

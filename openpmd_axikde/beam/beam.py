@@ -1,16 +1,19 @@
 """A bunch of macroparticles of one species."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.constants import c
 
-from .arrays import Floats, as_columns, require_finite
+from ..arrays import Floats, as_columns, require_finite
+from .selection import Conditions, Selection
+from .twiss import Twiss, ellipse_area
 
-_PER_PARTICLE = ("x", "y", "z", "t", "weight", "px", "py", "pz")
+_PER_PARTICLE = ("x", "y", "z", "t", "weight", "px", "py", "pz", "id")
+_ROUNDING = 1e-14  # a relative momentum spread below this is no spread
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -19,6 +22,11 @@ class Beam:
 
     `charge` and `mass` are numbers, NaN where a file does not give them. They are arrays only if
     they differ between particles, as in a partly ionised gas.
+
+    >>> beam = ak.Beam(x=[0, 1e-3, 3e-3], y=0, z=0, t=0, weight=1e6, charge=-1.6e-19, mass=9.1e-31)
+    >>> core = beam.select("r < 2 mm")
+    >>> len(core), core.mean(core.x)
+    (2, 0.0005)
     """
 
     x: Floats  # m
@@ -32,13 +40,15 @@ class Beam:
     charge: float | Floats  # C of one real particle, signed
     mass: float | Floats  # kg of one real particle
     species: str = "beam"
+    id: NDArray[np.uint64] | None = None  # what follows a particle from one iteration to the next
 
     def __post_init__(self) -> None:
         if len({self.px is None, self.py is None, self.pz is None}) > 1:
             raise ValueError("a beam needs all of px, py and pz, or none of them")
         columns = self._columns()
         for name, column in zip(columns, as_columns(**columns), strict=True):
-            object.__setattr__(self, name, column.astype(np.float64, copy=False))
+            kind = np.uint64 if name == "id" else np.float64
+            object.__setattr__(self, name, column.astype(kind, copy=False))
         if np.any(self.mass < 0):
             raise ValueError("mass must not be negative")
 
@@ -53,9 +63,15 @@ class Beam:
     def __repr__(self) -> str:
         return f"<Beam {self.species!r} of {len(self)} macroparticles>"
 
-    def select(self, which: slice | NDArray) -> "Beam":
-        """The particles picked by a slice, a mask or indices."""
-        picked = {name: column[which] for name, column in self._columns().items()}
+    def select(self, which: Conditions | slice | NDArray) -> "Beam":
+        """The particles picked by conditions such as "uz > 10", a slice, a mask or indices."""
+        if isinstance(which, str | Mapping) or (
+            isinstance(which, list | tuple) and which and isinstance(which[0], str)
+        ):
+            which = Selection(which)(self)
+        if isinstance(which, np.ndarray) and which.dtype == bool and which.shape == (len(self),):
+            which = np.flatnonzero(which)  # found once, not again for each column
+        picked = {name: column[which] for name, column in self._columns().items()}  # type: ignore[index]
         return replace(self, **picked)  # type: ignore[arg-type]
 
     @staticmethod
@@ -66,8 +82,9 @@ class Beam:
                 [np.broadcast_to(getattr(part, name), len(part)) for part in parts]
             )
             for name in {"charge", "mass", *parts[0]._columns()}
+            if name != "id" or all(part.id is not None for part in parts)
         }
-        return replace(parts[0], **joined)  # type: ignore[arg-type]
+        return replace(parts[0], **{"id": None, **joined})  # type: ignore[arg-type]
 
     def require_finite(self) -> None:
         """Raise ValueError naming the first array that holds NaN or infinity."""
@@ -124,6 +141,46 @@ class Beam:
         if not total:
             raise ValueError(f"species {self.species!r} has no weight: it holds no real particle")
         return float(values[0] + (values - values[0]) @ self.weight / total)
+
+    def emittance(self, plane: str = "x") -> float:
+        """The normalised rms emittance √(⟨x²⟩⟨px²⟩ − ⟨x px⟩²)/mc of plane "x" or "y", m.
+
+        The moments are central, and those of the particles as recorded: they are not drifted.
+        """
+        self.require_known("mass")
+        position, momentum = self._plane(plane)
+        with np.errstate(divide="ignore", invalid="ignore"):  # NaN for photons
+            return float(ellipse_area(self._covariance(position, momentum / (self.mass * c))))
+
+    def twiss(self, plane: str = "x") -> Twiss:
+        """The geometric emittance and the Twiss values of plane "x" or "y".
+
+        They describe the betatron motion in x and x′ = px/⟨p⟩: the `dispersion` is taken out.
+        """
+        return Twiss.of(self._betatron(plane)[0])
+
+    def dispersion(self, plane: str = "x") -> tuple[float, float]:
+        """⟨x δ⟩/⟨δ²⟩ in m and ⟨x′ δ⟩/⟨δ²⟩ of plane "x" or "y", with δ = p/⟨p⟩ − 1."""
+        return tuple(self._betatron(plane)[1].tolist())
+
+    def _betatron(self, plane: str) -> tuple[Floats, Floats]:
+        position, momentum = self._plane(plane)
+        px, py, pz = self.momenta
+        p = np.sqrt(px * px + py * py + pz * pz)
+        mean = self.mean(p) or math.nan
+        covariance = self._covariance(position, momentum / mean, p / mean)
+        spread = covariance[2, 2]
+        dispersion = covariance[:2, 2] / spread if spread > _ROUNDING**2 else np.zeros(2)
+        return covariance[:2, :2] - np.outer(dispersion, dispersion) * spread, dispersion
+
+    def _plane(self, plane: str) -> tuple[Floats, Floats]:
+        if plane not in ("x", "y"):
+            raise ValueError(f'the plane must be "x" or "y", not {plane!r}')
+        return getattr(self, plane), self.momenta["xy".index(plane)]
+
+    def _covariance(self, *columns: Floats) -> Floats:
+        centred = np.array([column - self.mean(column) for column in columns])
+        return (centred * self.weight) @ centred.T / self.weight.sum()
 
     def at_time(self, time: float | None = None) -> "Beam":
         """The beam drifted in straight lines to one time in seconds, by default its mean time."""
