@@ -21,7 +21,6 @@ from .tables import label
 from .trace import Image, Trace
 
 
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scan:
     """The settings and the content of the files, uncleaned."""
