@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.constants import c
 
 from ..arrays import Floats, as_columns, require_finite
+from ..constants import c
 from .selection import Conditions, Selection
 from .twiss import Twiss, ellipse_area
 

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 import numpy as np
-from scipy.constants import c, e
 
+from ..constants import c, e
 from .beam import Beam
 
 # A Beam, the path of an openPMD file, a ParticleGroup, a Cheetah ParticleBeam, or an

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.constants import c, e
 
 from ..arrays import Floats
+from ..constants import c, e
 
 # Text, several texts, or openPMD-viewer's {"uz": [10, None]}.
 Conditions = str | Sequence[str] | Mapping[str, Sequence[float | None]]
