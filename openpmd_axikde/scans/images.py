@@ -16,10 +16,6 @@ MAX_PIXELS = 200_000_000  # of all frames in a file
 _PICTURES = {".png", ".tif", ".tiff", ".bmp", ".pgm", ".jpg", ".jpeg"}
 
 
-def read_image(source: Source, screen: ScreenSource) -> Image:
-    return read_images(source, screen)[0]
-
-
 def read_images(
     source: Source, screen: ScreenSource, background_files: Sequence[Path] = ()
 ) -> list[Image]:

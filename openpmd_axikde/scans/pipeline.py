@@ -26,6 +26,7 @@ from .cleaning.scan import CleanScan, clean_scan
 from .report import Report, build_report
 from .scan import Scan, read_scan
 from .settings import Settings
+from .space_charge import fit_scan
 
 _DISPERSION_KEYS = ("dispersion_x", "dispersion_xp", "dispersion_y", "dispersion_yp")
 
@@ -61,14 +62,20 @@ def reconstruct_scan(
     cleaned = scan if isinstance(scan, CleanScan) else clean_scan(scan)
     settings = cleaned.scan.settings
     longitudinal = stated_longitudinal(cleaned.scan)
-    result = _fit(measurements(cleaned), longitudinal, settings)
+    steps = [one.step for one in [*cleaned.profiles, *cleaned.screens]]
+    fitted = fit_scan(
+        cleaned.scan, measurements(cleaned), steps, lambda some: _fit(some, longitudinal, settings)
+    )
+    result = fitted.reconstruction.with_errors(fitted.errors)
     beam = result.to_beam(
         settings.beam.species,
         settings.beam.energy,
-        abs(settings.beam.charge),
+        abs(settings.beam.charge or 1e-15),
         count=settings.fit.particles,
     )
     report = build_report(cleaned, result, longitudinal, beam)
+    report |= {"space_charge": fitted.report, "headline": fitted.headline}
+    report["caveats"] += fitted.caveats
     return ScanResult(cleaned=cleaned, reconstruction=result, beam=beam, report=report)
 
 
@@ -110,7 +117,7 @@ def stated_longitudinal(scan: Scan) -> Longitudinal:
     beam = scan.settings.beam
     dispersion: dict[str, Any] = dict(zip(_DISPERSION_KEYS, scan.dispersion, strict=True))
     return Longitudinal(
-        sigma_z=beam.sigma_z,
+        sigma_z=beam.sigma_z or 0.0,
         sigma_delta=beam.sigma_delta,
         chirp=beam.chirp,
         shape=beam.shape,

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .report import Report
+from .space_charge import space_charge_text
 
 WIDTH = 100
 # Done to nearly every profile, so they are only counted unless every action is asked for.
@@ -22,12 +23,14 @@ _ROUTINE = {
 def summary(report: Report, every_action: bool = False) -> str:
     """The whole report: cleaning, fit, beam and caveats."""
     sections = [
+        "\n".join(textwrap.fill(line, WIDTH) for line in report["headline"]),
         _cleaning(report, every_action),
         _profiles(report),
         twiss_table(report),
+        space_charge_text(report["space_charge"]),
         caveats(report),
     ]
-    return "\n\n".join(sections)
+    return "\n\n".join(filter(None, sections))
 
 
 def twiss_table(report: Report) -> str:

@@ -1,21 +1,12 @@
 """Emittances, Twiss values and phase advances."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
+from ..beam import Twiss
 
 PLANES = ("x", "y", "z")
-
-
-class Twiss(NamedTuple):
-    """The geometric rms emittance (m), beta (m) and alpha of one plane."""
-
-    emittance: float
-    beta: float
-    alpha: float
 
 
 def plane_slice(plane: str, dimension: int) -> slice:

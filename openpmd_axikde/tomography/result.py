@@ -4,7 +4,8 @@ import json
 import os
 import zipfile
 import zlib
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,10 @@ class Reconstruction:
                 "error bars need the profiles: a loaded result, or a bare prior, has none"
             )
         return self._uncertainty
+
+    def with_errors(self, changes: Sequence[Floats]) -> "Reconstruction":
+        """This result with more independent errors, each a 1σ change of the covariance, (d, d)."""
+        return replace(self, _uncertainty=self.uncertainty().widened(changes))
 
     def to_beam(
         self,

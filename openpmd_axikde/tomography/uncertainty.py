@@ -1,5 +1,6 @@
 """Error bars, from resampling the measurements."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -40,6 +41,12 @@ class Uncertainty:
 
     def __init__(self, problem: Problem, cloud: Cloud, covariance: Floats, seed: int) -> None:
         self._problem, self._cloud, self._covariance, self._seed = problem, cloud, covariance, seed
+        self._changes = np.zeros((0, *covariance.shape))
+
+    def widened(self, changes: Sequence[Floats]) -> "Uncertainty":
+        wider = Uncertainty(self._problem, self._cloud, self._covariance, self._seed)
+        wider._changes = np.array([*self._changes, *changes]).reshape(-1, *self._covariance.shape)
+        return wider
 
     @cached_property
     def covariances(self) -> Floats:
@@ -65,6 +72,9 @@ class Uncertainty:
             ends = [Cloud(cloud.points, w).moments(problem.axisymmetric)[1] for w in self._weights]
             mixing = rng.standard_normal((REPLICAS, REWEIGHTINGS)) / np.sqrt(REWEIGHTINGS)
             changes += np.tensordot(mixing, factor @ (ends - start) @ factor.T, 1)
+        changes += np.tensordot(
+            rng.standard_normal((REPLICAS, len(self._changes))), self._changes, 1
+        )
         return _replicas(nominal, changes)
 
     def interval(
