@@ -41,6 +41,7 @@ class Beam:
     mass: float | Floats  # kg of one real particle
     species: str = "beam"
     id: NDArray[np.uint64] | None = None  # what follows a particle from one iteration to the next
+    at_cathode: bool = False  # not yet emitted: t is each particle's time of emission
 
     def __post_init__(self) -> None:
         if len({self.px is None, self.py is None, self.pz is None}) > 1:
@@ -103,6 +104,14 @@ class Beam:
                     'with --particle electron or read_beam(..., particle="electron")'
                 )
 
+    def require_emitted(self) -> None:
+        """Raise ValueError if the particles are still in the cathode."""
+        if self.at_cathode:
+            raise ValueError(
+                f"species {self.species!r} is still in the cathode: it has emission times, but no "
+                "length along z until a gun has accelerated it"
+            )
+
     @property
     def q(self) -> Floats:
         """The charge of each macroparticle, C, (n,)."""
@@ -127,6 +136,11 @@ class Beam:
         px, py, pz = self.momenta
         self.require_known("mass")
         return c * np.sqrt(px * px + py * py + pz * pz + (self.mass * c) ** 2)
+
+    @property
+    def kinetic_energy(self) -> Floats:
+        """The energy of one real particle less its rest energy, J, (n,)."""
+        return self.energy - self.mass * c**2
 
     @property
     def gamma(self) -> Floats:
@@ -184,6 +198,7 @@ class Beam:
 
     def at_time(self, time: float | None = None) -> "Beam":
         """The beam drifted in straight lines to one time in seconds, by default its mean time."""
+        self.require_emitted()
         time = self.mean(self.t) if time is None else time
         if not math.isfinite(time):
             self.require_finite()
@@ -197,6 +212,7 @@ class Beam:
 
     def at_z(self, z: float | None = None) -> "Beam":
         """The beam drifted in straight lines to one plane in metres, by default its mean z."""
+        self.require_emitted()
         z = self.mean(self.z) if z is None else z
         if np.all(self.z == z):
             return self

@@ -60,9 +60,7 @@ def location(particles: Particles) -> tuple[str, int | None] | None:
 
 def _from_particle_group(group: Any) -> Beam:
     """Its momenta are in eV/c, its mass in eV and its weights in unsigned coulombs."""
-    live = group.status == 1
-    if not live.any():  # all are still in the cathode
-        live = group.status == 0
+    at_cathode = bool(np.all(group.status == 0))
     return Beam(
         x=group.x,
         y=group.y,
@@ -76,7 +74,8 @@ def _from_particle_group(group: Any) -> Beam:
         mass=group.mass * e / c**2,
         species=group.species,
         id=group.data.get("id"),
-    ).select(live)
+        at_cathode=at_cathode,
+    ).select(at_cathode | (group.status == 1))
 
 
 def _from_cheetah(beam: Any) -> Beam:
