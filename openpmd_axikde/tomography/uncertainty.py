@@ -1,6 +1,6 @@
 """Error bars, from resampling the measurements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -42,10 +42,18 @@ class Uncertainty:
     def __init__(self, problem: Problem, cloud: Cloud, covariance: Floats, seed: int) -> None:
         self._problem, self._cloud, self._covariance, self._seed = problem, cloud, covariance, seed
         self._changes = np.zeros((0, *covariance.shape))
+        self._maps: tuple[Callable[[Floats], Floats], ...] = ()
+
+    def mapped(self, function: Callable[[Floats], Floats]) -> "Uncertainty":
+        """The replicas after a last `function` of their covariances, (n, d, d) to (n, d, d)."""
+        other = self.widened([])
+        other._maps += (function,)
+        return other
 
     def widened(self, changes: Sequence[Floats]) -> "Uncertainty":
         wider = Uncertainty(self._problem, self._cloud, self._covariance, self._seed)
         wider._changes = np.array([*self._changes, *changes]).reshape(-1, *self._covariance.shape)
+        wider._maps = self._maps
         return wider
 
     @cached_property
@@ -75,7 +83,10 @@ class Uncertainty:
         changes += np.tensordot(
             rng.standard_normal((REPLICAS, len(self._changes))), self._changes, 1
         )
-        return _replicas(nominal, changes)
+        replicas = _replicas(nominal, changes)
+        for function in self._maps:
+            replicas = function(replicas)
+        return replicas
 
     def interval(
         self, plane: str = "x", level: float = 0.9, shared_error: float = 0.0
