@@ -15,36 +15,51 @@ class Species(NamedTuple):
     mass: float  # kg
 
 
-_MUON_MASS = constants.value("muon mass")
+# Relative tolerances: loose enough for constants typed to four digits, and tight enough to tell
+# H⁻ from an antiproton.
+CHARGE_TOLERANCE, MASS_TOLERANCE = 1e-2, 5e-4
 
-# The names are those of openPMD's SpeciesType extension, as openPMD-beamphysics spells them.
+_MEV = 1e6 * constants.e / constants.c**2  # kg
+
+
+def _pair(name: str, antiparticle: str, charge_state: int, mass: float) -> tuple[Species, Species]:
+    charge = charge_state * constants.e
+    return Species(name, charge, mass), Species(antiparticle, 0.0 - charge, mass)
+
+
+# Spelled as in openPMD-beamphysics. The masses are CODATA's, and for pions those of the PDG.
 KNOWN = (
-    Species("electron", -constants.e, constants.m_e),
-    Species("positron", constants.e, constants.m_e),
-    Species("proton", constants.e, constants.m_p),
-    Species("antiproton", -constants.e, constants.m_p),
+    *_pair("electron", "positron", -1, constants.m_e),
+    *_pair("proton", "antiproton", 1, constants.m_p),
     Species("H-", -constants.e, constants.m_p + 2 * constants.m_e),
     Species("H2+", constants.e, 2 * constants.m_p + constants.m_e),
-    Species("deuteron", constants.e, constants.value("deuteron mass")),
+    *_pair("deuteron", "antideuteron", 1, constants.value("deuteron mass")),
+    Species("triton", constants.e, constants.value("triton mass")),
+    Species("helion", 2 * constants.e, constants.value("helion mass")),
     Species("alpha", 2 * constants.e, constants.value("alpha particle mass")),
-    Species("muon", -constants.e, _MUON_MASS),
-    Species("antimuon", constants.e, _MUON_MASS),
+    *_pair("muon", "antimuon", -1, constants.value("muon mass")),
+    *_pair("tau", "antitau", -1, constants.value("tau mass")),
+    *_pair("pion+", "pion-", 1, 139.57039 * _MEV),
+    Species("pion0", 0.0, 134.9768 * _MEV),
+    *_pair("neutron", "antineutron", 0, constants.m_n),
+    Species("photon", 0.0, 0.0),
 )
 _ALIASES = {
     "e-": "electron",
     "e+": "positron",
     "p": "proton",
     "h+": "proton",
-    "anti-proton": "antiproton",
     "hminus": "h-",
     "h-minus": "h-",
     "mu-": "muon",
     "mu+": "antimuon",
-    "anti-muon": "antimuon",
 }
 _BY_NAME = {species.name.lower(): species for species in KNOWN}
-_ION = re.compile(r"ion\(q=([+-]?\d+),m=(\d+\.?\d*)u\)")
 _SIGNS = str.maketrans("⁻−⁺", "--+", " ")
+_ION = re.compile(r"ion\(q=([+-]?\d+),m=(\d+\.?\d*)u\)")
+_ATOMS = re.compile(r"(?:#(\d+))?([A-Z][a-z]?)(\d*)")  # isotope, element, count
+_GIVEN_MASS = re.compile(r".*@M(\d+\.?\d*)")  # Bmad's molecule of a stated mass
+_CHARGED = re.compile(r"([^+-]+)([+-]\d+|\++|-+)")
 
 
 def ion(charge_state: int, mass_in_u: float) -> Species:
@@ -56,23 +71,73 @@ def ion(charge_state: int, mass_in_u: float) -> Species:
 
 
 def find_species(name: str) -> Species:
-    """The species of that name, such as "electron", "Protons", "H-" or "ion(q=6, m=11.997 u)"."""
-    key = name.lower().translate(_SIGNS)
+    """The kind of particle of that name.
+
+    The names are electron, positron, proton, deuteron, triton, helion, alpha, H-, H2+, muon, tau,
+    pion+, pion-, pion0, neutron and photon, with "anti" or "anti-" where there is an antiparticle,
+    in any letter case and in the plural. An ion is a formula of openPMD's SpeciesType extension
+    followed by its charge, such as "#12C+6", "He++" or "N2+1", or else "ion(q=6, m=11.997 u)".
+    An element without an isotope has its standard atomic weight.
+
+    >>> carbon = ak.find_species("#12C+6")
+    >>> print(f"{carbon.charge:.4g} C, {carbon.mass:.4g} kg")
+    9.613e-19 C, 1.992e-26 kg
+    """
+    text = name.translate(_SIGNS)
+    if found := named_species(text):
+        return found
+    if (match := _CHARGED.fullmatch(text)) and (mass := neutral_mass(match[1])):
+        formula, signs = match.groups()
+        atoms = _ATOMS.fullmatch(formula)
+        if atoms and atoms[3] and len(signs) == 1:
+            raise ValueError(
+                f"the particle {name!r} is ambiguous: write {formula.removesuffix(atoms[3])}{signs}"
+                f"{atoms[3]} for one charged atom, or {text}1 for a molecule"
+            )
+        state = int(signs) if signs[-1].isdigit() else signs.count("+") - signs.count("-")
+        return Species(text, state * constants.e, mass - state * constants.m_e)
+    raise ValueError(
+        f"unknown particle {name!r}: choose electron, positron, proton, antiproton, H-, H2+, "
+        'deuteron, alpha, muon, antimuon, an ion such as "#12C+6", or "ion(q=6, m=11.997 u)"'
+    )
+
+
+def named_species(name: str) -> Species | None:
+    """The species that has this name and not only a chemical formula, if there is one."""
+    key = name.lower().translate(_SIGNS).replace("anti-", "anti").replace("anti_", "anti")
     if match := _ION.fullmatch(key):
         return ion(int(match[1]), float(match[2]))
     for spelling in (key, key.removesuffix("s")):
         if found := _BY_NAME.get(_ALIASES.get(spelling, spelling)):
             return found
-    names = ", ".join(species.name for species in KNOWN)
-    raise ValueError(f'unknown particle {name!r}: choose {names} or "ion(q=6, m=11.997 u)"')
+    return None
+
+
+def neutral_mass(formula: str) -> float | None:
+    """The mass in kg of an atom or molecule, such as "Si", "#3He" or "#2H2O"; else None."""
+    if match := _GIVEN_MASS.fullmatch(formula):
+        return float(match[1]) * constants.m_u
+    if not formula or _ATOMS.sub("", formula):
+        return None
+    from periodictable import elements
+
+    mass = 0.0
+    for isotope, symbol, count in _ATOMS.findall(formula):
+        # A beam of hydrogen is one of protons, not of the natural mixture with deuterium.
+        nucleons = int(isotope or symbol == "H")
+        try:
+            element = elements.symbol(symbol)
+            mass += (element[nucleons] if nucleons else element).mass * int(count or 1)
+        except (ValueError, KeyError, TypeError):
+            return None
+    return mass * constants.m_u
 
 
 def identify_species(charge: float, mass: float) -> Species:
     """The species with this charge (C) and mass (kg): a known one, else an ion."""
     for species in KNOWN:
-        # Loose enough for constants typed to four digits; tight enough to tell H⁻ from antiprotons.
-        if math.isclose(charge, species.charge, rel_tol=1e-2) and math.isclose(
-            mass, species.mass, rel_tol=5e-4
+        if math.isclose(charge, species.charge, rel_tol=CHARGE_TOLERANCE) and math.isclose(
+            mass, species.mass, rel_tol=MASS_TOLERANCE
         ):
             return species
     return ion(round(charge / constants.e), mass / constants.m_u)

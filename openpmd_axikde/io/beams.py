@@ -7,19 +7,17 @@ from pathlib import Path
 import numpy as np
 import openpmd_api
 
-from ..beam import Beam
-from .api import SCALAR
+from ..beam import Particles, as_beam
 from .layouts import LAYOUTS, Columns, Layout, Pieces, WholeBeam
 from .output import create_series
-from .paths import with_iteration
-from .records import declare, set_attributes, set_dimension, store
+from .records import SCALAR, declare, set_attributes, set_dimension, store
 from .stored import CHUNK_SIZE
 
 CODES = tuple(LAYOUTS)
 
 
 def write_beam(
-    beam: Beam,
+    beam: Particles,
     path: str | os.PathLike[str],
     code: str = "openpmd",
     attributes: Mapping[str, object] | None = None,
@@ -30,6 +28,7 @@ def write_beam(
     and ParticleGroup. `code="impactx"` and `"cheetah"` hold it at one plane. The beam is drifted
     as needed. `attributes` go to the file's root: text, numbers, or anything else as JSON.
     """
+    beam = as_beam(beam)
     pieces = [beam.select(slice(at, at + CHUNK_SIZE)) for at in range(0, len(beam), CHUNK_SIZE)]
     write_pieces(lambda: pieces, Path(path).expanduser(), code, attributes or {})
 
@@ -46,7 +45,7 @@ def write_pieces(
     template = layout.columns(next(iter(pieces())), 0)
     sizes = [8 * whole.count * np.ndim(values) for values in template.values()]
     with (
-        create_series(with_iteration(path, 0), attributes) as draft,
+        create_series(path, attributes) as draft,
         draft.iteration(0, layout.time, 0.0, sizes) as iteration,
     ):
         group = iteration.particles[layout.name]

@@ -46,6 +46,11 @@ class WholeBeam:
         self.pieces = pieces
         self.count, self.weight = 0, 0.0
         for piece in pieces():
+            if piece.at_cathode:
+                raise ValueError(
+                    f"species {piece.species!r} is still in the cathode, and the codes load only "
+                    "particles that have been emitted"
+                )
             piece.require_finite()
             piece.require_known("charge", "mass")
             if not self.count:
@@ -94,6 +99,7 @@ def _standard_columns(whole: WholeBeam, beam: Beam, time: Floats | float) -> Col
         "weighting": beam.weight,
         "charge": whole.charge,
         "mass": whole.mass,
+        **({} if beam.id is None else {"id": beam.id}),
         # For ParticleGroup.
         "weight": np.abs(beam.q),
         "time": time,

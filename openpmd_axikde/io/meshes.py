@@ -12,10 +12,10 @@ import openpmd_api
 
 from ..arrays import Floats
 from ..grid import Grid
-from .api import SCALAR
-from .output import Draft, check_output, create_series
-from .paths import ITERATION_MARK, with_iteration
-from .records import declare, set_attributes, set_dimension, store
+from .guard import OutputGuard
+from .output import Draft, create_series
+from .paths import is_pattern, with_iteration
+from .records import SCALAR, declare, set_attributes, set_dimension, store
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,25 @@ class Mesh:
     def components(self) -> Mapping[str, Floats | float]:
         return self.values if isinstance(self.values, Mapping) else {SCALAR: self.values}
 
+    def arrays(self) -> dict[str, Floats]:
+        """The components as they are stored: all of one shape, which in thetaMode has the modes.
+
+        None is a constant record, which openPMD-viewer's h5py back end cannot draw in 3D.
+        """
+        shape = tuple(count for _, _, count in self.axes.values())
+        arrays = {name: np.asarray(values, float) for name, values in self.components.items()}
+        arrays = {name: a if a.ndim else np.full(shape, a) for name, a in arrays.items()}
+        if self.geometry != "thetaMode":
+            return {name: values.reshape(shape) for name, values in arrays.items()}
+        arrays = {name: values.reshape(-1, *shape) for name, values in arrays.items()}
+        terms = max(map(len, arrays.values()))
+        if not terms % 2:
+            raise ValueError(f"the mesh {self.name} needs a cosine and a sine term for each mode")
+        return {
+            name: a if len(a) == terms else np.pad(a, ((0, terms - len(a)), (0, 0), (0, 0)))
+            for name, a in arrays.items()
+        }
+
 
 def rz_mesh(
     name: str,
@@ -42,51 +61,56 @@ def rz_mesh(
     dimension: Mapping[str, float],
     attributes: Mapping[str, object],
 ) -> Mesh:
-    """An axisymmetric field, (nr, nz), as a thetaMode mesh. A vector has components r, t and z."""
+    """A field as a thetaMode mesh. A vector has the components r, t and z.
+
+    An array of shape (nr, nz) is axisymmetric. One of shape (2M + 1, nr, nz) holds the terms of
+    f = a[0] + Σ (a[2m − 1]·cos mθ + a[2m]·sin mθ).
+    """
     axes = {"r": (grid.r[0], grid.dr, grid.nr), "z": (grid.z[0], grid.dz, grid.nz)}
     return Mesh(name, values, axes, dimension, attributes, "thetaMode")
 
 
 class MeshWriter(ExitStack):
-    """Writes iterations of meshes, as a context manager, and never over one of the `inputs`.
+    """Writes iterations of meshes, as a context manager, where the `guard` allows it.
 
     One file appears when the block ends without error. With %T in the name, each iteration gets
     its own file at once.
     """
 
-    def __init__(self, path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], guard: OutputGuard | Iterable[Path] = ()
+    ) -> None:
         super().__init__()
-        self._path, self._inputs = Path(path), list(inputs)
+        self._path = Path(path).expanduser()
+        self._guard = guard if isinstance(guard, OutputGuard) else OutputGuard(guard)
         self._draft: Draft | None = None
-        check_output(self._path, self._inputs)
+        self._guard.check_openpmd(self._path)
 
     def __enter__(self) -> Self:
-        if not ITERATION_MARK.search(self._path.name):
+        if not is_pattern(self._path):
             self._draft = self.enter_context(create_series(self._path, {}))
         return self
 
     def write(self, label: int, meshes: Sequence[Mesh], time: float = 0.0, dt: float = 0.0) -> None:
         """Write one iteration; `time` and `dt` are in seconds."""
-        path = with_iteration(self._path, label)
+        arrays = [mesh.arrays() for mesh in meshes]
+        sizes = [values.nbytes for components in arrays for values in components.values()]
         with ExitStack() as stack:
             draft = self._draft
             if draft is None:
-                check_output(path, self._inputs)
-                draft = stack.enter_context(create_series(path, {}))
-            sizes = [
-                np.asarray(values).nbytes for mesh in meshes for values in mesh.components.values()
-            ]
+                self._guard.protect(with_iteration(self._path, label))
+                draft = stack.enter_context(create_series(self._path, {}, label))
             with draft.iteration(label, time, dt, sizes) as iteration:
-                for mesh in meshes:
-                    _store_mesh(iteration.meshes[mesh.name], mesh)
+                for mesh, components in zip(meshes, arrays, strict=True):
+                    _store_mesh(iteration.meshes[mesh.name], mesh, components)
 
 
-def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh) -> None:
-    starts, steps, shape = zip(*mesh.axes.values(), strict=True)
+def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh, components: Mapping[str, Floats]) -> None:
+    starts, steps, _ = zip(*mesh.axes.values(), strict=True)
     record.geometry = getattr(openpmd_api.Geometry, mesh.geometry)
     if mesh.geometry == "thetaMode":
-        record.set_attribute("geometryParameters", "m=1;imag=+")
-        shape = (1, *shape)
+        modes = (len(next(iter(components.values()))) + 1) // 2
+        record.set_attribute("geometryParameters", f"m={modes};imag=+")
     record.data_order = "C"
     record.axis_labels = list(mesh.axes)
     record.grid_global_offset = [float(start) for start in starts]
@@ -94,8 +118,8 @@ def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh) -> None:
     record.grid_unit_SI = 1.0
     set_dimension(record, mesh.dimension)
     set_attributes(record, mesh.attributes)
-    for name, values in mesh.components.items():
-        record[name].position = [0.0] * len(mesh.axes)
-        declare(record[name], values, shape)
-        if np.ndim(values):
-            store(record[name], np.reshape(values, shape))
+    for name, values in components.items():
+        component = record[name]
+        component.position = [0.0] * len(mesh.axes)
+        declare(component, values, values.shape)
+        store(component, values)

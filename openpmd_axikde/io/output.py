@@ -1,23 +1,23 @@
 """Creating an openPMD file that appears whole or not at all."""
 
-import os
-import sys
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import h5py
 import openpmd_api
 
-from ..files import atomic_path
-from .api import calling_api
-from .paths import ADIOS2_SUFFIXES, ITERATION_MARK
+from ..files import naming_errors, real_path, replace_file, scratch_folder
+from .guard import OutputGuard, check_output, protect_inputs, check_folder  # noqa
+from .paths import ITERATION_MARK, is_pattern, with_iteration
 from .records import set_attributes
+from .workarounds.full_disk import claim_room, release_room
+from .workarounds.openpmd import calling_api, dropping_records_on_error
 
 FORMAT_VERSION = 1  # of what this package adds to openPMD; stored as axikdeFormat
 
-_SUFFIXES = (".h5", *ADIOS2_SUFFIXES, ".json")
 _SOFTWARE = "openpmd_axikde"
 _RESERVED = (
     *("openPMD", "openPMDextension", "basePath", "meshesPath", "particlesPath"),
@@ -27,58 +27,27 @@ _OPTIONS = {"hdf5": {"dataset": {"chunks": "none"}}}
 # Upper bounds in bytes on what is stored besides the arrays.
 _GROUP_SIZE = 2**14
 _COMPONENT_SIZE = 2**12
-
-
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Raise ValueError unless an openPMD file can be written at `path`."""
-    protect_inputs(path, inputs)
-    if path.suffix not in _SUFFIXES:
-        raise ValueError(f"the name of the output {path} must end in one of {', '.join(_SUFFIXES)}")
-    check_folder(path)
-    if path.is_dir() and not (path / "md.idx").exists():
-        raise ValueError(f"the output {path} is a folder")
-
-
-def check_folder(path: Path) -> None:
-    """Raise ValueError or OSError unless the folder of `path` takes new files, or can be made."""
-    if ITERATION_MARK.search(str(path.parent)):
-        raise ValueError(f"%T belongs in the name of the file, not of its folder: {path}")
-    folder = next(folder for folder in (path.parent, *path.parents) if folder.exists())
-    if not folder.is_dir():
-        raise ValueError(f"cannot write {path}: {folder} is a file, not a folder")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise PermissionError(f"cannot write {path}: the folder {folder} is read-only")
-
-
-def protect_inputs(path: Path, inputs: Iterable[Path]) -> None:
-    """Raise ValueError if writing `path` would replace or alter one of the input files."""
-    target = Path(os.path.realpath(path))
-    existing = [place for place in (target, target.parent) if place.exists()]
-    for file in inputs:
-        if file.exists() and any(file.samefile(place) for place in existing):
-            raise ValueError(f"{path} would overwrite the input {file}: choose another output")
+_JSON_GROWTH = 4  # 8 bytes become up to 25 characters
+_ADIOS2_PART = re.compile(r"(data|md|mmd)\.\d+|md\.idx|profiling\.json")
+_version = cache(version)
 
 
 class Draft:
-    """A series that is being written to a scratch file."""
+    """A series that is being written to a scratch file. `name` is that file's, or its pattern."""
 
-    def __init__(self, scratch: Path, target: Path) -> None:
+    def __init__(self, name: Path, scratch: Path, target: Path) -> None:
         self._scratch, self._action = scratch, f"write {target}"
         self._is_hdf5 = scratch.suffix == ".h5"
-        self._reserve(0)
         with calling_api(self._action):
-            access = openpmd_api.Access.create_linear
-            self._series = openpmd_api.Series(str(scratch), access, _OPTIONS)
+            self._series = openpmd_api.Series(str(name), openpmd_api.Access.create_linear, _OPTIONS)
 
     def _reserve(self, size: int) -> None:
-        """On a full disk HDF5 loses data silently and ADIOS2 aborts, so claim the room first."""
+        if self._scratch.suffix == ".json":
+            size *= _JSON_GROWTH
+        # HDF5 writes into the room itself. The others get it back just before they write.
         claim = self._scratch if self._is_hdf5 else self._scratch.with_name("room")
         try:
-            with claim.open("ab") as file:
-                if sys.platform == "linux":
-                    os.posix_fallocate(file.fileno(), file.tell(), size + _GROUP_SIZE)
-                else:
-                    file.write(bytes(size + _GROUP_SIZE))
+            claim_room(claim, size + _GROUP_SIZE)
         except OSError as error:
             raise OSError(f"cannot {self._action}: {error.strerror}") from error
         if not self._is_hdf5:
@@ -88,7 +57,7 @@ class Draft:
         """Set the attributes of the file's root."""
         self._reserve(2 * len(str(attributes)))
         with calling_api(self._action):
-            self._series.set_software(_SOFTWARE, version(_SOFTWARE))
+            self._series.set_software(_SOFTWARE, _version(_SOFTWARE))
             own = {"author": _SOFTWARE, "axikdeFormat": FORMAT_VERSION}
             set_attributes(self._series, {**own, **attributes})
 
@@ -101,30 +70,33 @@ class Draft:
         with calling_api(self._action):
             iteration = self._series.snapshots()[label]
             iteration.time, iteration.dt, iteration.time_unit_SI = float(time), float(dt), 1.0
-            try:
+            with dropping_records_on_error(iteration):
                 yield iteration
-            except BaseException:  # closing a half-made record would abort the process
-                for records in (iteration.meshes, iteration.particles):
-                    for name in list(records):
-                        del records[name]
-                raise
             iteration.close()
 
     def close(self) -> None:
         with calling_api(self._action):
             self._series.close()
-        if self._is_hdf5:  # this checks the file, and gives back the room left over
-            h5py.File(self._scratch, "r+").close()
+        if self._is_hdf5:
+            release_room(self._scratch)
 
 
 @contextmanager
-def create_series(path: Path, attributes: Mapping[str, object]) -> Iterator[Draft]:
-    """Yield a new series with these attributes, and move it to `path` if the block succeeds."""
-    check_output(path)
+def create_series(path: Path, attributes: Mapping[str, object], label: int = 0) -> Iterator[Draft]:
+    """Yield a new series with these attributes, and move it to `path` if the block succeeds.
+
+    With %T in the name, it is the file of the one iteration `label` of a file-based series.
+    """
+    target = with_iteration(path, label)
+    OutputGuard().check_openpmd(target)
     if reserved := [name for name in attributes if name in _RESERVED]:
         raise ValueError(f"the attribute {reserved[0]} is reserved")
-    with atomic_path(path) as scratch:
-        draft = Draft(scratch, path)
+    with scratch_folder(target) as folder:
+        name = folder / f"draft{path.suffix}"
+        if is_pattern(path):  # openpmd-api stores the pattern, and knows only the padding %0nT
+            name = folder / ITERATION_MARK.sub(_padded_mark, path.name)
+        scratch = with_iteration(name, label)
+        draft = Draft(name, scratch, target)
         try:
             draft.describe(attributes)
             yield draft
@@ -133,5 +105,34 @@ def create_series(path: Path, attributes: Mapping[str, object]) -> Iterator[Draf
                 draft.close()
             raise
         draft.close()
-        if path.is_dir():  # an earlier ADIOS2 file is a folder, which a rename cannot replace
-            path.rename(scratch.with_name("earlier"))
+        with naming_errors(target):
+            if scratch.is_dir():
+                _replace_adios2(scratch, real_path(target))
+            else:
+                replace_file(scratch, target)
+
+
+def _padded_mark(mark: re.Match[str]) -> str:
+    return f"%0{width}T" if (width := int(mark[1] or 0)) else "%T"
+
+
+def _replace_adios2(draft: Path, target: Path) -> None:
+    """An ADIOS2 file is a folder. Replace its parts, and leave the user's other files in it."""
+    earlier = draft.with_name("earlier")
+    if target.is_dir():
+        earlier.mkdir()
+        old = [part for part in target.iterdir() if _ADIOS2_PART.fullmatch(part.name)]
+        # The index goes first and comes last, so that no reader meets a mixture.
+        moves = [(part, earlier / part.name) for part in sorted(old, key=_is_index, reverse=True)]
+        moves += [(part, target / part.name) for part in sorted(draft.iterdir(), key=_is_index)]
+    else:
+        moves = [(target, earlier), (draft, target)] if target.exists() else [(draft, target)]
+    with ExitStack() as undo:
+        for source, destination in moves:
+            source.rename(destination)
+            undo.callback(destination.rename, source)
+        undo.pop_all()
+
+
+def _is_index(part: Path) -> bool:
+    return part.name == "md.idx"

@@ -1,13 +1,22 @@
 """From what a user types, a file, a %T pattern or a folder, to the files of a series."""
 
+import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from string import digits
 
-ITERATION_MARK = re.compile(r"%(\d*)T")
+ITERATION_MARK = re.compile(r"%(\d*)T(?![^\W\d_])")  # not the start of a word, as in 100%Test
 ADIOS2_SUFFIXES = (".bp", ".bp4", ".bp5")
 _SUFFIXES = (".h5", ".hdf5", ".json", *ADIOS2_SUFFIXES)
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
+_ANY_MARK = re.compile(r"%(\d*)T")
+
+
+def is_pattern(path: Path) -> bool:
+    """Whether the name of an output holds %T, or a padded form such as %06T."""
+    return bool(ITERATION_MARK.search(path.name))
 
 
 def with_iteration(path: Path, label: int) -> Path:
@@ -18,7 +27,7 @@ def with_iteration(path: Path, label: int) -> Path:
 
 def find_files(path: Path) -> dict[int, Path]:
     """The files that `path` stands for, by the number in their names."""
-    if ITERATION_MARK.search(path.name):
+    if _ANY_MARK.search(path.name) and not path.exists():
         return _matching(path)
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
@@ -32,8 +41,21 @@ def find_files(path: Path) -> dict[int, Path]:
     return find_files(choices[0])
 
 
+def series_names(files: Sequence[Path]) -> re.Pattern[str]:
+    """The names that would be taken for further iterations of the series of these files."""
+    names = [file.name for file in files]
+    if len(names) > 1:
+        before = os.path.commonprefix(names).rstrip(digits)
+        after = os.path.commonprefix([name[::-1] for name in names])[::-1].lstrip(digits)
+    elif number := _LAST_NUMBER.search(files[0].stem):
+        before, after = names[0][: number.start()], names[0][number.end() :]
+    else:
+        return re.compile(re.escape(names[0]))
+    return re.compile(rf"{re.escape(before)}\d+{re.escape(after)}")
+
+
 def _matching(pattern: Path) -> dict[int, Path]:
-    before, padding, after = ITERATION_MARK.split(pattern.name, maxsplit=1)
+    before, padding, after = _ANY_MARK.split(pattern.name, maxsplit=1)
     name = re.compile(rf"{re.escape(before)}(\d{{{int(padding or 1)},}}){re.escape(after)}")
     files: dict[int, Path] = {}
     for file in pattern.parent.iterdir() if pattern.parent.is_dir() else ():

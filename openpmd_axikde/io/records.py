@@ -7,6 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 import openpmd_api
 
+from .workarounds.openpmd import storable_array
+
+SCALAR = openpmd_api.Record_Component.SCALAR
 MAX_ATTRIBUTE_SIZE = 60_000  # bytes; HDF5 keeps an attribute in a header of 64 KiB
 
 
@@ -58,6 +61,5 @@ def declare(
 
 def store(component: openpmd_api.Record_Component, values: np.ndarray, first: int = 0) -> None:
     """Queue the values, from index `first` on. They must not change before the next flush."""
-    # openpmd-api compares dtypes by identity, which one that was ever pickled fails.
-    plain = np.require(values, requirements=["C", "W"]).view(values.dtype.type)
+    plain = storable_array(values)
     component.store_chunk(plain, [first] + [0] * (plain.ndim - 1), list(plain.shape))

@@ -1,5 +1,6 @@
 """Opening a series, and choosing its iterations and species."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -7,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ..beam import Beam
+from ..beam import Beam, Conditions, Selection
 from ..species import find_species
-from .api import ApiStream
+from .backends.sources import NumberedFiles, open_source
 from .dialects import dialect_of
 from .paths import find_files
 from .reader import ParticleReader
-from .sources import NumberedFiles, open_file
 from .stored import NoLiveParticles, Source, StoredIteration
 
 
@@ -23,6 +23,7 @@ class Iteration:
 
     label: int
     stored: StoredIteration
+    plasma_density: float | None = None
 
     @property
     def species(self) -> list[str]:
@@ -32,7 +33,8 @@ class Iteration:
     def reader(self, species: str | None = None, particle: str | None = None) -> ParticleReader:
         """A reader for one species; None stands for the only one.
 
-        `particle`, such as "electron", supplies a charge and a mass that the file lacks.
+        `particle`, such as "electron", supplies a charge and a mass that the file lacks. It is an
+        error if the file's records give others.
         """
         if not self.species:
             raise NoLiveParticles("the file holds no particle species")
@@ -45,23 +47,29 @@ class Iteration:
         if name not in self.species:
             raise ValueError(f"there is no species {species!r}; the choices are {choices}")
         kind = None if particle is None else find_species(particle)
-        return ParticleReader(dialect_of(name, self.stored.species[name], self.stored.time, kind))
+        return ParticleReader(dialect_of(name, self.stored, kind, self.plasma_density))
 
 
 class BeamSeries:
-    """The particles in a file, a %T pattern, a folder or an ADIOS2 stream (.sst)."""
+    """The particles in a file, a %T pattern, a folder or an ADIOS2 stream (.sst).
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    It reads in chunks, so the particles need not fit in memory. `plasma_density`, in m⁻³, is the
+    unit of a HiPACE++ run in normalised units.
+
+    >>> with ak.BeamSeries("examples/data/warpx_rz") as series, series.open(10) as iteration:
+    ...     sum(len(chunk) for chunk in iteration.reader("protons").chunks())
+    1500
+    """
+
+    def __init__(self, path: str | os.PathLike[str], plasma_density: float | None = None) -> None:
+        if plasma_density is not None and not 0 < plasma_density < math.inf:
+            raise ValueError(f"the plasma density must be positive, not {plasma_density}")
+        self._plasma_density = plasma_density
         self.path = Path(path).expanduser()
         self.is_stream = self.path.suffix == ".sst"
-        self._source: Source
-        if self.is_stream:
-            self.files = [self.path]
-            self._source = ApiStream(self.path)
-        else:
-            files = find_files(self.path)
-            self.files = list(files.values())
-            self._source = NumberedFiles(files) if len(files) > 1 else open_file(self.files[0])
+        files = {0: self.path} if self.is_stream else find_files(self.path)
+        self.files = list(files.values())
+        self._source: Source = NumberedFiles(files) if len(files) > 1 else open_source(*self.files)
 
     def __enter__(self) -> Self:
         return self
@@ -111,7 +119,7 @@ class BeamSeries:
     def open(self, label: int) -> Iterator[Iteration]:
         """Open one of the `labels`. Its readers are valid until the block ends."""
         with self._source.open(label) as stored:
-            yield Iteration(label, stored)
+            yield Iteration(label, stored, self._plasma_density)
 
     def open_one(self, iteration: int | None = None) -> AbstractContextManager[Iteration]:
         """Open the iteration of that number, by default the last."""
@@ -128,12 +136,24 @@ def read_beam(
     species: str | None = None,
     iteration: int | None = None,
     particle: str | None = None,
+    *,
+    select: Conditions | None = None,
+    plasma_density: float | None = None,
 ) -> Beam:
     """Read the live particles of one species, as recorded and in SI.
 
     `path` is a file, a %T pattern or a folder. `species` may be left out if there is only one.
     `iteration` is the number that the code gave it, by default the last. `particle`, such as
-    "electron", supplies a charge and a mass that the file lacks.
+    "electron", supplies a charge and a mass that the file lacks; it is an error if the file's
+    records give others. `select` holds conditions such as "uz > 10", which are applied chunk by
+    chunk. `plasma_density`, in m⁻³, is the unit of a HiPACE++ run in normalised units.
+
+    A cathode distribution has `at_cathode` set, and each particle's emission time in `t`.
+
+    >>> beam = ak.read_beam("examples/data/warpx_rz", species="protons")
+    >>> print(len(beam), f"{beam.total_charge:.3g} C")
+    1500 5e-12 C
     """
-    with BeamSeries(path) as series, series.open_one(iteration) as opened:
-        return opened.reader(species, particle).read()
+    keep = None if select is None else Selection(select)
+    with BeamSeries(path, plasma_density) as series, series.open_one(iteration) as opened:
+        return opened.reader(species, particle).read(ids=True, keep=keep)

@@ -1,26 +1,21 @@
 """Particles as a file stores them: what the backends hand to the dialects."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from ..arrays import Floats
+import numpy as np
 
 CHUNK_SIZE = 2**18  # particles read at a time; their columns stay in the processor's cache
-Loader = Callable[[Sequence[range], Floats], None]  # fills an array from these index ranges
+Loader = Callable[[Sequence[range], np.ndarray], None]  # fills an array from these index ranges
 
-# The records and species attributes that some dialect uses. The backends skip all others.
+# The records that some dialect uses. The backends skip all others.
 RECORDS = frozenset(
     {
         *("position", "positionOffset", "momentum", "momentumOffset", "time", "timeOffset"),
-        *("weighting", "weight", "charge", "mass", "ionizationLevel", "particleStatus", "s_lost"),
-    }
-)
-ATTRIBUTES = frozenset(
-    {
-        *("speciesType", "totalCharge", "chargeUnitSI"),
-        *("charge_ref", "mass_ref", "gamma_ref", "beta_gamma_ref", "s_ref", "t_ref"),
+        *("weighting", "weight", "charge", "mass", "chargeState", "ionizationLevel"),
+        *("particleStatus", "id", "particleId", "s_lost"),
+        *("timeScraped", "stepScraped", "deltaTimeScraped"),
     }
 )
 
@@ -29,31 +24,36 @@ class NoLiveParticles(ValueError):
     """The file is sound, but holds no live particle of the chosen species."""
 
 
-@dataclass(frozen=True)
-class Component:
-    """One column of a species, such as position/x."""
+class StoredColumn(NamedTuple):
+    """One component of a record, such as position/x, in the file's units."""
 
     shape: tuple[int, ...]
-    unit: float  # unitSI
-    weighting_power: float  # the power of the weighting that the stored values include
     content: float | Loader  # a number for a constant component
 
 
-@dataclass(frozen=True)
-class StoredSpecies:
-    """The columns of a species by path, and its attributes."""
+class StoredSpecies(Protocol):
+    """A species in an open iteration. Nothing is read from the file until it is asked for."""
 
-    components: dict[str, Component]
-    attributes: dict[str, Any]
+    file: str  # for messages
+    is_standard: bool  # whether it claims openPMD 1, which requires a unitSI
+
+    @property
+    def paths(self) -> Collection[str]:
+        """Those of its columns, such as "position/x" and "weighting"."""
+
+    def column(self, path: str) -> StoredColumn: ...
+
+    def attribute(self, name: str, path: str = "") -> Any:
+        """An attribute of the species, or of a record or column: a value, a list or None."""
 
 
-@dataclass(frozen=True)
-class StoredIteration:
-    """The species of an iteration by name, with its time and time step in seconds."""
+class StoredIteration(NamedTuple):
+    """The species of an iteration by name, with its number, time and time step in seconds."""
 
+    label: int
     time: float
     dt: float
-    species: dict[str, StoredSpecies]
+    species: Mapping[str, StoredSpecies]
 
 
 class Source(Protocol):

@@ -19,7 +19,7 @@ from particle_files import EXAMPLES, gaussian, run_process, write_series, write_
 
 import openpmd_axikde as ak
 from openpmd_axikde.io import BeamSeries
-from openpmd_axikde.io.compressed import WholeBlocks
+from openpmd_axikde.io.backends.compressed import WholeBlocks
 from openpmd_axikde.io.stored import CHUNK_SIZE
 
 STEPS = {label: {"beam": gaussian(10 + label, label)} for label in (0, 5, 100)}

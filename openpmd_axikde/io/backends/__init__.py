@@ -1,0 +1,1 @@
+"""Files and streams as stored: species, columns and attributes, with no physics."""

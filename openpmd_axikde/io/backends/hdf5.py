@@ -1,0 +1,238 @@
+"""The backend for HDF5 files.
+
+It uses h5py, because openpmd-api cannot open the BeamPhysics dialect and parses every attribute of
+an iteration at once. h5py's low-level interface costs a third as much for each call, which decides
+the speed on a series of small iterations.
+"""
+
+import errno
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5f, h5g, h5o, h5s, h5t
+
+from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredColumn, StoredIteration
+from .compressed import WholeBlocks
+
+Node = Any  # h5py's identifier of a group or a dataset
+_FAILURES = (OSError, KeyError, RuntimeError, TypeError, UnicodeError)
+
+
+class Hdf5File:
+    """An HDF5 file. Outside the standard's layout, every group with a `position` is a species."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with _reading(path):
+            self._file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY)
+            self._root = h5o.open(self._file, b"/")
+            self._has_version = h5a.exists(self._root, b"openPMD")
+            self._is_standard = (
+                self._has_version
+                and not isinstance(_attribute(self._root, "openPMDextension"), str)
+                and self._root.links.exists(b"data")
+            )
+
+    @cached_property
+    def _iterations(self) -> dict[int, str]:
+        """The group of each iteration in the standard's layout."""
+        data = h5o.open(self._root, b"data")
+        numbered = {int(name): f"data/{name}" for name in _members(data) if name.isdecimal()}
+        if not numbered and (snapshot := _attribute(data, "snapshot")) is not None:
+            return {int(snapshot): "data"}  # the variable-based encoding
+        return numbered
+
+    @cached_property
+    def _groups(self) -> dict[int, list[PurePosixPath]]:
+        """The species anywhere in the file, by the first number in their paths."""
+        groups = defaultdict(list)
+
+        def note(name: bytes) -> None:
+            if name.rpartition(b"/")[2] == b"position" and _is_group(h5o.open(self._root, name)):
+                path = PurePosixPath("/", name.decode()).parent
+                groups[next((int(part) for part in path.parts if part.isdecimal()), 0)].append(path)
+
+        h5o.visit(self._root, note)
+        return groups
+
+    @property
+    def labels(self) -> list[int]:
+        with _reading(self._path):
+            if self._is_standard and self._iterations:
+                return sorted(self._iterations)
+            if not self._groups and not self._has_version:
+                raise ValueError(f"{self._path} is an HDF5 file, but not an openPMD file")
+            return sorted(self._groups) or [0]
+
+    @contextmanager
+    def open(self, label: int) -> Iterator[StoredIteration]:
+        with _reading(self._path):
+            if self._is_standard and self._iterations:
+                if label not in self._iterations:
+                    raise ValueError(f"{self._path} has no iteration {label}")
+                timed = h5o.open(self._root, self._iterations[label].encode())
+                groups = self._standard_species(timed)
+            else:
+                timed = _find(self._root, f"data/{label}") or self._root
+                groups = self._found_species(label)
+            unit = _attribute(timed, "timeUnitSI") or 1.0
+            time, dt = ((_attribute(timed, name) or 0.0) * unit for name in ("time", "dt"))
+        species = {
+            name: _Species(group, str(self._path), self._is_standard)
+            for name, group in groups.items()
+        }
+        try:
+            yield StoredIteration(label, time, dt, species)
+        finally:
+            for one in species.values():
+                one.nodes.clear()
+
+    def _standard_species(self, iteration: Node) -> dict[str, Node]:
+        place = str(_attribute(self._root, "particlesPath") or "particles").strip("/")
+        folder = _find(iteration, place)
+        nodes = {name: h5o.open(folder, name.encode()) for name in _members(folder)}
+        if "position" in nodes:
+            return {_attribute(folder, "speciesType") or "beam": folder}
+        return {name: node for name, node in nodes.items() if _is_group(node)}
+
+    def _found_species(self, label: int) -> dict[str, Node]:
+        paths = self._groups.get(label, [])
+        groups = [h5o.open(self._root, str(path).encode()) for path in paths]
+        names = [
+            str(_attribute(group, "speciesType") or "beam")
+            if path.name in ("", "particles") or path.name.isdecimal()
+            else path.name
+            for path, group in zip(paths, groups, strict=True)
+        ]
+        if len(set(names)) < len(names):
+            names = [str(path) for path in paths]
+        return dict(zip(names, groups, strict=True))
+
+    def close(self) -> None:
+        self._root.close()
+        self._file.close()
+
+
+class _Species:
+    def __init__(self, group: Node, file: str, is_standard: bool) -> None:
+        self.file, self.is_standard = file, is_standard
+        self.nodes = {"": group}  # by path; emptied when the iteration is closed
+
+    def _node(self, path: str) -> Node:
+        if path not in self.nodes:
+            if not self.nodes:
+                raise ValueError("the iteration has been closed")
+            self.nodes[path] = h5o.open(self.nodes[""], path.encode())
+        return self.nodes[path]
+
+    @cached_property
+    def paths(self) -> set[str]:
+        with _reading(self.file):
+            paths = set()
+            for name in RECORDS.intersection(_members(self._node(""))):
+                paths.update([f"{name}/{axis}" for axis in _members(self._node(name))] or [name])
+            return paths
+
+    def attribute(self, name: str, path: str = "") -> Any:
+        try:
+            return _attribute(self._node(path), name)
+        except _FAILURES as error:
+            raise OSError(f"cannot read {name} of {path} in {self.file}: {error}") from error
+
+    def column(self, path: str) -> StoredColumn:
+        with _reading(self.file):
+            node = self._node(path)
+            if _is_group(node):
+                shape, value = _attribute(node, "shape"), _attribute(node, "value")
+                if not isinstance(value, float) or not isinstance(shape, float | list):
+                    raise OSError(f"the constant record {path} lacks its value or its shape")
+                sizes = shape if isinstance(shape, list) else [shape]
+                return StoredColumn(tuple(map(int, sizes)), value)
+            shape = node.shape or ()
+            load: Loader = partial(self._load, path, shape)
+            if shape > (CHUNK_SIZE,) and (layout := node.get_create_plist()).get_nfilters():
+                load = WholeBlocks(load, [*range(0, shape[0], layout.get_chunk()[0]), shape[0]])
+            return StoredColumn(shape, load)
+
+    def _load(
+        self, path: str, shape: tuple[int, ...], spans: Sequence[range], out: np.ndarray
+    ) -> None:
+        dataset: h5d.DatasetID = self._node(path)
+        kind = h5t.NATIVE_DOUBLE if out.dtype == np.float64 else h5t.NATIVE_UINT64
+        with _reading(self.file):
+            stored_kind = dataset.get_type()
+            if stored_kind.get_class() not in (h5t.FLOAT, h5t.INTEGER, h5t.ENUM):
+                raise ValueError(f"the record {path} holds {dataset.dtype}, not real numbers")
+            values = out
+            if stored_kind != kind:  # NumPy converts faster than HDF5, and keeps negative ids apart
+                values, kind = np.empty(len(out), dataset.dtype), None
+            if out.shape == shape:
+                dataset.read(h5s.ALL, h5s.ALL, values, kind)
+            else:
+                in_file, filled = dataset.get_space(), 0
+                for span in spans:
+                    in_file.select_hyperslab((span.start,), (len(span),))
+                    in_memory = h5s.create_simple((len(span),))
+                    dataset.read(in_memory, in_file, values[filled : filled + len(span)], kind)
+                    filled += len(span)
+        if values is not out:
+            out[:] = values
+
+
+@contextmanager
+def _reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except _FAILURES as error:
+        if getattr(error, "errno", None) == errno.EAGAIN:
+            raise OSError(f"{path} is locked: a program is still writing it") from error
+        if type(error) is OSError and not h5py.is_hdf5(path):
+            raise ValueError(
+                f"{path} is not an openPMD file: it is not HDF5, ADIOS2 (.bp) or .json"
+            ) from error
+        raise OSError(f"cannot read {path} as HDF5: {error}") from error
+
+
+def _is_group(node: Node) -> bool:
+    return isinstance(node, h5g.GroupID)
+
+
+def _find(group: Node, path: str) -> Node | None:
+    try:
+        return h5o.open(group, path.encode() or b".")
+    except KeyError:
+        return None
+
+
+def _members(node: Node) -> list[str]:
+    names: list[bytes] = []
+    if _is_group(node):
+        node.links.iterate(names.append)
+    return [name.decode() for name in names]
+
+
+def _attribute(node: Node, name: str) -> Any:
+    """A number or text, a list of them, or None. Fortran codes store one value as an array."""
+    if not h5a.exists(node, key := name.encode()):
+        return None
+    attribute = h5a.open(node, key)
+    kind = attribute.get_type()
+    if kind.get_class() in (h5t.FLOAT, h5t.INTEGER):
+        numbers = np.empty(attribute.get_space().get_simple_extent_npoints())
+        attribute.read(numbers, h5t.NATIVE_DOUBLE)
+        values = numbers.tolist()
+    else:
+        stored = np.empty(attribute.shape or (), attribute.dtype)
+        attribute.read(stored)
+        values = [
+            value.decode(errors="replace").strip() if isinstance(value, bytes) else value
+            for value in stored.ravel().tolist()
+        ]
+    return values[0] if len(values) == 1 else values
