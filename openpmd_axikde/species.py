@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from scipy import constants
+from .constants import c, e, m_e, m_n, m_p, m_u
 
 
 class Species(NamedTuple):
@@ -19,29 +19,29 @@ class Species(NamedTuple):
 # H⁻ from an antiproton.
 CHARGE_TOLERANCE, MASS_TOLERANCE = 1e-2, 5e-4
 
-_MEV = 1e6 * constants.e / constants.c**2  # kg
+_MEV = 1e6 * e / c**2  # kg
 
 
 def _pair(name: str, antiparticle: str, charge_state: int, mass: float) -> tuple[Species, Species]:
-    charge = charge_state * constants.e
+    charge = charge_state * e
     return Species(name, charge, mass), Species(antiparticle, 0.0 - charge, mass)
 
 
-# Spelled as in openPMD-beamphysics. The masses are CODATA's, and for pions those of the PDG.
+# Spelled as in openPMD-beamphysics. The masses are from CODATA 2022, and for pions from the PDG.
 KNOWN = (
-    *_pair("electron", "positron", -1, constants.m_e),
-    *_pair("proton", "antiproton", 1, constants.m_p),
-    Species("H-", -constants.e, constants.m_p + 2 * constants.m_e),
-    Species("H2+", constants.e, 2 * constants.m_p + constants.m_e),
-    *_pair("deuteron", "antideuteron", 1, constants.value("deuteron mass")),
-    Species("triton", constants.e, constants.value("triton mass")),
-    Species("helion", 2 * constants.e, constants.value("helion mass")),
-    Species("alpha", 2 * constants.e, constants.value("alpha particle mass")),
-    *_pair("muon", "antimuon", -1, constants.value("muon mass")),
-    *_pair("tau", "antitau", -1, constants.value("tau mass")),
+    *_pair("electron", "positron", -1, m_e),
+    *_pair("proton", "antiproton", 1, m_p),
+    Species("H-", -e, m_p + 2 * m_e),
+    Species("H2+", e, 2 * m_p + m_e),
+    *_pair("deuteron", "antideuteron", 1, 3.3435837768e-27),
+    Species("triton", e, 5.0073567512e-27),
+    Species("helion", 2 * e, 5.0064127862e-27),
+    Species("alpha", 2 * e, 6.6446573450e-27),
+    *_pair("muon", "antimuon", -1, 1.883531627e-28),
+    *_pair("tau", "antitau", -1, 3.16754e-27),
     *_pair("pion+", "pion-", 1, 139.57039 * _MEV),
     Species("pion0", 0.0, 134.9768 * _MEV),
-    *_pair("neutron", "antineutron", 0, constants.m_n),
+    *_pair("neutron", "antineutron", 0, m_n),
     Species("photon", 0.0, 0.0),
 )
 _ALIASES = {
@@ -67,7 +67,7 @@ def ion(charge_state: int, mass_in_u: float) -> Species:
     if not 0 < mass_in_u < math.inf:
         raise ValueError(f"an ion's mass must be positive, not {mass_in_u} u")
     name = f"ion(q={charge_state:+d}, m={mass_in_u:.10g} u)"
-    return Species(name, charge_state * constants.e, mass_in_u * constants.m_u)
+    return Species(name, charge_state * e, mass_in_u * m_u)
 
 
 def find_species(name: str) -> Species:
@@ -95,7 +95,7 @@ def find_species(name: str) -> Species:
                 f"{atoms[3]} for one charged atom, or {text}1 for a molecule"
             )
         state = int(signs) if signs[-1].isdigit() else signs.count("+") - signs.count("-")
-        return Species(text, state * constants.e, mass - state * constants.m_e)
+        return Species(text, state * e, mass - state * m_e)
     raise ValueError(
         f"unknown particle {name!r}: choose electron, positron, proton, antiproton, H-, H2+, "
         'deuteron, alpha, muon, antimuon, an ion such as "#12C+6", or "ion(q=6, m=11.997 u)"'
@@ -116,7 +116,7 @@ def named_species(name: str) -> Species | None:
 def neutral_mass(formula: str) -> float | None:
     """The mass in kg of an atom or molecule, such as "Si", "#3He" or "#2H2O"; else None."""
     if match := _GIVEN_MASS.fullmatch(formula):
-        return float(match[1]) * constants.m_u
+        return float(match[1]) * m_u
     if not formula or _ATOMS.sub("", formula):
         return None
     from periodictable import elements
@@ -130,7 +130,7 @@ def neutral_mass(formula: str) -> float | None:
             mass += (element[nucleons] if nucleons else element).mass * int(count or 1)
         except (ValueError, KeyError, TypeError):
             return None
-    return mass * constants.m_u
+    return mass * m_u
 
 
 def identify_species(charge: float, mass: float) -> Species:
@@ -140,4 +140,4 @@ def identify_species(charge: float, mass: float) -> Species:
             mass, species.mass, rel_tol=MASS_TOLERANCE
         ):
             return species
-    return ion(round(charge / constants.e), mass / constants.m_u)
+    return ion(round(charge / e), mass / m_u)

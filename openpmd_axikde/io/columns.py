@@ -64,13 +64,15 @@ class Columns:
 
         With the `weight`, a value that is stored for a macroparticle is that of a real particle.
         """
-        component, values = self._component(path), self.stored(path)
-        if component is None or values is None:
+        if (component := self._component(path)) is None:
             return default
+        # The weight comes first, because checking it may read this column into the same buffer.
+        counts = weight() if component.weighting_power and weight is not None else None
+        values = self.stored(path)
+        assert values is not None
         if component.unit != 1:
             values *= component.unit
-        if component.weighting_power and weight is not None:
-            counts = weight()
+        if counts is not None:
             values /= np.where(counts, counts, 1.0) ** component.weighting_power
         return values
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.constants import c, e, epsilon_0, m_e
 
 from ..arrays import Floats
+from ..constants import c, e, epsilon_0, m_e
 from ..species import Species
 from .chunk import Chunk
 from .columns import Buffers, Columns, Component, Values

@@ -21,7 +21,8 @@ class OutputGuard:
             self._inputs |= dict.fromkeys(_identities(file), file)
             folders[file.parent, file.suffix].append(file)
         self._series = [
-            (real_path(folder), series_names(files), files) for (folder, _), files in folders.items()
+            (real_path(folder), series_names(files), files)
+            for (folder, _), files in folders.items()
         ]
 
     def check(self, path: str | os.PathLike[str]) -> None:

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from scipy.constants import e, m_u
 
+from ..constants import e, m_u
 from ..species import (
     CHARGE_TOLERANCE,
     KNOWN,

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.constants import c
 
 from ..arrays import Floats
 from ..beam import Beam
+from ..constants import c
 from ..species import identify_species
 
 Pieces = Callable[[], Iterable[Beam]]  # goes through a beam anew at each call

@@ -1,9 +1,10 @@
 """From what a user types, a file, a %T pattern or a folder, to the files of a series."""
 
-import os
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from string import digits
 
@@ -45,13 +46,17 @@ def series_names(files: Sequence[Path]) -> re.Pattern[str]:
     """The names that would be taken for further iterations of the series of these files."""
     names = [file.name for file in files]
     if len(names) > 1:
-        before = os.path.commonprefix(names).rstrip(digits)
-        after = os.path.commonprefix([name[::-1] for name in names])[::-1].lstrip(digits)
+        before = _common_start(*names[:2]).rstrip(digits)
+        after = _common_start(names[0][::-1], names[1][::-1])[::-1].lstrip(digits)
     elif number := _LAST_NUMBER.search(files[0].stem):
         before, after = names[0][: number.start()], names[0][number.end() :]
     else:
         return re.compile(re.escape(names[0]))
     return re.compile(rf"{re.escape(before)}\d+{re.escape(after)}")
+
+
+def _common_start(one: str, other: str) -> str:
+    return one[: sum(takewhile(bool, map(operator.eq, one, other)))]
 
 
 def _matching(pattern: Path) -> dict[int, Path]:

@@ -7,8 +7,8 @@ their median decides, so that one stray particle refuses nothing. NaN is left to
 import math
 
 import numpy as np
-from scipy.constants import c, e, m_e, m_u
 
+from ..constants import c, e, m_e, m_u
 from .columns import Values
 
 MAX_CHARGE_STATE = 150
@@ -21,7 +21,7 @@ _LOOKED_AT = 9
 
 
 def implausibility(quantity: str, values: Values) -> str | None:
-    """What is absurd in the values of a `Beam` attribute or "total_charge", and the likely cause."""
+    """What is absurd in a `Beam` attribute or the "total_charge", if anything, and why."""
     if isinstance(values, np.ndarray):
         few = sorted(values[:: max(1, len(values) // _LOOKED_AT)].tolist()) or [math.nan]
     else:

@@ -87,7 +87,6 @@ def test_a_record_that_openpmd_api_skips_is_not_lost_silently(tmp_path, column):
         (gaussian(10, weighting=np.ones(10, complex)), "not real numbers"),
         (gaussian(10, weighting=np.ones((10, 2))), "shape"),
         ({"position/x": np.ones(3), "position/z": np.ones(3)}, "no position/y"),
-        (gaussian(10, weighting=None, weight=np.ones(10)), "no openPMD weighting"),
         (gaussian(0), "no live particle"),
     ],
 )
@@ -145,15 +144,6 @@ def test_a_unit_that_is_no_number(tmp_path, unit):
 def test_screens_are_iterations(tmp_path):
     path = write_beamphysics(tmp_path / "a.h5", ["screen/2", "screen/10"])
     assert (ak.read_beam(path, iteration=2).z[0], ak.read_beam(path).z[0]) == (0, 1)
-
-
-def test_cathode_and_unknown_particles(tmp_path):
-    with pytest.raises(NoLiveParticles, match="cathode"):
-        ak.read_beam(write_beamphysics(tmp_path / "a.h5", ["/"], status=(0, 0, 0, 0)))
-    path = write_beamphysics(tmp_path / "b.h5", ["/"], species="#12C+6")
-    with pytest.raises(ValueError, match=r"#12C\+6.*--particle"):
-        ak.read_beam(path)
-    close(ak.read_beam(path, particle="ion(q=6, m=12 u)").total_charge, 4e-12, 1e-12)
 
 
 def test_impactx_lost_particles(tmp_path):

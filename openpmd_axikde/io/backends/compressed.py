@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-
 from ..stored import Loader
 
 

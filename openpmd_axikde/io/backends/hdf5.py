@@ -155,7 +155,7 @@ class _Species:
                     raise OSError(f"the constant record {path} lacks its value or its shape")
                 sizes = shape if isinstance(shape, list) else [shape]
                 return StoredColumn(tuple(map(int, sizes)), value)
-            shape = node.shape or ()
+            shape = tuple(node.shape or ())
             load: Loader = partial(self._load, path, shape)
             if shape > (CHUNK_SIZE,) and (layout := node.get_create_plist()).get_nfilters():
                 load = WholeBlocks(load, [*range(0, shape[0], layout.get_chunk()[0]), shape[0]])

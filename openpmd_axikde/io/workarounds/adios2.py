@@ -41,8 +41,8 @@ def whole_steps(path: Path) -> Iterator[Path]:
             raise _Truncated("md.0")
         if indexed < _size(path / "md.0") and not index[flag]:
             raise _Truncated("md.idx")
-    except _Truncated as part:
-        raise OSError(f"the ADIOS2 file {path} is truncated: its {part} is too short") from None
+    except _Truncated as short:
+        raise OSError(f"the ADIOS2 file {path} is truncated: its {short} is too short") from None
     except (struct.error, ValueError, OverflowError, FileNotFoundError) as error:
         raise OSError(f"the ADIOS2 file {path} is truncated or damaged: {error}") from error
     if not index[flag]:
