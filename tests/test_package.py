@@ -12,8 +12,8 @@ import openpmd_axikde as ak
 
 ROOT = Path(__file__).parents[1]
 LAYERS = """
-    arrays extras files jit blas grid species beam mesh deposition density spacecharge profiles
-    tomography io postprocess scans plot cli __main__
+    constants arrays extras ranks files jit blas grid species beam mesh deposition density
+    spacecharge beamline profiles tomography io postprocess scans plot cli __main__
 """.split()  # noqa: SIM905
 
 
@@ -26,9 +26,12 @@ def python(code, **options):
 def test_imports_run_one_way():
     for path in (ROOT / "openpmd_axikde").rglob("*.py"):
         parts = path.relative_to(ROOT / "openpmd_axikde").with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text())):
+        module = ast.parse(path.read_text())
+        for node in ast.walk(module):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 layer = (node.module or node.names[0].name).split(".")[0]
+                if layer == "plot" and node not in module.body:  # in a result's `plot` method
+                    continue
                 assert LAYERS.index(layer) <= LAYERS.index(parts[0]), (path, layer)
 
 
