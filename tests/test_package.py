@@ -13,7 +13,7 @@ import openpmd_axikde as ak
 ROOT = Path(__file__).parents[1]
 LAYERS = """
     constants arrays extras ranks files jit blas grid species beam mesh deposition density
-    spacecharge beamline profiles tomography io postprocess scans plot cli __main__
+    spacecharge beamline profiles tomography io plot postprocess scans cli __main__
 """.split()  # noqa: SIM905
 
 
@@ -30,7 +30,7 @@ def test_imports_run_one_way():
         for node in ast.walk(module):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 layer = (node.module or node.names[0].name).split(".")[0]
-                if layer == "plot" and node not in module.body:  # in a result's `plot` method
+                if parts == ("plot", "scan"):
                     continue
                 assert LAYERS.index(layer) <= LAYERS.index(parts[0]), (path, layer)
 
