@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.constants import epsilon_0
+from scipy.special import elliprd
 
 
 def gaussian_density(r, z, charge, sigma_r, sigma_z):
@@ -25,3 +26,27 @@ def gaussian_fields(r, z, charge, sigma_r, sigma_z, gamma=1.0):
         gamma * r[:, None] * ((radial / across) @ axial),
         rest_z * ((radial / along) @ axial),
     )
+
+
+def gaussian_gradient(position, charge, sizes, gamma=1.0):
+    """−∇φ in the lab frame, (3, n), of a Gaussian with three rms `sizes`, centred on the origin.
+
+    E is this with its z component over γ², and B is β × this / c.
+    """
+    stretch = np.array([[1.0], [1.0], [gamma]])
+    at, sizes = stretch * position, stretch * np.reshape(sizes, (3, 1))
+    step, largest = 0.4, max(sizes.max(), np.abs(at).max())
+    field = np.zeros_like(at)
+    for width in np.exp(np.arange(np.log(sizes.min()) - 5, np.log(largest) + 4, step)):
+        variance = sizes**2 + width**2
+        height = np.exp(-0.5 * (at**2 / variance).sum(axis=0)) / np.sqrt(variance.prod())
+        field += width**2 * height * at / variance
+    return gamma * stretch * field * charge * step / (epsilon_0 * (2 * np.pi) ** 1.5)
+
+
+def ellipsoid_gradient(position, charge, axes, gamma=1.0):
+    """The same inside a uniform ellipsoid with three semi-axes, from Carlson's integral R_D."""
+    stretch = np.array([1.0, 1.0, gamma])
+    squares = (stretch * axes) ** 2
+    slopes = np.array([elliprd(*np.roll(squares, -1 - k)) for k in range(3)])
+    return (gamma * stretch**2 * slopes)[:, None] * position * charge / (4 * np.pi * epsilon_0)

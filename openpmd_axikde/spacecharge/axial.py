@@ -6,7 +6,7 @@ of times longer than wide. Lengths are in z steps, and arrays are (nz, modes).
 """
 
 import numpy as np
-from scipy.special import exprel, hyp1f1
+from scipy.special import exprel
 
 from ..arrays import Floats
 from ..jit import inline, kernel
@@ -29,8 +29,14 @@ def solve_open(source: Floats, k: Floats, inset: float) -> tuple[Floats, Floats,
     # over the last step takes its place, so that interpolation gives that step its true force.
     exact = k * np.array([below - falling, rising - above])
     mean = potential[[0, -2]] - potential[[1, -1]]
-    slopes = mean + (exact - mean) / (1 + k**4)
+    slopes = mean + (exact - mean) / (1 + (k * k) ** 2)
     return potential, slopes, below + np.exp(-k * inset) * falling
+
+
+def mirrored(at_lower_end: Floats, k: Floats, distance: float, count: int) -> Floats:
+    """u of the image in a grounded plane, at points from `distance` beyond the image's end on."""
+    # The floor keeps the far tail clear of slow, denormal numbers.
+    return -at_lower_end * np.exp(np.maximum(np.outer(distance + np.arange(count), -k), -200))
 
 
 def solve_periodic(source: Floats, k: Floats) -> Floats:
@@ -51,7 +57,7 @@ def _weights(k: Floats) -> tuple[Floats, Floats, Floats]:
     """The decay over a step, and the potential at a point from each end of the step beside it."""
     decay, whole = np.exp(-k), exprel(-k)
     # ∫ t·exp(−kt) dt over the step: the closed form cancels for small k.
-    far = np.where(k < 1, hyp1f1(2, 3, -np.minimum(k, 1)) / 2, (whole - decay) / k)
+    far = np.where(k < 1e-4, 1 / 2 - k / 3 + k * k / 8, (whole - decay) / k)
     return decay, (whole - far) / (2 * k), far / (2 * k)
 
 

@@ -1,45 +1,59 @@
 """Fields on a mesh, and what particles feel of them."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.constants import c
 
-from ..arrays import Floats, as_columns, require_finite
+from ..arrays import Floats, plain
 from ..grid import Grid
 from ..jit import parallel_map
-from .push import Layout, gather_chunk, kick_chunk
-
-_CHUNK = 2**16
+from ..mesh.harmonics import Placement, cartesian, gather_modes, vector_table
+from .bunch import chunks
+from .push import checked_momenta, checked_numbers, finite_columns, gather_chunk, kick_chunk, push
 
 
 @dataclass(frozen=True, eq=False)
 class Fields:
-    """Lab-frame fields at the points of `grid`, each (nr, nz)."""
+    """Lab-frame fields at the points of `grid`, each (nr, nz).
+
+    With modes each is (2·modes − 1, nr, nz), in the order of `Depositor`, and there are also
+    `Etheta` and `Br`. Bz is zero.
+    """
 
     grid: Grid
     phi: Floats  # V
     Er: Floats  # V/m
     Ez: Floats  # V/m
     Btheta: Floats  # T
+    Etheta: Floats | None = None  # V/m
+    Br: Floats | None = None  # T
 
-    def gather(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> tuple[Floats, Floats, Floats]:
-        """Er, Ez (V/m) and Btheta (T), each (n,), at positions in m, (n,).
+    def at(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> tuple[Floats, Floats]:
+        """E (V/m) and B (T) along x, y and z, each (3, n), at positions in m, (n,).
 
         The interpolation is linear in r and z. Outside the mesh the result is zero.
         """
-        positions = as_columns(x=x, y=y, z=z)
-        require_finite(x=positions[0], y=positions[1], z=positions[2])
-        layout, mesh = self._mesh()
+        values = self._cartesian(finite_columns(x=x, y=y, z=z))[0]
+        return values[:3], values[3:]
+
+    def gather(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> tuple[Floats, Floats, Floats]:
+        """Er, Ez (V/m) and Btheta (T), each (n,), at positions in m, (n,). See also `at`."""
+        positions = finite_columns(x=x, y=y, z=z)
+        if np.ndim(self.Er) == 3:
+            ex, ey, ez, bx, by, _ = self._cartesian(positions)[0]
+            angle = np.arctan2(positions[1], positions[0])
+            cos, sin = np.cos(angle), np.sin(angle)
+            return ex * cos + ey * sin, ez, by * cos - bx * sin
+        placement, mesh = Placement.of(self.grid), self._flattened()
         values = np.empty((3, len(positions[0])))
 
         def gather(chunk: slice) -> None:
             out = (values[0, chunk], values[1, chunk], values[2, chunk])
-            gather_chunk(layout, mesh, _pieces(positions, chunk), out)
+            gather_chunk(placement, mesh, _pieces(positions, chunk), out)
 
-        parallel_map(gather, _chunks(len(positions[0])))
+        parallel_map(gather, chunks(len(positions[0])))
         return values[0], values[1], values[2]
 
     def kick(
@@ -61,46 +75,57 @@ class Fields:
         (kg) are those of one real particle. Particles outside the mesh are left as they are, and
         their number is returned.
         """
-        momenta = {"px": px, "py": py, "pz": pz}
-        for name, array in momenta.items():
-            if not (isinstance(array, np.ndarray) and array.ndim and array.dtype.kind == "f"):
-                raise ValueError(f"{name} is changed in place, so it must be an array of floats")
-            if not array.flags.writeable:
-                raise ValueError(f"{name} is changed in place, but it is read-only")
-        if np.shares_memory(px, py) or np.shares_memory(px, pz) or np.shares_memory(py, pz):
-            raise ValueError("px, py and pz are changed in place, so they must be separate arrays")
-        columns = as_columns(x=x, y=y, z=z, **momenta)
-        require_finite(**dict(zip(["x", "y", "z", *momenta], columns, strict=True)))
-        for name, number in (("charge", charge), ("mass", mass), ("dt", dt)):
-            if np.ndim(number) or not math.isfinite(number):
-                raise ValueError(f"{name} must be one finite number, not {number!r}")
-        if mass <= 0:
-            raise ValueError(f"mass must be positive, not {mass}")
-        layout, mesh = self._mesh()
-        impulse, rest_momentum = float(charge) * float(dt), float(mass) * c
+        checked_momenta(px=px, py=py, pz=pz)
+        columns = finite_columns(x=x, y=y, z=z, px=px, py=py, pz=pz)
+        checked_numbers(charge=charge, mass=mass, dt=dt)
+        impulse, mc = float(charge) * float(dt), float(mass) * c
+        if np.ndim(self.Er) == 3:
+            values, outside = self._cartesian(columns[:3])
+            pieces = _pieces(columns[3:], slice(None))
+            push(values, pieces[0], pieces[1], pieces[2], impulse, mc)
+            px[:], py[:], pz[:] = pieces
+            return outside
+        placement, mesh = Placement.of(self.grid), self._flattened()
 
         def kick(chunk: slice) -> int:
             pieces = _pieces(columns[3:], chunk)
-            positions = _pieces(columns[:3], chunk)
-            outside = kick_chunk(layout, mesh, positions, pieces, impulse, rest_momentum)
+            outside = kick_chunk(placement, mesh, _pieces(columns[:3], chunk), pieces, impulse, mc)
             for column, piece in zip(columns[3:], pieces, strict=True):
                 column[chunk] = piece  # free, unless the piece is a converted copy
             return outside
 
-        return sum(parallel_map(kick, _chunks(len(px))))
+        return sum(parallel_map(kick, chunks(len(px))))
 
-    def _mesh(self) -> tuple[Layout, tuple[Floats, ...]]:
-        grid = self.grid
+    def _flattened(self) -> tuple[Floats, ...]:
         arrays = (self.Er, self.Ez, self.Btheta)
-        if any(np.shape(array) != grid.shape for array in arrays):  # the kernels check no bounds
-            raise ValueError(f"Er, Ez and Btheta must have the grid's shape, {grid.shape}")
-        sizes = (grid.r_max, grid.z_min, grid.z_max, grid.dr, grid.dz)
-        layout = Layout(*sizes, *grid.offsets, grid.nr, grid.nz, grid.periodic_z)
-        return layout, tuple(np.require(array, float, ["C", "W"]).ravel() for array in arrays)
+        self._check(arrays)
+        return tuple(np.require(array, float, ["C", "W"]).ravel() for array in arrays)
 
+    def _check(self, arrays: tuple[Floats, ...]) -> None:
+        shape = (*np.shape(self.Er)[-3:-2], *self.grid.shape)
+        if any(np.shape(array) != shape for array in arrays):  # the kernels check no bounds
+            raise ValueError(f"Er, Ez and Btheta must have the grid's shape, {shape}")
 
-def _chunks(count: int) -> list[slice]:
-    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
+    def _cartesian(self, positions: list[Floats]) -> tuple[Floats, int]:
+        """E and B, (6, n), and the number of particles outside."""
+        zero = np.zeros(np.shape(self.Er))
+        named = (self.Er, self.Etheta, self.Ez, self.Br, self.Btheta, None)
+        arrays = tuple(zero if array is None else array for array in named)
+        self._check(arrays)
+        modes = np.reshape(arrays, (2, 3, -1, *self.grid.shape))
+        tables = [vector_table(cartesian(*vector)) for vector in modes]
+        placement, values = Placement.of(self.grid), np.empty((2, 3, len(positions[0])))
+
+        def gather(chunk: slice) -> int:
+            x, y, z = (plain(column[chunk]) for column in positions)
+            out = np.empty((4, len(x)))
+            for table, vector in zip(tables, values, strict=True):
+                outside = gather_modes(placement, table, x, y, z, out)
+                vector[:, chunk] = out[:3]
+            return outside
+
+        outside = sum(parallel_map(gather, chunks(len(positions[0]))))
+        return values.reshape(6, -1), outside
 
 
 def _pieces(columns: list[Floats], chunk: slice) -> tuple[Floats, ...]:

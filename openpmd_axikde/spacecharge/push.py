@@ -1,41 +1,69 @@
-"""Kernels that interpolate the fields to particles and advance their momenta."""
+"""Kernels that interpolate axisymmetric fields to particles, and advance momenta."""
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.constants import c
 
-from ..arrays import Floats
+from ..arrays import Floats, as_columns, require_finite
 from ..jit import inline, kernel
+from ..mesh.harmonics import Placement, locate
 
 Triple = tuple[Floats, ...]
 
 # Few enough particles for their fields to stay in the first-level cache until they are pushed.
-_BLOCK = 512
+_BLOCK = 256
 
 
-class Layout(NamedTuple):
-    """A Grid, in a form that kernels accept."""
+def checked_momenta(**momenta: Any) -> None:
+    """Raise ValueError unless px, py and pz can be changed in place."""
+    for name, array in momenta.items():
+        if not (isinstance(array, np.ndarray) and array.ndim and array.dtype.kind == "f"):
+            raise ValueError(f"{name} is changed in place, so it must be an array of floats")
+        if not array.flags.writeable:
+            raise ValueError(f"{name} is changed in place, but it is read-only")
+    px, py, pz = momenta.values()
+    if np.shares_memory(px, py) or np.shares_memory(px, pz) or np.shares_memory(py, pz):
+        raise ValueError("px, py and pz are changed in place, so they must be separate arrays")
 
-    r_max: float
-    z_min: float
-    z_max: float
-    dr: float
-    dz: float
-    r_offset: float
-    z_offset: float
-    nr: int
-    nz: int
-    periodic_z: bool
+
+def checked_numbers(**numbers: Any) -> None:
+    """Raise ValueError unless each is one finite number, and the mass is positive."""
+    for name, number in numbers.items():
+        if np.ndim(number) or not math.isfinite(number):
+            raise ValueError(f"{name} must be one finite number, not {number!r}")
+    if numbers.get("mass", 1) <= 0:
+        raise ValueError(f"mass must be positive, not {numbers['mass']}")
+
+
+def finite_columns(**named: Any) -> list[Floats]:
+    """`as_columns`, and an error that names any NaN or infinity."""
+    columns = as_columns(**named)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not math.isfinite(sum(_total(column) for column in columns)):
+            require_finite(**dict(zip(named, columns, strict=True)))
+    return columns
+
+
+def _total(column: Floats) -> float:
+    if column.dtype == np.float64 and column.flags.c_contiguous:
+        return _sum(column)
+    return float(column[: None if column.strides[0] else 1].sum())
 
 
 @kernel
-def gather_chunk(grid: Layout, mesh: Triple, positions: Triple, out: Triple) -> int:
+def _sum(column: Floats) -> float:
+    total = 0.0
+    for n in range(len(column)):
+        total += column[n]
+    return total
+
+
+@kernel
+def gather_chunk(grid: Placement, mesh: Triple, positions: Triple, out: Triple) -> int:
     """Fill `out` with the flattened Er, Ez and Btheta of `mesh`; count the particles outside."""
     x, y, z = positions
-    length = grid.z_max - grid.z_min
-    wraps = grid.periodic_z and grid.z_offset > 0
     corners = np.empty((2, _BLOCK), np.uint32)
     shares = np.empty((4, _BLOCK))
     outside = 0
@@ -45,22 +73,9 @@ def gather_chunk(grid: Layout, mesh: Triple, positions: Triple, out: Triple) -> 
         # Finding the cells is kept apart from reading them, so that it vectorises.
         for n in range(count):
             r = math.sqrt(xs[n] * xs[n] + ys[n] * ys[n])
-            along = zs[n] - grid.z_min
-            along -= length * np.floor(along / length) if grid.periodic_z else 0.0
-            within = grid.periodic_z | ((zs[n] >= grid.z_min) & (zs[n] <= grid.z_max))
-            inside = within & (r <= grid.r_max)
+            inside, left, right, shares[0, n], shares[1, n] = locate(grid, r, zs[n])
             outside += not inside
-
-            u = min(max(r / grid.dr - grid.r_offset, 0.0), grid.nr - 1.0)
-            v = along / grid.dz - grid.z_offset
-            v += grid.nz if wraps & (v < 0) else 0.0
-            v = min(max(v, 0.0), grid.nz - 1.0 + wraps)
-            i = min(np.floor(u), grid.nr - 2.0)
-            j = min(np.floor(v), grid.nz - 2.0 + wraps)
-            corners[0, n] = np.int32(i * grid.nz + j)
-            corners[1, n] = np.int32(i * grid.nz + (j + 1 if j + 1 < grid.nz else 0.0))
-            shares[0, n] = u - i
-            shares[1, n] = v - j
+            corners[0, n], corners[1, n] = np.int32(left), np.int32(right)
             shares[2, n] = inside
             # Er and Btheta fall to zero between the first cell centre and the axis.
             first = grid.r_offset * grid.dr
@@ -85,43 +100,66 @@ def _bilinear(values: Floats, cell: tuple) -> float:
 
 @kernel
 def kick_chunk(
-    grid: Layout, mesh: Triple, positions: Triple, momenta: Triple, impulse: float, mc: float
+    grid: Placement, mesh: Triple, positions: Triple, momenta: Triple, impulse: float, mc: float
 ) -> int:
-    """Advance `momenta` by Vay's scheme, for charge × time = `impulse`; count those outside.
-
-    Unlike Boris's scheme, it keeps the near cancellation of E and v × B in a relativistic beam.
-    """
-    fields = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
-    electric, magnetic = impulse / mc, impulse * c / (2 * mc)
+    """`push` in the axisymmetric fields of `mesh`; count the particles outside."""
+    fields = er, ez, bt = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
     outside = 0
     for start in range(0, len(positions[0]), _BLOCK):
         block = slice(start, start + _BLOCK)
         x, y, z = positions[0][block], positions[1][block], positions[2][block]
         px, py, pz = momenta[0][block], momenta[1][block], momenta[2][block]
         outside += gather_chunk(grid, mesh, (x, y, z), fields)
-        er, ez, bt = fields
         for n in range(len(x)):
             r = math.sqrt(x[n] * x[n] + y[n] * y[n])
             per_r = 1 / r if r > 0 else 0.0
             cos, sin = x[n] * per_r, y[n] * per_r
-            # Only the radial and longitudinal momenta change. u is p/mc.
-            ux, uy, uz = px[n] / mc, py[n] / mc, pz[n] / mc
-            ur = ux * cos + uy * sin
-            ut2 = ux * ux + uy * uy - ur * ur
-            dur, duz = _vay(ur, ut2, uz, electric * er[n], electric * ez[n], magnetic * bt[n])
-            px[n] += mc * dur * cos
-            py[n] += mc * dur * sin
-            pz[n] += mc * duz
+            electric, magnetic = (er[n] * cos, er[n] * sin, ez[n]), (-bt[n] * sin, bt[n] * cos, 0.0)
+            px[n], py[n], pz[n] = _vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
     return outside
 
 
+@kernel
+def push(fields: Floats, px: Floats, py: Floats, pz: Floats, impulse: float, mc: float) -> None:
+    """Advance the momenta in E and B, (6, n), for charge × time = `impulse`."""
+    for n in range(len(px)):
+        electric = fields[0, n], fields[1, n], fields[2, n]
+        magnetic = fields[3, n], fields[4, n], fields[5, n]
+        px[n], py[n], pz[n] = _vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
+
+
 @inline
-def _vay(ur: float, ut2: float, uz: float, er: float, ez: float, tau: float) -> tuple[float, float]:
-    """The change of ur and uz. `ut2` is uθ², `er` and `ez` are qE·dt/mc, `tau` is qB·dt/2m."""
-    turn = tau / math.sqrt(1 + ur * ur + ut2 + uz * uz)
-    dur, duz = er - turn * uz, ez + turn * ur
-    wr, wz = ur + dur, uz + duz
-    sigma = 1 + wr * wr + ut2 + wz * wz - tau * tau
-    turn = tau / math.sqrt((sigma + math.sqrt(sigma * sigma + 4 * tau * tau * (1 + ut2))) / 2)
-    share = turn / (1 + turn * turn)
-    return dur - share * (wz + turn * wr), duz + share * (wr - turn * wz)
+def _vay(p: tuple, electric: tuple, magnetic: tuple, impulse: float, mc: float) -> tuple:
+    """The new momentum by the scheme of J.-L. Vay, Phys. Plasmas 15, 056701 (2008).
+
+    Unlike Boris's scheme, it keeps the near cancellation of E and v × B in a relativistic beam.
+    """
+    u, tau = _scaled(p, 1 / mc), _scaled(magnetic, impulse * c / (2 * mc))
+    first = _sum_of(_scaled(electric, impulse / mc), _cross(u, tau), 1 / math.sqrt(1 + _dot(u, u)))
+    w = _sum_of(u, first, 1.0)
+    tau2 = _dot(tau, tau)
+    sigma = 1 + _dot(w, w) - tau2
+    gamma2 = (sigma + math.sqrt(sigma * sigma + 4 * (tau2 + _dot(w, tau) ** 2))) / 2
+    turn = _cross(w, tau)
+    second = _sum_of(_cross(turn, tau), turn, math.sqrt(gamma2))
+    return _sum_of(p, _sum_of(first, second, 1 / (gamma2 + tau2)), mc)
+
+
+@inline
+def _scaled(a: tuple, factor: float) -> tuple:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inline
+def _sum_of(a: tuple, b: tuple, factor: float) -> tuple:
+    return a[0] + b[0] * factor, a[1] + b[1] * factor, a[2] + b[2] * factor
+
+
+@inline
+def _dot(a: tuple, b: tuple) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inline
+def _cross(a: tuple, b: tuple) -> tuple:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]

@@ -13,6 +13,7 @@ from scipy.special import j0
 
 from ..arrays import Floats
 from ..grid import Grid
+from ..mesh.harmonics import radial_couplings
 
 # Steps in log(r) outside the mesh grow by this factor, up to this size. Both set errors near 1e-4.
 _GROWTH = 1.15
@@ -23,18 +24,26 @@ _NARROWEST_GAP = 1e-12
 _FARTHEST_RING = 1e7
 # No more than this many of the widest modes are changed by a distant wall.
 _WALL_MODES = 20
+# A mode m > 0 falls at least as 1/r, so a wall beyond this many r_max changes it by under 1e-6.
+_FARTHEST_WALL = 1e3
 
 
 @lru_cache(maxsize=4)
-def radial_modes(count: int, centering: str, wall: float) -> tuple[Floats, Floats]:
+def radial_modes(
+    count: int, centering: str, wall: float, orders: int = 1
+) -> list[tuple[Floats, Floats]]:
     """Wavenumbers (modes,) and values on the mesh (count, modes), for a wall at `wall`·r_max.
 
-    The modes are orthonormal over the whole cross-section, weighted by area.
+    There is one such pair for each azimuthal order m below `orders`. The modes are orthonormal
+    over the whole cross-section, weighted by area.
     """
     mesh = Grid(count - (centering == "node"), 0, 1, count, 2, centering)
-    r = mesh.r
-    # These couplings give a uniform beam its exact parabola, with the areas that hold its charge.
-    inner = 4 * np.cumsum(mesh.areas[:-1]) / np.diff(r**2)
+    return [_eigenmodes(mesh, min(wall, _FARTHEST_WALL) if m else wall, m) for m in range(orders)]
+
+
+def _eigenmodes(mesh: Grid, wall: float, m: int) -> tuple[Floats, Floats]:
+    r, count = mesh.r, mesh.nr
+    inner, centrifugal = radial_couplings(mesh, m)
 
     steps = _outer_steps(1 / r[-1], max(np.log(wall * mesh.r_max / r[-1]), _NARROWEST_GAP))
     skipped = np.count_nonzero(np.cumsum(steps) > np.log(_FARTHEST_RING / r[-1]))
@@ -45,11 +54,16 @@ def radial_modes(count: int, centering: str, wall: float) -> tuple[Floats, Float
     areas[count - 1] += max(np.pi * (r[-1] ** 2 * (1 + steps[0]) - mesh.r_max**2), 0)
 
     roots = np.sqrt(areas)
-    diagonal = (couplings + np.append(0, couplings[:-1])) / areas
+    centrifugal = np.append(centrifugal, np.pi * m**2 * (steps[:-1] + steps[1:]))
+    centrifugal[count - 1] += np.pi * m**2 * max(steps[0] - 2 * mesh.offsets[0] / r[-1], 0)
+    diagonal = (couplings + np.append(0, couplings[:-1]) + centrifugal) / areas
     beside = -couplings[:-1] / (roots[:-1] * roots[1:])
+    on_axis = m > 0 and r[0] == 0
+    beside[0] *= not on_axis
     # This driver resolves the tiny eigenvalues of the widest modes; divide and conquer does not.
     squares, vectors = eigh_tridiagonal(diagonal, beside, lapack_driver="stemr")
     wavenumbers, modes = np.sqrt(squares), vectors[:count] / roots[:count, None]
+    modes[0] *= not on_axis
     if not skipped:
         return wavenumbers, modes
 

@@ -13,8 +13,10 @@ from scipy.constants import c, epsilon_0
 
 from ..arrays import Floats, require_finite
 from ..blas import product
+from ..deposition.modes import checked_modes
 from ..grid import Grid
-from .axial import solve_open, solve_periodic
+from ..mesh.harmonics import orders
+from .axial import mirrored, solve_open, solve_periodic
 from .fields import Fields
 from .radial import radial_modes
 
@@ -66,36 +68,59 @@ class FieldSolver:
         self._gap = None if cathode_z is None else max(grid.z_min - float(cathode_z), 0.0)
 
     def __call__(self, rho: ArrayLike, gamma: float = 1.0) -> Fields:
-        """The fields of `rho` (C/m³ in the lab frame, (nr, nz)), moving toward +z with `gamma`."""
+        """The fields of `rho` (C/m³ in the lab frame), moving toward +z with `gamma`.
+
+        `rho` is (nr, nz), or (2·modes − 1, nr, nz) as a Depositor with modes gives it.
+        """
         grid = self.grid
         rho = self._checked(rho)
         if not _at_least(gamma, 1):
             raise ValueError(f"gamma must be a finite number of at least 1, not {gamma!r}")
         gamma = float(gamma)
 
-        wavenumbers, modes = radial_modes(grid.nr, grid.centering[0], self._wall(gamma))
+        components = rho.reshape(-1, *grid.shape)
+        eigenmodes = radial_modes(
+            grid.nr, grid.centering[0], self._wall(gamma), len(components) // 2 + 1
+        )
         stretch = gamma * grid.dz / grid.dr
-        k = wavenumbers * stretch
-        source = product((rho * (grid.areas * stretch**2 / epsilon_0)[:, None]).T, modes)
-        if grid.periodic_z:
-            phi, slope = self._periodic(source, k, modes)
-            image = None
-        else:
-            phi, slope, image = self._bounded(source, k, modes)
+        scale = (grid.areas * stretch**2 / epsilon_0)[:, None]
+        solve = self._periodic if grid.periodic_z else self._bounded
+        solutions = [
+            solve(
+                product((component * scale).T, eigenmodes[m][1]),
+                eigenmodes[m][0] * stretch,
+                eigenmodes[m][1],
+            )
+            for m, component in zip(orders(len(components)), components, strict=True)
+        ]
+        phi, slope, *image = (
+            np.array(part) if len(part) > 1 else part[0][None]
+            for part in zip(*solutions, strict=True)
+        )
+        if grid.periodic_z and self._pipe == math.inf:  # no zero of potential at infinity
+            phi[0] -= phi[0, -1].mean()
 
-        radial = _radial_field(phi, grid)
         # The image moves the other way, so its magnetic field has the other sign.
-        magnetic = radial if image is None else radial - 2 * _radial_field(image, grid)
+        moving = phi - 2 * image[0] if image else phi
         beta = math.sqrt((gamma - 1) * (gamma + 1)) / gamma
         slope /= gamma**2 * grid.dz
-        return Fields(grid, phi=phi, Er=radial, Ez=slope, Btheta=magnetic * (beta / c))
+        radial = _radial_field(phi, grid)
+        magnetic = (_radial_field(moving, grid) if image else radial) * (beta / c)
+        if rho.ndim == 2:
+            return Fields(grid, phi[0], radial[0], slope[0], magnetic[0])
+        around = _azimuthal_field(phi, grid), _azimuthal_field(moving, grid) * (-beta / c)
+        return Fields(grid, phi, radial, slope, magnetic, *around)
 
     def _checked(self, rho: ArrayLike) -> Floats:
         density = np.asarray(rho)
         if density.dtype.kind not in "fiu":
             raise ValueError(f"rho must hold real numbers, not {density.dtype}")
-        if density.shape != self.grid.shape:
+        if density.shape[-2:] != self.grid.shape or density.ndim > 3:
             raise ValueError(f"rho has shape {density.shape}, but the grid's is {self.grid.shape}")
+        if density.ndim == 3:
+            if len(density) % 2 == 0:
+                raise ValueError(f"rho needs 2·modes − 1 components, not {len(density)}")
+            checked_modes(len(density) // 2 + 1, self.grid)
         require_finite(rho=density)
         return density.astype(float, copy=False)
 
@@ -113,37 +138,31 @@ class FieldSolver:
         # Rounded up, so that a changing γ or grid seldom needs new modes.
         return min(self._pipe, _OPEN_WALL * 100.0 ** math.ceil(math.log(max(aspect, 3), 100)))
 
-    def _periodic(self, source: Floats, k: Floats, modes: Floats) -> tuple[Floats, Floats]:
+    def _periodic(self, source: Floats, k: Floats, modes: Floats) -> list[Floats]:
         """φ and its fall over a z step."""
         doubled = self.grid.centering[1] == "node"
         if doubled:
             source[0] = (source[0] + source[-1]) / 2
         phi = product(modes, solve_periodic(source[:-1] if doubled else source, k).T)
-        if self._pipe == math.inf:  # an endless beam has no zero of potential at infinity
-            phi -= phi[-1].mean()
         wrapped = phi.take(np.arange(-1, self.grid.nz + 1), axis=1, mode="wrap")
-        return wrapped[:, 1:-1].copy(), (wrapped[:, :-2] - wrapped[:, 2:]) / 2
+        return [wrapped[:, 1:-1].copy(), (wrapped[:, :-2] - wrapped[:, 2:]) / 2]
 
-    def _bounded(
-        self, source: Floats, k: Floats, modes: Floats
-    ) -> tuple[Floats, Floats, Floats | None]:
-        """φ, its fall over a z step, and the part of φ that is due to the image."""
+    def _bounded(self, source: Floats, k: Floats, modes: Floats) -> list[Floats]:
+        """φ, its fall over a z step, and the part of φ that is due to the image, if any."""
         grid = self.grid
         inset = grid.offsets[1]
         potential, end_slopes, at_lower_end = solve_open(source, k, inset)
-        phi, image = product(modes, potential.T), None
+        phi, image = product(modes, potential.T), []
         if self._gap is not None:
-            distances = 2 * self._gap / grid.dz + inset + np.arange(grid.nz)
-            # The floor keeps the far tail clear of slow, denormal numbers.
-            mirrored = -at_lower_end * np.exp(np.maximum(np.outer(distances, -k), -200))
-            end_slopes += k * mirrored[[0, -1]]
-            image = product(modes, mirrored.T)
-            phi += image
+            behind = mirrored(at_lower_end, k, 2 * self._gap / grid.dz + inset, grid.nz)
+            end_slopes += k * behind[[0, -1]]
+            image.append(product(modes, behind.T))
+            phi += image[0]
         slope = np.zeros_like(phi)
         np.subtract(phi[:, :-2], phi[:, 2:], out=slope[:, 1:-1])
         slope /= 2
         slope[:, [0, -1]] = product(modes, end_slopes.T)
-        return phi, slope, image
+        return [phi, slope, *image]
 
 
 def space_charge_fields(
@@ -156,20 +175,33 @@ def space_charge_fields(
 ) -> Fields:
     """The lab-frame fields of a bunch that moves toward +z with the Lorentz factor `gamma`.
 
-    `rho` is the lab-frame charge density at the points of `grid`, C/m³, (nr, nz). Space is open by
-    default; `FieldSolver` describes the other boundaries.
+    `rho` is the lab-frame charge density at the points of `grid`, C/m³, (nr, nz) or with modes. Space
+    is open by default; `FieldSolver` describes the other boundaries.
     """
     return FieldSolver(grid, pipe_radius=pipe_radius, cathode_z=cathode_z)(rho, gamma)
 
 
 def _radial_field(phi: Floats, grid: Grid) -> Floats:
-    """−∂φ/∂r to second order, with φ mirrored about the axis."""
-    across = phi[1] if grid.centering[0] == "node" else phi[0]
+    """−∂φ/∂r of each component to second order. Across the axis mode m has the sign (−1)^m."""
+    across = phi[:, int(grid.centering[0] == "node")] * (-1.0) ** orders(len(phi))[:, None]
     field = np.empty_like(phi)
-    field[0] = across - phi[1]
-    np.subtract(phi[:-2], phi[2:], out=field[1:-1])
-    field[-1] = 4 * phi[-2] - 3 * phi[-1] - (phi[-3] if grid.nr > 2 else across)
+    field[:, 0] = across - phi[:, 1]
+    np.subtract(phi[:, :-2], phi[:, 2:], out=field[:, 1:-1])
+    field[:, -1] = 4 * phi[:, -2] - 3 * phi[:, -1] - (phi[:, -3] if grid.nr > 2 else across)
     field /= 2 * grid.dr
+    if grid.centering[0] == "node":
+        field[3:, 0] = 0
+    return field
+
+
+def _azimuthal_field(phi: Floats, grid: Grid) -> Floats:
+    """−∂φ/∂θ / r of each component."""
+    m = orders(len(phi))[1::2, None, None]
+    field = np.zeros_like(phi)
+    field[1::2], field[2::2] = -m * phi[2::2], m * phi[1::2]
+    field /= np.maximum(grid.r, grid.dr / 2)[:, None]
+    if grid.centering[0] == "node":  # only m = 1 has a field on the axis
+        field[1:3, 0] = field[1:3, 1]
     return field
 
 

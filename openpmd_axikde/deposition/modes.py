@@ -1,0 +1,220 @@
+"""Smoothing azimuthal modes, each by its own ring kernel.
+
+Mode m of the ring kernel, exp(−(r² + R²)/2h²)·I_m(rR/h²)/2πh², is the heat kernel of
+∇⊥² − m²/r². In that operator's eigenmodes on the mesh, and in cosines along z, it is the factor
+K = exp(−(k_r²h_r² + k_z²h_z²)/2), and the shot noise of every coefficient is known from Σq².
+"""
+
+from functools import lru_cache
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import fft
+from scipy.linalg import eigh_tridiagonal
+
+from ..arrays import Floats
+from ..grid import MAX_POINTS, Grid
+from ..mesh.harmonics import orders, radial_couplings
+
+MAX_MODES = 64
+_MAX_EIGENMODE_VALUES = 2**25
+# A mode fades in between these two reductions of the field's squared error. Their unit is the
+# noise of one degree of freedom along z, so pure noise seldom reaches the first.
+_FADE_IN = (1.5, 4.0)
+# The noise is counted this many times, or the search would favour bandwidths that fit it.
+_NOISE_PENALTY = 1.5
+# Bandwidths whose errors differ by less than this, in the same unit, are averaged.
+_TEMPERATURE = 0.3
+
+
+def checked_modes(modes: Any, grid: Grid | None = None) -> int:
+    """The number of modes, if it is valid and they fit the memory on this grid."""
+    if not isinstance(modes, Integral) or isinstance(modes, bool) or not 1 <= modes <= MAX_MODES:
+        raise ValueError(
+            f"modes must be an integer from 1 (m = 0 alone) to {MAX_MODES}, not {modes!r}"
+        )
+    count = int(modes)
+    if grid and count > 1:
+        points, values = (2 * count - 1) * grid.nr * grid.nz, count * grid.nr**2
+        if points > MAX_POINTS or values > _MAX_EIGENMODE_VALUES:
+            raise ValueError(
+                f"{count} modes on {grid.nr} × {grid.nz} points are over the limits: (2·modes − 1)"
+                f"·nr·nz ≤ {MAX_POINTS} and modes·nr² ≤ {_MAX_EIGENMODE_VALUES}"
+            )
+    return count
+
+
+class Spectrum:
+    """The modes `first`, `first` + 1, … of binned charge in the eigenmodes of the mesh.
+
+    `charge` holds all components from m = 0 on, in C, (components, nr, nz).
+    """
+
+    def __init__(self, charge: Floats, grid: Grid, first: int = 1) -> None:
+        self._grid = grid
+        self._basis = _basis(grid, first, len(charge))
+        radial = self._basis.shapes.transpose(0, 2, 1) @ charge[max(2 * first - 1, 0) :]
+        if len(self._basis.roots) < grid.nz:  # the end nodes of a period are one point
+            radial[..., 0] += radial[..., -1]
+            radial = radial[..., :-1]
+        radial /= self._basis.roots
+        self._coefficients = _along_z(radial, grid)
+
+    def ring_kernel(self, bandwidth: tuple[float, float]) -> Floats:
+        """The gains, (modes, nr, nz), of the plain kernel with (h_r, h_z) in m."""
+        across, along = (
+            self._basis.across * bandwidth[0] ** 2,
+            self._basis.along * bandwidth[1] ** 2,
+        )
+        return np.exp(-np.minimum(across[..., None] + along, 100) / 2)
+
+    def best_kernels(
+        self, squares: Floats, widest: Floats | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """Choose each mode's kernel by an unbiased estimate of the squared error of its field.
+
+        The candidates are the bias-corrected kernels 1 − (1 − K)³ of a ladder of bandwidths in r
+        and in z. A gain g lowers the error by Σ (2g·(P − N) − g²·P)/k_r², where P is the power of a
+        coefficient and N that of its noise, from `squares` (Σq², C², (nr, nz)). `widest`, (modes,
+        2), limits h_r and h_z in m. Everything is continuous in the charge.
+
+        Return the gains, (modes, nr, nz); each mode's presence from 0 to 1; and its field energy.
+        """
+        basis = self._basis
+        benefit, unit = self._benefits(squares)
+        score = benefit / unit[:, None, None]
+        presence = np.interp(score.max(axis=(1, 2)), _FADE_IN, (0.0, 1.0))
+        if widest is not None:
+            wide = (basis.widths_r[:, None] > widest[:, :1, None]) | (
+                basis.widths_z > widest[:, 1:, None]
+            )
+            wide[:, 0, 0] = False
+            score[wide] = -np.inf
+        chance = np.exp(
+            np.maximum((score - score.max(axis=(1, 2), keepdims=True)) / _TEMPERATURE, -50)
+        )
+        chance /= chance.sum(axis=(1, 2), keepdims=True)
+        gains = basis.ladder_r.transpose(0, 2, 1) @ (chance @ basis.ladder_z)
+        return gains, presence, presence * benefit.max(axis=(1, 2))
+
+    def presence(self, squares: Floats) -> Floats:
+        """The presence of each mode alone, as `best_kernels` gives it."""
+        benefit, unit = self._benefits(squares)
+        return np.interp(benefit.max(axis=(1, 2)) / unit, _FADE_IN, (0.0, 1.0))
+
+    def _benefits(self, squares: Floats) -> tuple[Floats, Floats]:
+        """The fall of the error, (modes, h_r, h_z), and the noise of one degree of freedom in z."""
+        basis = self._basis
+        power = basis.pairs @ np.square(self._coefficients).reshape(len(basis.shapes), -1)
+        power = power.reshape(len(basis.across), self._grid.nr, -1) * basis.field[..., None]
+        across, along = squares.sum(axis=1), squares.sum(axis=0)
+        noise = across @ basis.noise_across
+        radial_noise = (basis.ladder_r @ noise[..., None])[..., 0]
+        axial_noise = basis.ladder_z @ basis.noise_along
+        benefit = 2 * basis.ladder_r @ power @ basis.ladder_z.T
+        benefit -= basis.ladder_r**2 @ power @ basis.ladder_z.T**2
+        benefit -= 2 * _NOISE_PENALTY * radial_noise[..., None] * axial_noise
+
+        # A beam that fills a share of the mesh's length has that many fewer degrees of freedom.
+        share = along / along.sum()
+        unit = noise.sum(axis=1) * np.sum(share**2 / self._grid.lengths)
+        return benefit, np.maximum(unit, 1e-12 * unit.max() + 1e-300)
+
+    def density(self, gains: Floats) -> Floats:
+        """The components in C/m³, (components, nr, nz), of as many modes as there are gains."""
+        basis, grid = self._basis, self._grid
+        which = basis.pairs[: len(gains)].T.nonzero()[1]
+        radial = _along_z(self._coefficients[: len(which)] * gains[which], grid, inverse=True)
+        rho = basis.shapes[: len(which)] @ (radial / basis.roots)
+        if len(basis.roots) < grid.nz:
+            rho = np.concatenate([rho, rho[..., :1]], axis=2)
+        return rho
+
+
+class _Basis(NamedTuple):
+    shapes: Floats  # (components, nr, nr): radial eigenmodes in columns, orthonormal by area
+    pairs: Floats  # (modes, components): 1 where a component belongs to a mode
+    roots: Floats  # √length of each distinct point along z
+    across: Floats  # k_r², (modes, nr)
+    along: Floats  # k_z², (nz,)
+    field: Floats  # the field energy of a unit coefficient, (modes, nr)
+    noise_across: Floats  # from Σq² of each ring to the field energy of its noise, (modes, nr, nr)
+    noise_along: Floats  # (nz,)
+    widths_r: Floats  # the ladder of bandwidths, m
+    widths_z: Floats
+    ladder_r: Floats  # their gains, (modes, bandwidths, nr)
+    ladder_z: Floats  # (bandwidths, nz)
+
+
+@lru_cache(maxsize=16)
+def _basis(grid: Grid, first: int, components: int) -> _Basis:
+    m = orders(components)
+    m, modes = m[m >= first], np.arange(first, m[-1] + 1)
+    across, shapes = _radial_modes(grid.nr, grid.centering[0], first, int(m[-1]))
+    across, shapes = across / grid.dr**2, shapes / grid.dr
+    length = grid.z_max - grid.z_min
+    if grid.periodic_z:
+        lengths = np.full(grid.z_period, grid.dz)
+        along = (2 * np.pi * fft.fftfreq(grid.z_period, grid.dz)) ** 2
+    else:
+        lengths, along = grid.lengths, (np.pi * np.arange(grid.nz) / length) ** 2
+    # The mean over θ of a mode's square is half the sum of the squares of its two components.
+    field = np.where(modes, 0.5, 1.0)[:, None] / (across + (np.pi / grid.r_max) ** 2)
+    # Linear binning has already damped the noise of the shortest waves, down to a third.
+    damping = np.maximum(1 - across * grid.dr**2 / 6, 1 / 3)
+    noise_across = np.where(modes, 4, 1)[:, None, None] * shapes**2 * (field * damping)[:, None]
+    noise_along = (2 + np.cos(np.sqrt(along) * grid.dz)) / (3 * length)
+    widths_r, widths_z = _ladder(grid.dr, grid.r_max), _ladder(grid.dz, length)
+    return _Basis(
+        shapes[m - first],
+        (modes[:, None] == m).astype(float),
+        np.sqrt(lengths),
+        across,
+        along,
+        field,
+        noise_across,
+        noise_along,
+        widths_r,
+        widths_z,
+        _corrected_kernel(across[:, None] * widths_r[:, None] ** 2),
+        _corrected_kernel(along * widths_z[:, None] ** 2),
+    )
+
+
+def _ladder(step: float, length: float) -> Floats:
+    return step * np.sqrt(2) ** np.arange(-2, 2 * np.log2(max(length / step / 4, 1)))
+
+
+def _corrected_kernel(squares: Floats) -> Floats:
+    return 1 + np.expm1(-squares / 2) ** 3
+
+
+@lru_cache(maxsize=8)
+def _radial_modes(count: int, centering: str, first: int, last: int) -> tuple[Floats, Floats]:
+    """`_eigenmodes` of the modes from first to last, for a radial step of 1."""
+    grid = Grid(count - (centering == "node"), 0, 1, count, 2, centering)
+    squares, shapes = zip(*(_eigenmodes(grid, m) for m in range(first, last + 1)), strict=True)
+    return np.array(squares), np.array(shapes)
+
+
+def _eigenmodes(grid: Grid, m: int) -> tuple[Floats, Floats]:
+    """k_r², (nr,), and the eigenmodes in columns, (nr, nr), with no flux through r_max."""
+    couplings, centrifugal = radial_couplings(grid, m)
+    roots = np.sqrt(grid.areas)
+    diagonal = (np.append(couplings, 0) + np.append(0, couplings) + centrifugal) / grid.areas
+    beside = -couplings / (roots[1:] * roots[:-1])
+    on_axis = m > 0 and grid.centering[0] == "node"
+    beside[0] *= not on_axis
+    squares, vectors = eigh_tridiagonal(diagonal, beside)
+    vectors[0] *= not on_axis
+    return np.maximum(squares, 0), vectors / roots[:, None]
+
+
+def _along_z(values: Floats, grid: Grid, inverse: bool = False) -> Floats:
+    """An orthonormal transform to waves: Hartley's on a ring, else to cosines."""
+    if grid.periodic_z:
+        waves = fft.fft(values, norm="ortho")
+        return waves.real - waves.imag
+    kind = 1 if grid.centering[1] == "node" else 2
+    return (fft.idct if inverse else fft.dct)(values, kind, norm="ortho", overwrite_x=True)

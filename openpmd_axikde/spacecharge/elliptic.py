@@ -1,0 +1,193 @@
+"""Poisson's equation in open space, in the coordinates that make a bunch round.
+
+With X = A·(x − centroid) and A = Σ^(−1/2), any bunch of nested ellipses is the single mode m = 0,
+however flat it is, and so is as quiet as a round one. The flatness moves into the operator, which is
+still diagonal in plane waves exp(ik·X) of direction ψ:
+
+    (k²·|A e_ψ|² − ∂²/∂z²/γ²)·φ̂ = ρ̂/ε₀.
+
+A Hankel transform takes each mode to k, and a sum over the modes to ψ. Each wave is solved exactly
+along z, and the same steps in reverse give the modes of −∇φ.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+from scipy.constants import epsilon_0
+
+from ..arrays import Floats
+from ..grid import Grid
+from ..mesh.harmonics import harmonics, orders
+from .axial import mirrored, solve_open
+from .bunch import Bunch
+
+# Wavenumbers are evenly spaced, but below a few steps they fall by this factor of e each.
+_LOG_STEP = 0.8
+_LOWEST = 1e-14
+# Waves this much longer than the bunch in its rest frame add nothing to the field.
+_LONGEST = 50.0
+
+
+class EllipticSolver:
+    """The linear map from the modes of a bunch's density to the modes of −∇φ in the lab frame.
+
+    `grid` is in the bunch's own coordinates. The density is in C per unit volume of them, with
+    `components` components. A coasting beam has the `length` in m that its charge fills.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        bunch: Bunch,
+        gamma: float,
+        components: int,
+        gap: float | None = None,
+        length: float | None = None,
+    ) -> None:
+        long, short, self._length = bunch.sizes
+        self._coasting = length is not None
+        self._length = length or self._length
+        self._grid, self._gap = grid, gap
+        highest = components // 2 + 1 + _spill(bunch.aspect)
+        self.components = 2 * highest + 1
+
+        extent = math.inf if length else gamma * (self._length + (gap or 0.0))
+        k, self._to_waves, self._from_waves = _hankel(
+            grid.nr, grid.r_max, components, self.components
+        )
+        kept = np.count_nonzero(
+            k > min(long / extent, 1.0) / _LONGEST if extent < math.inf else k > 1e-3
+        )
+        self._to_waves = self._to_waves[..., :kept]
+        self._from_waves = self._from_waves[..., :kept]
+
+        psi, steps = _directions(bunch.aspect, components // 2 + highest)
+        angles = psi + bunch.tilt
+        xx, xy, yy = bunch.affine[3:6]
+        cos, sin = np.cos(angles), np.sin(angles)
+        wave = np.array([xx * cos + xy * sin, xy * cos + yy * sin])
+        stretch = 1.0 if length else gamma * self._length * grid.dz
+        self._k = stretch * np.outer(k[:kept], np.tile(np.hypot(*wave), 2)).ravel()
+
+        m = orders(self.components)
+        phases = 1j ** m[:, None] * harmonics(angles, self.components)
+        scale = stretch**2 / (epsilon_0 * long * short * self._length)
+        self._to_angles = scale * np.hstack([phases.real, -phases.imag])[:components]
+        back = np.array([-1j * wave[0], -1j * wave[1], np.ones(len(psi))])[:, None] * phases
+        back *= steps * np.where(m, 2, 1)[:, None] / (2 * np.pi**2)
+        self._from_angles = np.concatenate([back.real, -back.imag], axis=2).reshape(
+            -1, 2 * len(psi)
+        )
+
+    def __call__(self, density: Floats) -> list[Floats]:
+        """−∇φ in V/m, (3, components, nr, nz), of the bunch and then of its image, if it has one."""
+        grid = self._grid
+        waves = sharpened(density, 1 / 6).transpose(0, 2, 1) @ self._to_waves
+        source = (waves.reshape(len(waves), -1).T @ self._to_angles).reshape(grid.nz, -1)
+        if self._coasting:
+            return [self._field(source / self._k**2)]
+        potential, _, at_lower_end = solve_open(source, self._k, 0.0)
+        fields = [self._field(potential)]
+        if self._gap is not None:
+            distance = 2 * self._gap / (self._length * grid.dz)
+            fields.append(self._field(mirrored(at_lower_end, self._k, distance, grid.nz)))
+        return fields
+
+    def transposed(self, field: Floats) -> Floats:
+        """The transpose of the map, without an image, for a density that ends inside the mesh."""
+        nz = self._grid.nz
+        field = field.copy()
+        field[2] = field[2] @ self._derivative.T
+        waves = field.transpose(0, 1, 3, 2) @ self._from_waves
+        source = (waves.reshape(len(self._from_angles), -1).T @ self._from_angles).reshape(nz, -1)
+        potential = source / self._k**2 if self._coasting else solve_open(source, self._k, 0.0)[0]
+        waves = self._to_angles @ potential.reshape(-1, self._to_angles.shape[1]).T
+        return sharpened(
+            self._to_waves @ waves.reshape(len(waves), nz, -1).transpose(0, 2, 1), 1 / 6
+        )
+
+    @property
+    def _derivative(self) -> Floats:
+        return falling_slope(self._grid.nz) / (self._length * self._grid.dz)
+
+    def _field(self, potential: Floats) -> Floats:
+        waves = self._from_angles @ potential.reshape(-1, self._from_angles.shape[1]).T
+        waves = waves.reshape(3, self.components, self._grid.nz, -1)
+        field = self._from_waves @ waves.transpose(0, 1, 3, 2)
+        field[2] = field[2] @ self._derivative
+        return field
+
+
+def sharpened(values: Floats, amount: float) -> Floats:
+    """Take `amount` times the second difference off the last axis, mirrored at its ends.
+
+    Linear binning and linear interpolation each add a twelfth of it.
+    """
+    result = (1 + 2 * amount) * values
+    result[..., 1:-1] -= amount * (values[..., 2:] + values[..., :-2])
+    result[..., 0] -= 2 * amount * values[..., 1]
+    result[..., -1] -= 2 * amount * values[..., -2]
+    return result
+
+
+@lru_cache(maxsize=8)
+def falling_slope(count: int) -> Floats:
+    """The matrix that takes a row of `count` values to their fall over a step, to fourth order."""
+    slope = -np.gradient(np.eye(count), axis=1, edge_order=min(count - 1, 2))
+    slope[:, 2:-2] = sharpened(slope, 1 / 6)[:, 2:-2]
+    return slope
+
+
+def _spill(aspect: float) -> int:
+    """How many more modes the field of an oval bunch needs than that of a round one."""
+    return 2 * int(np.searchsorted([1.02, 1.3, 2.2, 5.0], aspect))
+
+
+def _directions(aspect: float, degree: int) -> tuple[Floats, Floats]:
+    """Nodes and weights on 0 < ψ < π for harmonics up to `degree` over cos²ψ + aspect²·sin²ψ.
+
+    It is the midpoint rule in a·ψ + b·F(ψ | 1 − aspect²), with F the elliptic integral. The first
+    term resolves the harmonics, and the second the peak of width 1/aspect at ψ = 0.
+    """
+    even, peaked = degree // 4 + 1, math.ceil(1.6 * math.log(aspect) - 0.05)
+    parameter = 1 - aspect**2
+    a, b = even / (np.pi / 2), peaked / special.ellipk(parameter)
+    targets = np.arange(even + peaked) + 0.5
+    psi = np.sinh(np.linspace(0, math.asinh(aspect * np.pi / 2), 24)) / aspect
+    psi = np.interp(targets, a * psi + b * special.ellipkinc(psi, parameter), psi)
+    for _ in range(3):  # Newton's method
+        slope = a + b / np.sqrt(1 - parameter * np.sin(psi) ** 2)
+        psi = psi - (a * psi + b * special.ellipkinc(psi, parameter) - targets) / slope
+    return np.concatenate([psi, np.pi - psi]), np.tile(1 / slope, 2)
+
+
+@lru_cache(maxsize=16)
+def _hankel(nr: int, r_max: float, sources: int, fields: int) -> tuple[Floats, Floats, Floats]:
+    """Falling wavenumbers, the transform to them, (sources, nr, k), and back, (3, fields, nr, k).
+
+    The way back holds the quadrature of k·dk, and for the transverse field one more factor k.
+    """
+    k, weights = _wavenumbers(nr, r_max)
+    bessel = np.array([_bessel(nr, r_max, m) for m in orders(fields)])
+    areas = Grid(r_max, 0, 1, nr, 2).areas
+    back = np.array([k, k, np.ones_like(k)])[:, None, None] * (bessel * k * weights)
+    return k, bessel[:sources] * areas[:, None], back
+
+
+def _wavenumbers(nr: int, r_max: float) -> tuple[Floats, Floats]:
+    step = np.pi / r_max
+    t = _LOG_STEP * np.arange(nr - 1, math.log(_LOWEST) / _LOG_STEP, -1)
+    k = step / _LOG_STEP * np.logaddexp(0, t)
+    # A sharp cut at the mesh's shortest wave would ring.
+    return k, step * special.expit(t) * np.exp(-3 * (k / k[0]) ** 16)
+
+
+@lru_cache(maxsize=256)
+def _bessel(nr: int, r_max: float, m: int) -> Floats:
+    """J_m(kr) at the points, (nr, k), corrected for linear binning or interpolation."""
+    r = np.arange(-1, nr + 1) * (r_max / (nr - 1))
+    values = sharpened(special.jv(m, np.outer(_wavenumbers(nr, r_max)[0], r)), 1 / 12).T[1:-1]
+    values[0] *= m == 0
+    return np.where(np.abs(values) > 1e-60, values, 0.0)  # denormal products are slow

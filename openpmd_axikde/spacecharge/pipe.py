@@ -1,0 +1,76 @@
+"""The field of the charge that a bunch induces on a round, grounded pipe.
+
+It is the difference between two solutions on a mesh about the pipe's axis, with and without the
+pipe. That difference is smooth on the scale of the pipe, so a coarse mesh and a few modes hold it
+however small, flat or far off the axis the bunch is.
+"""
+
+import math
+
+import numpy as np
+
+from ..arrays import Floats, plain
+from ..grid import Grid
+from ..mesh.harmonics import (
+    Placement,
+    bin_modes,
+    cartesian,
+    harmonics,
+    mode_charges,
+    new_mode_sums,
+    vector_table,
+)
+from .bunch import Bunch
+from .elliptic import falling_slope
+from .solver import FieldSolver
+
+_RADIAL_POINTS = 33
+# Along the pipe the whole field falls as exp(−2.4·γz/radius). It ends after so many radii.
+_SCREENING = 3.0
+
+
+def induced_field(
+    bunch: Bunch, grid: Grid, density: Floats, gamma: float, radius: float, length: float | None
+) -> tuple[Placement, Floats]:
+    """A mesh beyond which the pipe screens the bunch, and a `vector_table` of −∇φ on it, in V/m.
+
+    `density` and `length` are as for `EllipticSolver`. Taking the smoothed density, and a whole
+    number of its steps in z, lets the two fields cancel as they should in a long bunch.
+    """
+    if length:
+        mesh = Grid(radius, -length / 2, length / 2, _RADIAL_POINTS, 2, periodic_z=True)
+    else:
+        step, margin = bunch.sizes[2] * grid.dz, _SCREENING * radius / gamma
+        first = bunch.centre[2] + bunch.sizes[2] * grid.z_min
+        coarse = step * math.ceil(margin / (step * grid.nz))
+        before = math.ceil(margin / coarse)
+        count = math.ceil((grid.nz - 1) * step / coarse) + 2 * before
+        low = first - before * coarse
+        mesh = Grid(radius, low, low + count * coarse, _RADIAL_POINTS, count + 1)
+    # Mode m of the induced field falls as (r/radius)^2m, with r the radius of the charge.
+    filled = (math.hypot(*bunch.centre[:2]) + 2 * bunch.sizes[0]) / radius
+    modes = next((count for count in (3, 5, 9) if filled ** (2 * count) < 1e-3), 17)
+
+    sums = new_mode_sums(mesh, modes)
+    bin_modes(Placement.of(mesh), *_quadrature(bunch, grid, density, modes), sums)
+    rho = mode_charges(sums, mesh, modes)[0] / mesh.volumes
+    piped, free = FieldSolver(mesh, pipe_radius=radius)(rho, gamma), FieldSolver(mesh)(rho, gamma)
+    assert piped.Etheta is not None and free.Etheta is not None
+    axial = (piped.phi - free.phi) @ falling_slope(mesh.nz) / mesh.dz
+    field = cartesian(piped.Er - free.Er, piped.Etheta - free.Etheta, axial)
+    return Placement.of(mesh), vector_table(field)
+
+
+def _quadrature(bunch: Bunch, grid: Grid, density: Floats, modes: int) -> list[Floats]:
+    """x, y, z and q of points that stand for the density in integrals of so many modes."""
+    count = len(density) // 2 + modes + 1
+    angles = 2 * np.pi * np.arange(count) / count
+    q = np.tensordot(harmonics(angles, len(density)) / count, density * grid.volumes, (0, 0))
+    xx, xy, yy = bunch.affine[3:6]
+    directions = np.linalg.solve([[xx, xy], [xy, yy]], [np.cos(angles), np.sin(angles)])
+    x, y = directions[:, :, None, None] * grid.r[:, None]
+    offsets = (x, y, grid.z * bunch.sizes[2])
+    positions = (
+        np.broadcast_to(a + b, q.shape) for a, b in zip(bunch.centre, offsets, strict=True)
+    )
+    return [plain(column.ravel()) for column in (*positions, q)]

@@ -1,0 +1,229 @@
+"""The space charge of a whole beam in one call."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.constants import c
+
+from ..arrays import Floats, plain
+from ..beam import Beam
+from ..blas import one_blas_thread
+from ..deposition.modes import checked_modes
+from ..deposition.registry import find_scheme
+from ..grid import Grid
+from ..jit import parallel_map
+from .bunch import chunks
+from .energy import MAX_BINS
+from .moving import MovingField, solved
+from .push import checked_momenta, checked_numbers, finite_columns, push
+from .sources import Particles, Settings, find_sources
+
+_CHUNK = 2**13  # the fields of so many particles stay in the second-level cache
+_MESH_LIMITS = (8, 513), (8, 2049)
+
+
+class SpaceCharge:
+    """The fields that a beam makes at its own particles, and the kick that they give.
+
+    With no options it solves in open space, and follows the beam: each bunch gets a mesh about
+    its centroid, in the coordinates that make it round, with the azimuthal modes and the energy
+    bins that it needs. A call never depends on earlier ones.
+
+    - `pipe_radius`, m: a grounded pipe about x = y = 0.
+    - `cathode_z`, m: a grounded plane. Particles behind it or outside the pipe have no field and
+      feel none.
+    - `coasting_length`, m: the beam is unbunched. Its charge fills this length, and z is ignored.
+    - `scheme` smooths the mode m = 0: a name from `scheme_names()` that bins linearly, or None for
+      one ring kernel as the other modes have.
+    - `mesh`: (nr, nz) points over 5.5 rms sizes. By default they grow with the particle count.
+    - `modes`: use m = 0 … modes − 1 at most. 1 leaves a bunch of nested ellipses.
+    - `energy_bins`: that many velocities for each bunch. 1 gives it one γ.
+
+    >>> from scipy.constants import c, e, m_e
+    >>> x, y, z = np.random.default_rng(0).normal(0, [[2e-3], [1e-3], [1e-3]], (3, 20_000))
+    >>> beam = ak.Beam(x=x, y=y, z=z, t=0, px=0, py=0, pz=10 * m_e * c,
+    ...                weight=3e4, charge=-e, mass=m_e)
+    >>> E, B = ak.SpaceCharge().fields(beam)
+    >>> print(f"{E[1].std() / 1e6:.1f} MV/m")
+    0.2 MV/m
+    >>> beam = ak.SpaceCharge(pipe_radius=0.02).kick(beam, dt=1e-11)
+    """
+
+    def __init__(
+        self,
+        *,
+        pipe_radius: float | None = None,
+        cathode_z: float | None = None,
+        coasting_length: float | None = None,
+        scheme: str | None = "axikde",
+        mesh: tuple[int, int] | None = None,
+        modes: int | None = None,
+        energy_bins: int | None = None,
+    ) -> None:
+        if cathode_z is not None and coasting_length is not None:
+            raise ValueError("cathode_z cannot be used with a coasting beam")
+        stages = None if scheme is None else find_scheme(scheme)
+        if stages and stages.assign != "linear":
+            raise ValueError(f"SpaceCharge bins linearly, and the scheme {scheme!r} does not")
+        if mesh is not None:
+            if np.shape(mesh) != (2,):
+                raise ValueError(f"mesh must be the numbers of points (nr, nz), not {mesh!r}")
+            mesh = _count("nr", mesh[0], *_MESH_LIMITS[0]), _count("nz", mesh[1], *_MESH_LIMITS[1])
+        self._settings = Settings(
+            _length("pipe_radius", pipe_radius, 0),
+            _length("cathode_z", cathode_z, -math.inf),
+            _length("coasting_length", coasting_length, 0),
+            stages,
+            mesh,
+            None if modes is None else checked_modes(modes, mesh and Grid(1, 0, 1, *mesh)),
+            None if energy_bins is None else _count("energy_bins", energy_bins, 1, MAX_BINS),
+        )
+
+    def fields(self, beam: Beam) -> tuple[Floats, Floats]:
+        """E (V/m) and B (T) at the particles, each (3, n), in the lab frame.
+
+        A beam whose particles have different times is first drifted to its mean time.
+        """
+        particles = _particles_of(beam)
+        values = np.empty((6, len(beam)))
+
+        def keep(chunk: slice, fields: Floats) -> None:
+            values[:, chunk] = fields
+
+        self._visit(particles, keep)
+        return values[:3], values[3:]
+
+    def kick(self, beam: Beam, dt: float) -> Beam:
+        """The beam after the Lorentz force of its own fields has acted for `dt` s of lab time.
+
+        Only the momenta change. The new beam shares its other arrays with the old one.
+        """
+        checked_numbers(dt=dt)
+        particles = _particles_of(beam)
+        momenta = np.empty((3, len(beam)))
+        ratio = beam.charge / beam.mass if np.ndim(beam.charge) or np.ndim(beam.mass) else None
+
+        def kick(chunk: slice, fields: Floats) -> None:
+            px, py, pz = momenta[:, chunk]
+            px[:], py[:], pz[:] = (column[chunk] for column in particles[3:6])
+            if ratio is not None:
+                fields *= ratio[chunk]  # type: ignore[index]
+            push(fields, px, py, pz, particles.charge * float(dt), particles.mc)
+
+        self._visit(particles, kick)
+        if ratio is not None:
+            momenta *= beam.mass
+        return replace(beam, px=momenta[0], py=momenta[1], pz=momenta[2])
+
+    def kick_in_place(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        z: ArrayLike,
+        px: Floats,
+        py: Floats,
+        pz: Floats,
+        weight: ArrayLike,
+        *,
+        charge: float,
+        mass: float,
+        dt: float,
+    ) -> None:
+        """`kick` on plain arrays, (n,), of particles at one time: px, py and pz are changed.
+
+        Positions are in m. The momenta (kg·m/s), `charge` (C) and `mass` (kg) are those of one
+        real particle, and `weight` counts the real particles in each. Bad input changes nothing.
+        """
+        checked_momenta(px=px, py=py, pz=pz)
+        checked_numbers(dt=dt)
+        particles = _particles(charge, mass, x=x, y=y, z=z, px=px, py=py, pz=pz, weight=weight)
+
+        def kick(chunk: slice, fields: Floats) -> None:
+            a, b, d = (np.ascontiguousarray(column[chunk], float) for column in (px, py, pz))
+            push(fields, a, b, d, particles.charge * float(dt), particles.mc)
+            px[chunk], py[chunk], pz[chunk] = a, b, d  # free, unless they are converted copies
+
+        self._visit(particles, kick)
+
+    def _solve(self, particles: Particles) -> tuple[Particles, Any, list[MovingField]]:
+        """The particles as the solver sees them, which of them take part (None: all), the fields."""
+        settings, present = self._settings, None
+        if settings.coasting_length:
+            particles = particles._replace(z=plain(np.zeros(len(particles.z))))
+        if settings.pipe_radius is not None:
+            present = particles.x**2 + particles.y**2 <= settings.pipe_radius**2
+        if settings.cathode_z is not None:
+            ahead = particles.z >= settings.cathode_z
+            present = ahead if present is None else present & ahead
+        sources = particles
+        if present is None or present.all():
+            present = None
+        else:
+            sources = Particles(
+                *(plain(column[present]) for column in particles[:7]), *particles[7:]
+            )  # type: ignore[call-arg]
+        if not (len(sources.x) and particles.charge):
+            return particles, present, []
+        with one_blas_thread():
+            parts = [solved(source, settings) for source in find_sources(sources, settings)]
+        return particles, present, [field for part in parts for field in part]
+
+    def _visit(self, particles: Particles, use: Callable[[slice, Floats], None]) -> None:
+        """Hand each chunk of particles and its E and B, (6, n), to `use`."""
+        particles, present, moving = self._solve(particles)
+
+        def visit(chunk: slice) -> None:
+            x, y, z = (column[chunk] for column in particles[:3])
+            fields = np.zeros((6, len(x)))
+            for field in moving:
+                field.add_to(fields, x, y, z)
+            if present is not None:
+                fields *= present[chunk]
+            use(chunk, fields)
+
+        parallel_map(visit, chunks(len(particles.x), _CHUNK))
+
+
+def _particles(charge: float, mass: float, **named: Any) -> Particles:
+    checked_numbers(charge=charge, mass=mass)
+    columns = (plain(column) for column in finite_columns(**named))
+    return Particles(*columns, float(charge), float(mass) * c)  # type: ignore[call-arg]
+
+
+def _particles_of(beam: Beam) -> Particles:
+    """Where the charge or the mass varies, these are particles of 1 C and 1 kg that move alike."""
+    if not isinstance(beam, Beam):
+        raise ValueError(f"beam must be a Beam, not {type(beam).__name__}")
+    beam.require_known("charge", "mass")
+    px, py, pz = beam.momenta
+    if len(beam) and not _is_constant(beam.t):
+        beam = beam.at_time()
+    position = {"x": beam.x, "y": beam.y, "z": beam.z}
+    if np.ndim(beam.charge) or np.ndim(beam.mass):
+        checked_numbers(mass=np.min(beam.mass, initial=1.0))
+        px, py, pz = (momentum / beam.mass for momentum in (px, py, pz))
+        return _particles(1.0, 1.0, **position, px=px, py=py, pz=pz, weight=beam.q)
+    charge, mass = float(beam.charge), float(beam.mass)
+    return _particles(charge, mass, **position, px=px, py=py, pz=pz, weight=beam.weight)
+
+
+def _is_constant(column: Floats) -> bool:
+    return not column.strides[0] or bool((column == column[0]).all())
+
+
+def _length(name: str, value: Any, lowest: float) -> float | None:
+    if value is not None and not (isinstance(value, Real) and lowest < float(value) < math.inf):
+        kind = "a positive, finite" if lowest == 0 else "a finite"
+        raise ValueError(f"{name} must be {kind} number of metres, not {value!r}")
+    return None if value is None else float(value)
+
+
+def _count(name: str, value: Any, lowest: int, highest: int) -> int:
+    if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
+        raise ValueError(f"{name} must be an integer from {lowest} to {highest}, not {value!r}")
+    return int(value)
