@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..arrays import Floats
+from ..arrays import Floats, as_columns
 from ..grid import Grid
 from ..mesh.binning import Binned, bin_particles, particles_inside
+from ..mesh.harmonics import binned_modes, mode_charges, new_mode_sums
 from .bandwidth import Bandwidth, checked_bandwidth
+from .modes import checked_modes, smooth_modes
 from .ranks import sum_over_ranks
 from .registry import find_scheme
+from .schemes import Smoothed
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,29 @@ class Depositor:
     `bandwidth` is "auto", "scott" or (h_r, h_z) in m. With `comm`, an mpi4py communicator, every
     rank must finish each step, and each gets the density of all ranks' particles.
     A step never depends on earlier ones. Give each thread its own Depositor.
+
+    The mesh's axis passes through `centre`, (x, y) in m. With `modes`, the density holds the
+    azimuthal modes m = 0 … modes − 1 in openPMD's order, (2·modes − 1, nr, nz):
+    ρ(θ) = rho[0] + Σ (rho[2m − 1]·cos mθ + rho[2m]·sin mθ). Each mode has its own ring kernel.
+    "auto" leaves a mode above m = 2 at exactly zero if it holds only noise.
+
+    >>> x, y, z = np.random.default_rng(0).normal(0, [[1.5e-3], [1e-3], [1e-3]], (3, 50_000))
+    >>> step = ak.Depositor(ak.Grid(8e-3, -6e-3, 6e-3, 33, 49), modes=3)
+    >>> step(x, y, z, -2e-15).shape
+    (5, 33, 49)
     """
 
     report: DepositReport
 
     def __init__(
-        self, grid: Grid, scheme: str = "axikde", bandwidth: Bandwidth = "auto", comm: Any = None
+        self,
+        grid: Grid,
+        scheme: str = "axikde",
+        bandwidth: Bandwidth = "auto",
+        comm: Any = None,
+        *,
+        modes: int | None = None,
+        centre: tuple[float, float] = (0.0, 0.0),
     ) -> None:
         if not isinstance(grid, Grid):
             raise ValueError(f"grid must be a Grid, not {type(grid).__name__}")
@@ -47,6 +67,12 @@ class Depositor:
         self.scheme = scheme
         self.bandwidth = checked_bandwidth(bandwidth)
         self.comm = comm
+        self.modes = None if modes is None else checked_modes(modes, grid)
+        if np.shape(centre) != (2,) or not np.isfinite(centre).all():
+            raise ValueError(f"centre must be a finite (x, y) in metres, not {centre!r}")
+        self.centre = float(centre[0]), float(centre[1])
+        self._shape = grid.shape if self.modes is None else (2 * self.modes - 1, *grid.shape)
+        self._mode_sums: Floats | None = None
         self._stages = find_scheme(scheme)
         self._binned: Binned | None = None
         self._error: Exception | None = None
@@ -73,8 +99,13 @@ class Depositor:
         raised by `finish`, on every rank.
         """
         earlier, self._binned = self._binned, None
+        sums, self._mode_sums = self._mode_sums, None
         try:
+            x, y = self._centred(x, y)
             binned = self._bin(x, y, z, q, scale)
+            if y is not None and self.modes and self.modes > 1:
+                self._mode_sums = binned_modes(x, y, z, q, self.grid, self.modes, scale)
+                self._mode_sums += 0.0 if sums is None else sums
         except Exception as error:
             if self.comm is None:
                 raise
@@ -88,8 +119,8 @@ class Depositor:
         Returns the density in C/m³, (nr, nz), written over `out` if that is given.
         """
         binned, error = self._binned or Binned.empty(self.grid), self._error
-        self._binned = self._error = None
-        error = error or _unusable(out, self.grid)
+        sums, self._binned, self._error, self._mode_sums = self._mode_sums, None, None, None
+        error = error or _unusable(out, self._shape)
         if self.comm is not None:
             binned = sum_over_ranks(binned, error, self.comm)
         elif error:
@@ -104,9 +135,10 @@ class Depositor:
             binned.effective_count,
             smoothed.bandwidth,
         )
+        rho = smoothed.rho if self.modes is None else self._with_modes(smoothed, sums, self.modes)
         if out is None:
-            return smoothed.rho
-        out[...] = smoothed.rho
+            return rho
+        out[...] = rho
         return out
 
     def local_bandwidth(self) -> tuple[Floats, Floats]:
@@ -115,6 +147,33 @@ class Depositor:
             return self._local_bandwidth()
         h_r, h_z = self.report.bandwidth or (0.0, 0.0)
         return np.full(self.grid.shape, h_r), np.full(self.grid.shape, h_z)
+
+    def _centred(self, x: ArrayLike, y: ArrayLike | None) -> tuple[ArrayLike, ArrayLike | None]:
+        if y is None:
+            if any(self.centre) or (self.modes or 1) > 1:
+                raise ValueError("modes and a centre need x and y, not only the radius")
+        elif any(self.centre):
+            x, y = as_columns(x=x, y=y)
+            return np.subtract(x, self.centre[0], dtype=float), np.subtract(
+                y, self.centre[1], dtype=float
+            )
+        return x, y
+
+    def _with_modes(self, smoothed: Smoothed, sums: Floats | None, modes: int) -> Floats:
+        rho = np.zeros(self._shape)
+        rho[0] = smoothed.rho
+        if modes > 1:
+            sums = new_mode_sums(self.grid, modes) if sums is None else sums
+            if self.comm is not None:
+                self.comm.Allreduce(sums.copy(), sums)
+            charge, squares = mode_charges(sums, self.grid, modes)
+            chosen = self.bandwidth if isinstance(self.bandwidth, str) else None
+            if smoothed.bandwidth is None:  # the scheme has no kernel
+                rho[1:] = charge[1:] / self.grid.volumes
+            elif squares.any():
+                given = smoothed.bandwidth if chosen in (None, "scott") else None
+                rho[1:] = smooth_modes(charge, squares, self.grid, given)
+        return rho
 
     def _bin(
         self, x: ArrayLike, y: ArrayLike | None, z: ArrayLike, q: ArrayLike, scale: float
@@ -157,12 +216,12 @@ def deposit(
     return rho
 
 
-def _unusable(out: NDArray | None, grid: Grid) -> ValueError | None:
+def _unusable(out: NDArray | None, shape: tuple[int, ...]) -> ValueError | None:
     if out is None or (
         isinstance(out, np.ndarray)
-        and out.shape == grid.shape
+        and out.shape == shape
         and out.dtype.kind == "f"
         and out.flags.writeable
     ):
         return None
-    return ValueError(f"out must be a writable float array of the grid's shape {grid.shape}")
+    return ValueError(f"out must be a writable float array of the grid's shape {shape}")

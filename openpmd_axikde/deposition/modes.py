@@ -5,6 +5,7 @@ Mode m of the ring kernel, exp(−(r² + R²)/2h²)·I_m(rR/h²)/2πh², is the 
 K = exp(−(k_r²h_r² + k_z²h_z²)/2), and the shot noise of every coefficient is known from Σq².
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -30,7 +31,11 @@ _TEMPERATURE = 0.3
 
 def checked_modes(modes: Any, grid: Grid | None = None) -> int:
     """The number of modes, if it is valid and they fit the memory on this grid."""
-    if not isinstance(modes, Integral) or isinstance(modes, bool) or not 1 <= modes <= MAX_MODES:
+    if (
+        not isinstance(modes, Integral)
+        or isinstance(modes, bool)
+        or not 1 <= int(modes) <= MAX_MODES
+    ):
         raise ValueError(
             f"modes must be an integer from 1 (m = 0 alone) to {MAX_MODES}, not {modes!r}"
         )
@@ -43,6 +48,25 @@ def checked_modes(modes: Any, grid: Grid | None = None) -> int:
                 f"·nr·nz ≤ {MAX_POINTS} and modes·nr² ≤ {_MAX_EIGENMODE_VALUES}"
             )
     return count
+
+
+def smooth_modes(
+    charge: Floats, squares: Floats, grid: Grid, bandwidth: tuple[float, float] | None
+) -> Floats:
+    """The density's components from m = 1 on, C/m³, with (h_r, h_z) in m or each mode's best.
+
+    `charge` and `squares` are as `mode_charges` gives them.
+    """
+    spectrum = Spectrum(charge, grid)
+    if bandwidth is not None:
+        return spectrum.density(spectrum.ring_kernel(bandwidth))
+    gains, presence, _ = spectrum.best_kernels(squares, [_rms_sizes(squares, grid)] * 2)
+    return spectrum.density(gains * presence[:, None, None])
+
+
+def _rms_sizes(weights: Floats, grid: Grid) -> tuple[float, float]:
+    across, along = weights.sum(axis=1) / weights.sum(), weights.sum(axis=0) / weights.sum()
+    return np.sqrt(grid.r**2 @ across / 2), np.sqrt((grid.z - grid.z @ along) ** 2 @ along)
 
 
 class Spectrum:
@@ -70,14 +94,15 @@ class Spectrum:
         return np.exp(-np.minimum(across[..., None] + along, 100) / 2)
 
     def best_kernels(
-        self, squares: Floats, widest: Floats | None = None
+        self, squares: Floats, widest: Sequence[tuple[float, float]] = ()
     ) -> tuple[Floats, Floats, Floats]:
         """Choose each mode's kernel by an unbiased estimate of the squared error of its field.
 
         The candidates are the bias-corrected kernels 1 − (1 − K)³ of a ladder of bandwidths in r
         and in z. A gain g lowers the error by Σ (2g·(P − N) − g²·P)/k_r², where P is the power of a
-        coefficient and N that of its noise, from `squares` (Σq², C², (nr, nz)). `widest`, (modes,
-        2), limits h_r and h_z in m. Everything is continuous in the charge.
+        coefficient and N that of its noise, from `squares` (Σq², C², (nr, nz)). Everything is
+        continuous in the charge. The first modes may be given their `widest` (h_r, h_z) in m. They
+        are then always present, and so follow the smallest change of the beam on that scale.
 
         Return the gains, (modes, nr, nz); each mode's presence from 0 to 1; and its field energy.
         """
@@ -85,18 +110,16 @@ class Spectrum:
         benefit, unit = self._benefits(squares)
         score = benefit / unit[:, None, None]
         presence = np.interp(score.max(axis=(1, 2)), _FADE_IN, (0.0, 1.0))
-        if widest is not None:
-            wide = (basis.widths_r[:, None] > widest[:, :1, None]) | (
-                basis.widths_z > widest[:, 1:, None]
-            )
-            wide[:, 0, 0] = False
-            score[wide] = -np.inf
+        for mode, (h_r, h_z) in enumerate(widest[: len(score)]):
+            presence[mode] = 1
+            score[mode, max(np.searchsorted(basis.widths_r, h_r), 1) :] = -np.inf
+            score[mode, :, max(np.searchsorted(basis.widths_z, h_z), 1) :] = -np.inf
         chance = np.exp(
             np.maximum((score - score.max(axis=(1, 2), keepdims=True)) / _TEMPERATURE, -50)
         )
         chance /= chance.sum(axis=(1, 2), keepdims=True)
         gains = basis.ladder_r.transpose(0, 2, 1) @ (chance @ basis.ladder_z)
-        return gains, presence, presence * benefit.max(axis=(1, 2))
+        return gains, presence, presence * benefit.max(axis=(1, 2)).clip(0)
 
     def presence(self, squares: Floats) -> Floats:
         """The presence of each mode alone, as `best_kernels` gives it."""

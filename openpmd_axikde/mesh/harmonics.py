@@ -8,15 +8,16 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ..arrays import Floats
+from ..arrays import Floats, as_columns, plain
 from ..grid import Grid
 from ..jit import inline, kernel
 from .lanes import LANES, add_scaled, lane, load, pack, store
 
 # Few enough particles for their cells and harmonics to stay in the first-level cache.
 BLOCK = 128
+_SLICE = 2**15  # particles converted to float64 at a time
 
 
 class Placement(NamedTuple):
@@ -87,6 +88,17 @@ def aligned_zeros(*shape: int) -> Floats:
 def new_mode_sums(grid: Grid, modes: int) -> Floats:
     """Zeroed sums for `bin_modes`, (nr, nz, slots). They add over chunks and ranks."""
     return aligned_zeros(grid.nr, grid.nz, LANES * math.ceil(2 * modes / LANES))
+
+
+def binned_modes(
+    x: ArrayLike, y: ArrayLike, z: ArrayLike, q: ArrayLike, grid: Grid, modes: int, scale: float
+) -> Floats:
+    """The sums of `bin_modes` for finite positions in m and charges q·scale in C, each (n,)."""
+    columns, sums = as_columns(x=x, y=y, z=z, q=q), new_mode_sums(grid, modes)
+    for start in range(0, len(columns[0]), _SLICE):
+        xs, ys, zs, qs = (plain(column[start : start + _SLICE]) for column in columns)
+        bin_modes(Placement.of(grid), xs, ys, zs, qs * scale, sums)
+    return sums
 
 
 def mode_charges(sums: Floats, grid: Grid, modes: int) -> tuple[Floats, Floats]:

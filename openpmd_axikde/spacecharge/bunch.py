@@ -86,8 +86,13 @@ class Bunch:
     def membership(self, x: ArrayLike, y: ArrayLike, z: ArrayLike, u: ArrayLike) -> Floats:
         """How much each particle belongs to the bunch, from 0 to 1, (n,)."""
         columns = [plain(column) for column in as_columns(x=x, y=y, z=z, u=u, weight=1.0)]
-        members = np.empty(len(columns[0]))
-        member_weights(self.window(), *columns, 1.0, members)
+        return self.member_weights(columns, 1.0)
+
+    def member_weights(self, columns: list[Floats], mc: float) -> Floats:
+        """weight × membership of the particles x, y, z, pz, weight."""
+        x, y, z, pz, weight = columns
+        members = np.empty(len(x))
+        weigh_members(self.window(mc), x, y, z, pz, weight, 1.0, members)
         return members
 
 
@@ -101,7 +106,7 @@ def find_bunch(
     One pass over all particles then gives the moments.
     """
     columns = [plain(column) for column in as_columns(x=x, y=y, z=z, pz=pz, weight=weight)]
-    return refit(seek(*sample(columns, SAMPLE), mc), columns, mc)
+    return refit(seek(sample(columns, SAMPLE), mc), columns, mc)
 
 
 def sample(columns: list[Floats], count: int) -> list[Floats]:
@@ -122,10 +127,9 @@ def _spread_indices(total: int, count: int) -> NDArray[np.intp]:
     return np.minimum((steps + inside) * (total / count), total - 1).astype(np.intp)
 
 
-def seek(
-    x: Floats, y: Floats, z: Floats, pz: Floats, weight: Floats, mc: float, whole: bool = False
-) -> Bunch:
+def seek(particles: list[Floats], mc: float, whole: bool = False) -> Bunch:
     """The iteration of `find_bunch`. With `whole` it starts from all particles instead."""
+    x, y, z, pz, weight = particles
     columns = [x, y, z, plain(np.arcsinh(pz / mc)), weight]
     window = None if whole else _seed(*columns)
     settled = 0.0
@@ -136,7 +140,7 @@ def seek(
             return bunch
         if not whole and not (total and long < _FLATTEST * short and length > _THINNEST * long):
             # The seed was one row or plane of a lattice.
-            return seek(x, y, z, pz, weight, mc, whole=True)
+            return seek(particles, mc, whole=True)
         spread = max(spread, _NARROWEST_RAPIDITY)
         limits = [bunch.u + step * spread for step in (-REACH, -CORE, CORE, REACH)]
         if abs(total - settled) <= 1e-4 * total:
@@ -253,7 +257,7 @@ def _sum_moments(
 
 
 @kernel
-def member_weights(
+def weigh_members(
     window: Window,
     x: Floats,
     y: Floats,

@@ -1,8 +1,8 @@
 """Poisson's equation in open space, in the coordinates that make a bunch round.
 
 With X = A·(x − centroid) and A = Σ^(−1/2), any bunch of nested ellipses is the single mode m = 0,
-however flat it is, and so is as quiet as a round one. The flatness moves into the operator, which is
-still diagonal in plane waves exp(ik·X) of direction ψ:
+however flat it is, and so is as quiet as a round one. The flatness moves into the operator, which
+is still diagonal in plane waves exp(ik·X) of direction ψ:
 
     (k²·|A e_ψ|² − ∂²/∂z²/γ²)·φ̂ = ρ̂/ε₀.
 
@@ -82,7 +82,7 @@ class EllipticSolver:
         )
 
     def __call__(self, density: Floats) -> list[Floats]:
-        """−∇φ in V/m, (3, components, nr, nz), of the bunch and then of its image, if it has one."""
+        """−∇φ in V/m, (3, components, nr, nz), of the bunch and then of any image."""
         grid = self._grid
         waves = sharpened(density, 1 / 6).transpose(0, 2, 1) @ self._to_waves
         source = (waves.reshape(len(waves), -1).T @ self._to_angles).reshape(grid.nz, -1)
@@ -135,7 +135,7 @@ def sharpened(values: Floats, amount: float) -> Floats:
 @lru_cache(maxsize=8)
 def falling_slope(count: int) -> Floats:
     """The matrix that takes a row of `count` values to their fall over a step, to fourth order."""
-    slope = -np.gradient(np.eye(count), axis=1, edge_order=min(count - 1, 2))
+    slope = np.array(np.gradient(-np.eye(count), axis=1, edge_order=2 if count > 2 else 1))
     slope[:, 2:-2] = sharpened(slope, 1 / 6)[:, 2:-2]
     return slope
 

@@ -52,7 +52,8 @@ def induced_field(
     modes = next((count for count in (3, 5, 9) if filled ** (2 * count) < 1e-3), 17)
 
     sums = new_mode_sums(mesh, modes)
-    bin_modes(Placement.of(mesh), *_quadrature(bunch, grid, density, modes), sums)
+    x, y, z, q = _quadrature(bunch, grid, density, modes)
+    bin_modes(Placement.of(mesh), x, y, z, q, sums)
     rho = mode_charges(sums, mesh, modes)[0] / mesh.volumes
     piped, free = FieldSolver(mesh, pipe_radius=radius)(rho, gamma), FieldSolver(mesh)(rho, gamma)
     assert piped.Etheta is not None and free.Etheta is not None

@@ -98,7 +98,7 @@ class FieldSolver:
             for part in zip(*solutions, strict=True)
         )
         if grid.periodic_z and self._pipe == math.inf:  # no zero of potential at infinity
-            phi[0] -= phi[0, -1].mean()
+            phi[0] -= phi[0, -1, : grid.z_period].mean()
 
         # The image moves the other way, so its magnetic field has the other sign.
         moving = phi - 2 * image[0] if image else phi
@@ -175,8 +175,8 @@ def space_charge_fields(
 ) -> Fields:
     """The lab-frame fields of a bunch that moves toward +z with the Lorentz factor `gamma`.
 
-    `rho` is the lab-frame charge density at the points of `grid`, C/m³, (nr, nz) or with modes. Space
-    is open by default; `FieldSolver` describes the other boundaries.
+    `rho` is the lab-frame charge density at the points of `grid`, C/m³, (nr, nz) or with modes.
+    Space is open by default; `FieldSolver` describes the other boundaries.
     """
     return FieldSolver(grid, pipe_radius=pipe_radius, cathode_z=cathode_z)(rho, gamma)
 

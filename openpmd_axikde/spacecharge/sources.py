@@ -17,7 +17,7 @@ from ..grid import Grid
 from ..jit import parallel_map
 from ..mesh.binning import Binned
 from ..mesh.harmonics import Placement, bin_modes, mode_charges, new_mode_sums
-from .bunch import REACH, SAMPLE, Bunch, chunks, member_weights, refit, sample, seek
+from .bunch import REACH, SAMPLE, Bunch, chunks, refit, sample, seek, weigh_members
 from .energy import EnergyBins
 
 _MAX_BUNCHES = 12
@@ -29,7 +29,7 @@ _MODES = (4, 16, 32)
 _PILOT_GRID = Grid(REACH, -REACH, REACH, 12, 7)
 # The modes up to m = 2 never fade, and their kernels are no wider than this in r and z, in rms
 # sizes. So the field follows the smallest change of the slices' centroids and ovality.
-_WIDEST = np.array([[0.25, 0.3], [1.0, 1.0], [1.0, 1.0]])
+_WIDEST = [(0.25, 0.3), (1.0, 1.0), (1.0, 1.0)]
 _LARGEST_ERROR = 0.1
 
 
@@ -112,8 +112,7 @@ def find_sources(particles: Particles, settings: Settings) -> Iterator[Source]:
                     "charge has the same x and y"
                 )
             return
-        members = np.empty(len(picked[0]))
-        member_weights(bunch.window(particles.mc), *picked[2:], 1.0, members)
+        members = bunch.member_weights(picked[2:], particles.mc)
         bins = EnergyBins.fit(picked[5] / particles.mc, members, settings.energy_bins)
         group = Group(bunch, _grid(bunch, len(columns[0]), settings), bins, indices, columns)
         drift = [_drift(momentum, members) / particles.mc for momentum in picked[:2]]
@@ -136,8 +135,7 @@ def find_sources(particles: Particles, settings: Settings) -> Iterator[Source]:
         )
         if needed <= 1:
             return
-        taken = np.empty(len(columns[0]))
-        member_weights(bunch.window(particles.mc), *columns, 1.0, taken)
+        taken = bunch.member_weights(columns, particles.mc)
         left = np.flatnonzero(taken != columns[4])
         weight = (columns[4][left] - taken[left]) * min(needed - 1, 1.0)
         columns = [plain(column) for column in (*(each[left] for each in columns[:4]), weight)]
@@ -149,9 +147,9 @@ def _fitted(
 ) -> Bunch:
     x, y, z, pz, weight = picked
     if settings.energy_bins == 1:  # then energy does not split the beam either
-        bunch = seek(x, y, z, plain(0 * pz), weight, mc, whole)
+        bunch = seek([x, y, z, plain(0 * pz), weight], mc, whole)
         return refit(Bunch(bunch.centre, bunch.xx, bunch.xy, bunch.yy, bunch.zz), columns, mc)
-    return refit(seek(x, y, z, pz, weight, mc, whole), columns, mc)
+    return refit(seek(picked, mc, whole), columns, mc)
 
 
 def _widened(bunch: Bunch, parent: Bunch, count: int) -> Bunch:
@@ -186,9 +184,8 @@ def _drift(momentum: Floats, members: Floats) -> float:
 def _allowed_modes(group: Group, mc: float) -> Floats:
     """How far each mode from m = 1 on may fade in, judged from a sample on a coarse mesh."""
     count = len(group.columns[0])
-    x, y, z, pz, weight = sample(group.columns, min(max(2 * SAMPLE, count // 32), 16 * SAMPLE))
-    q = np.empty(len(x))
-    member_weights(group.bunch.window(mc), x, y, z, pz, weight, 1.0, q)
+    picked = sample(group.columns, min(max(2 * SAMPLE, count // 32), 16 * SAMPLE))
+    (x, y, z), q = picked[:3], group.bunch.member_weights(picked, mc)
     allowed = np.ones(_MODES[0] - 1)
     for modes in _MODES[1:]:
         sums = new_mode_sums(_PILOT_GRID, modes)
@@ -217,7 +214,7 @@ def _deposited(
         for part in parts[first::tasks]:
             x, y, z, pz, weight = (column[part] for column in group.columns)
             q = np.empty(len(x))
-            tallies += member_weights(window, x, y, z, pz, weight, particles.charge, q)
+            tallies += weigh_members(window, x, y, z, pz, weight, particles.charge, q)
             bin_modes(placement, x, y, z, q if share is None else q * share[part], sums)
         return sums, tallies
 
@@ -242,10 +239,7 @@ def _smoothed(
         parts.append(settings.scheme.smooth(binned, "auto").rho[None])
     if modes > first and squares.any():
         spectrum = Spectrum(charge, grid, first)
-        widest = np.full((modes, 2), np.inf)
-        widest[:3] = _WIDEST[:modes]
-        gains, presence, energy = spectrum.best_kernels(squares, widest[first:])
-        presence[: 3 - first] = 1
+        gains, presence, energy = spectrum.best_kernels(squares, _WIDEST[first:])
         if allowed is not None:
             presence[1 - first :] *= allowed
             if modes == _MODES[-1]:

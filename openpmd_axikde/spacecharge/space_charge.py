@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.constants import c
 
 from ..arrays import Floats, plain
-from ..beam import Beam
+from ..beam import Beam, as_beam
 from ..blas import one_blas_thread
 from ..deposition.modes import checked_modes
 from ..deposition.registry import find_scheme
@@ -84,11 +84,13 @@ class SpaceCharge:
             None if energy_bins is None else _count("energy_bins", energy_bins, 1, MAX_BINS),
         )
 
-    def fields(self, beam: Beam) -> tuple[Floats, Floats]:
+    def fields(self, beam: Any) -> tuple[Floats, Floats]:
         """E (V/m) and B (T) at the particles, each (3, n), in the lab frame.
 
-        A beam whose particles have different times is first drifted to its mean time.
+        `beam` is anything that `as_beam` takes. If its particles have different times, they are
+        first drifted to their mean time.
         """
+        beam = as_beam(beam)
         particles = _particles_of(beam)
         values = np.empty((6, len(beam)))
 
@@ -98,12 +100,13 @@ class SpaceCharge:
         self._visit(particles, keep)
         return values[:3], values[3:]
 
-    def kick(self, beam: Beam, dt: float) -> Beam:
+    def kick(self, beam: Any, dt: float) -> Beam:
         """The beam after the Lorentz force of its own fields has acted for `dt` s of lab time.
 
         Only the momenta change. The new beam shares its other arrays with the old one.
         """
         checked_numbers(dt=dt)
+        beam = as_beam(beam)
         particles = _particles_of(beam)
         momenta = np.empty((3, len(beam)))
         ratio = beam.charge / beam.mass if np.ndim(beam.charge) or np.ndim(beam.mass) else None
@@ -112,7 +115,7 @@ class SpaceCharge:
             px, py, pz = momenta[:, chunk]
             px[:], py[:], pz[:] = (column[chunk] for column in particles[3:6])
             if ratio is not None:
-                fields *= ratio[chunk]  # type: ignore[index]
+                fields *= ratio[chunk]
             push(fields, px, py, pz, particles.charge * float(dt), particles.mc)
 
         self._visit(particles, kick)
@@ -151,7 +154,7 @@ class SpaceCharge:
         self._visit(particles, kick)
 
     def _solve(self, particles: Particles) -> tuple[Particles, Any, list[MovingField]]:
-        """The particles as the solver sees them, which of them take part (None: all), the fields."""
+        """The particles as the solver sees them, those that take part (None: all), the fields."""
         settings, present = self._settings, None
         if settings.coasting_length:
             particles = particles._replace(z=plain(np.zeros(len(particles.z))))
@@ -164,9 +167,8 @@ class SpaceCharge:
         if present is None or present.all():
             present = None
         else:
-            sources = Particles(
-                *(plain(column[present]) for column in particles[:7]), *particles[7:]
-            )  # type: ignore[call-arg]
+            kept = (plain(column[present]) for column in particles[:7])
+            sources = Particles._make([*kept, *particles[7:]])
         if not (len(sources.x) and particles.charge):
             return particles, present, []
         with one_blas_thread():
@@ -192,13 +194,11 @@ class SpaceCharge:
 def _particles(charge: float, mass: float, **named: Any) -> Particles:
     checked_numbers(charge=charge, mass=mass)
     columns = (plain(column) for column in finite_columns(**named))
-    return Particles(*columns, float(charge), float(mass) * c)  # type: ignore[call-arg]
+    return Particles._make([*columns, float(charge), float(mass) * c])
 
 
 def _particles_of(beam: Beam) -> Particles:
     """Where the charge or the mass varies, these are particles of 1 C and 1 kg that move alike."""
-    if not isinstance(beam, Beam):
-        raise ValueError(f"beam must be a Beam, not {type(beam).__name__}")
     beam.require_known("charge", "mass")
     px, py, pz = beam.momenta
     if len(beam) and not _is_constant(beam.t):
