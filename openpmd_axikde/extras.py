@@ -1,7 +1,11 @@
 """Optional dependencies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+
+_TOMOGRAPHY = ("torch", "zuko", "PIL", "pint", "pandas", "pydantic", "pysdds", "tfs")
 
 
 @contextmanager
@@ -15,3 +19,16 @@ def needs_extra(extra: str) -> Iterator[None]:
             f'openpmd_axikde, run pip install ".[{extra}]"',
             name=error.name,
         ) from None
+
+
+def installed_names(names: Sequence[str], load: Callable[[str], object]) -> list[str]:
+    """Those names that `load` can import with the extras that are installed."""
+    with suppress(ImportError):  # with all there, nothing need be imported to find out
+        if all(sys.modules.get(module) or find_spec(module) for module in _TOMOGRAPHY):
+            return list(names)
+    found = []
+    for name in names:
+        with suppress(ModuleNotFoundError):
+            load(name)
+            found.append(name)
+    return found

@@ -4,17 +4,18 @@ Kernels release the GIL and run on a pool of Python threads. numba's own pool (`
 started, because it aborts forked children or concurrent callers and resets torch's thread count.
 """
 
-import ctypes
 import os
-import sys
+import pickle
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
-from threading import get_native_id
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -23,16 +24,40 @@ Result = TypeVar("Result")
 # Everything in fastmath that keeps NaN and infinity visible.
 _FASTMATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
-if sys.platform == "linux":
-    _libc = ctypes.PyDLL(None)
+_CACHE_FAULTS = (OSError, EOFError, pickle.UnpicklingError)
+
+
+class _Cache(FunctionCache):
+    """numba's disk cache, for which a full disk or a damaged file is only a miss."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba would first import all that it needs to compile, a sixth of a short command's time.
+        # Loading needs only its runtime, and the symbols that hashing adds.
+        import numba.cpython.hashing  # noqa: F401
+
+        rtsys.initialize(target_context)
+        try:
+            return self._load_overload(sig, target_context)
+        except _CACHE_FAULTS:
+            return self._forget()
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except _CACHE_FAULTS:
+            self._forget()  # the index is saved first, and might now name an older kernel's file
+
+    def _forget(self) -> None:
+        with suppress(OSError):
+            Path(self._cache_file._index_path).unlink()
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use: vectorised, free of the GIL and cached on disk."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no writable folder for the cache
-        return numba.njit(**_OPTIONS)(function)
+    """Compile `function` on first use: vectorised, free of the GIL and, if possible, cached."""
+    compiled: Any = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError, OSError):  # no writable folder
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def inline(function: Function) -> Function:
@@ -49,26 +74,10 @@ def thread_count() -> int:
     return numba.get_num_threads()
 
 
-class _Pool(ThreadPoolExecutor):
-    def __init__(self) -> None:
-        self._ids: list[int] = []
-        super().__init__(os.cpu_count(), "axikde", lambda: self._ids.append(get_native_id()))
-
-    def leave_this_core(self) -> None:
-        """Keep the threads off the caller's core.
-
-        In virtual machines Linux often wakes them there, and moves them only when the work is over.
-        """
-        if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {_libc.sched_getcpu()}):
-            for thread in self._ids:
-                with suppress(OSError):  # a sandbox may forbid it
-                    os.sched_setaffinity(thread, others)
-
-
 @cache
-def _pool(process_id: int) -> _Pool:
+def _pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool but not its threads.
-    return _Pool()
+    return ThreadPoolExecutor(os.cpu_count(), "axikde")
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -86,7 +95,6 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
             results[index] = function(items[index])
 
     pool = _pool(os.getpid())
-    pool.leave_this_core()
     helpers = [pool.submit(work) for _ in range(threads - 1)]
     try:
         work()

@@ -14,10 +14,11 @@ from .chunk import Chunk
 from .columns import Buffers, Columns, Component, Values
 from .identity import declared_particle, particle_of_macroparticle, require_agreement
 from .plausible import implausibility
-from .stored import CHUNK_SIZE, NoLiveParticles, StoredColumn, StoredIteration
+from .stored import CHUNK_SIZE, NoLiveParticles, StoredIteration
 
 _HEAD = 1024  # rows that stand for a species where its meaning depends on its values
 _CHARGE, _LENGTH, _NUMBER = [0, 0, 1, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0, 0], [0] * 7
+_NEVER_WEIGHTED = ("position", "positionOffset", "weighting", "weight", "particleStatus", "id")
 _CATHODE, _ALIVE = 0, 1  # particleStatus
 _FEWEST_PARTICLES = 1e-3  # weights that add up to less are coulombs
 
@@ -34,16 +35,18 @@ class Standard:
         self.name, self.stored, self._given = name, iteration.species[name], particle
         self.time, self.dt, self._label = iteration.time, iteration.dt, iteration.label
         self._paths = paths = self.stored.paths
-        self.has_momenta = all(f"momentum/{axis}" in paths for axis in self.axes)
         times = ("time", "timeOffset", "position/t", "timeScraped", "stepScraped")
         self.has_times = any(path in paths for path in times)
         self.id_path = next((path for path in ("id", "particleId") if path in paths), None)
         self._weight_path = next((path for path in ("weighting", "weight") if path in paths), None)
-        self._columns: dict[str, StoredColumn] = {}
-        self._components: dict[str, Component] = {}
-        self._powers: dict[str, float] = {}
+        self._components: dict[str, Component | None] = {}
+        self._powers: dict[str, float] = dict.fromkeys(_NEVER_WEIGHTED, 0)
         self._plausible: set[str] = set()
         self.count = self._count()
+
+    @cached_property
+    def has_momenta(self) -> bool:
+        return all(f"momentum/{axis}" in self._paths for axis in self.axes)
 
     def chunk(self, spans: list[range], buffers: Buffers) -> Chunk:
         """The rows in these index ranges."""
@@ -74,12 +77,10 @@ class Standard:
 
     # What the file declares about its columns.
 
-    def _column(self, path: str) -> StoredColumn:
-        if path not in self._columns:
-            self._columns[path] = column = self.stored.column(path)
-            if len(column.shape) != 1:
-                raise ValueError(f"{self.name}/{path} has the shape {column.shape}, not (n,)")
-        return self._columns[path]
+    def _length(self, path: str) -> int:
+        if len(shape := self.stored.shape(path)) != 1:
+            raise ValueError(f"{self.name}/{path} has the shape {shape}, not (n,)")
+        return shape[0]
 
     def _count(self) -> int:
         if not self._paths:
@@ -89,25 +90,30 @@ class Standard:
                 raise ValueError(
                     f"species {self.name!r} has no {path}: three dimensions are needed"
                 )
-        if callable((first := self._column("position/x")).content):
-            return first.shape[0]
-        return max(self._column(path).shape[0] for path in self._paths)
+        # FBPIC and Wake-T give constant records the shape [1].
+        count = self._length("position/x")
+        if count == 1 and not callable(self.stored.content("position/x")):
+            return max(map(self._length, self._paths))
+        return count
 
     def _component(self, path: str) -> Component | None:
-        if path in self._paths and path not in self._components:
-            (length,), content = self._column(path)
-            # FBPIC and Wake-T give constant records the shape [1].
-            if length != self.count and (callable(content) or length > 1):
-                raise ValueError(
-                    f"the records of species {self.name!r} differ in length: {path} has {length}, "
-                    f"and position/x has {self.count}"
-                )
-            record = path.partition("/")[0]
-            if record not in self._powers:
-                weighted = self.stored.attribute("macroWeighted", record)
-                self._powers[record] = self._number("weightingPower", record, 0) if weighted else 0
-            self._components[path] = Component(content, self._unit(path), self._powers[record])
-        return self._components.get(path)
+        if path not in self._components:
+            self._components[path] = self._declared_component(path) if path in self._paths else None
+        return self._components[path]
+
+    def _declared_component(self, path: str) -> Component:
+        content = self.stored.content(path)
+        if not content:  # zero in any unit
+            return Component(0.0, 1.0, 0)
+        if callable(content) and (length := self._length(path)) != self.count:
+            raise ValueError(
+                f"the records of species {self.name!r} differ in length: {path} has {length}, "
+                f"and position/x has {self.count}"
+            )
+        if (record := path.partition("/")[0]) not in self._powers:
+            weighted = self.stored.attribute("macroWeighted", record)
+            self._powers[record] = self._number("weightingPower", record, 0) if weighted else 0
+        return Component(content, self._unit(path), self._powers[record])
 
     def _unit(self, path: str) -> float:
         return self._number("unitSI", path, None if self.stored.is_standard else 1.0)
@@ -116,7 +122,8 @@ class Standard:
         value = self.stored.attribute(name, path)
         if value is None and default is None:
             raise ValueError(f"{self.stored.file}: {self.name}/{path} lacks the attribute {name}")
-        if not isinstance(value := default if value is None else value, int | float):
+        value = default if value is None else value
+        if not isinstance(value, int | float) or math.isnan(value):
             raise OSError(f"{self.stored.file}: {name} of {self.name}/{path} is not a number")
         return value
 
@@ -167,7 +174,7 @@ class Standard:
     def _z_is_delay(self) -> bool:
         """Cheetah records a bunch at one plane, but writes c·t into z as well."""
         paths = ("position/z", "time")
-        if not all(path in self._paths and callable(self._column(path).content) for path in paths):
+        if not all((one := self._component(path)) and callable(one.content) for path in paths):
             return False
         z, t = map(self._head().get, paths)
         # A short bunch at one plane far down the line has z ≈ c·t too, but no spread in z.

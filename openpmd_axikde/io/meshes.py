@@ -16,6 +16,7 @@ from .guard import OutputGuard
 from .output import Draft, create_series
 from .paths import is_pattern, with_iteration
 from .records import SCALAR, declare, set_attributes, set_dimension, store
+from .workarounds.openpmd import set_position
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,6 @@ def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh, components: Mapping[str, F
     set_attributes(record, mesh.attributes)
     for name, values in components.items():
         component = record[name]
-        component.position = [0.0] * len(mesh.axes)
+        set_position(component, [0.0] * len(mesh.axes))
         declare(component, values, values.shape)
         store(component, values)

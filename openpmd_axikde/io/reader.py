@@ -36,7 +36,6 @@ class ParticleReader:
         self.name = dialect.name
         self.count = dialect.count
         self.time, self.dt = dialect.time, dialect.dt  # s, of the iteration
-        self.has_momenta = dialect.has_momenta
         self.has_times = dialect.has_times  # whether each particle may have its own time
         self.has_ids = dialect.id_path is not None
         if self.count > MAX_PARTICLES:
@@ -44,6 +43,11 @@ class ParticleReader:
                 f"species {self.name!r} has {self.count:.3g} particles, "
                 f"over the limit of {MAX_PARTICLES:.0e}"
             )
+
+    @property
+    def has_momenta(self) -> bool:
+        """Whether the file holds all three components of the momentum."""
+        return self._dialect.has_momenta
 
     @property
     def at_cathode(self) -> bool:

@@ -24,13 +24,6 @@ class NoLiveParticles(ValueError):
     """The file is sound, but holds no live particle of the chosen species."""
 
 
-class StoredColumn(NamedTuple):
-    """One component of a record, such as position/x, in the file's units."""
-
-    shape: tuple[int, ...]
-    content: float | Loader  # a number for a constant component
-
-
 class StoredSpecies(Protocol):
     """A species in an open iteration. Nothing is read from the file until it is asked for."""
 
@@ -41,7 +34,10 @@ class StoredSpecies(Protocol):
     def paths(self) -> Collection[str]:
         """Those of its columns, such as "position/x" and "weighting"."""
 
-    def column(self, path: str) -> StoredColumn: ...
+    def shape(self, path: str) -> tuple[int, ...]: ...
+
+    def content(self, path: str) -> float | Loader:
+        """A column in the file's units; a number if it is constant."""
 
     def attribute(self, name: str, path: str = "") -> Any:
         """An attribute of the species, or of a record or column: a value, a list or None."""

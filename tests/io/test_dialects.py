@@ -1,10 +1,12 @@
 """What each code means by its records, on files that these tests write."""
 
+import re
+
 import h5py
 import numpy as np
 import pytest
-from particle_files import gaussian, write_species
-from scipy.constants import c, e, m_e, m_p
+from particle_files import gaussian, write_series, write_species
+from scipy.constants import c, e, m_e, m_p, m_u
 
 import openpmd_axikde as ak
 from openpmd_axikde.io import NoLiveParticles
@@ -144,6 +146,173 @@ def test_a_unit_that_is_no_number(tmp_path, unit):
 def test_screens_are_iterations(tmp_path):
     path = write_beamphysics(tmp_path / "a.h5", ["screen/2", "screen/10"])
     assert (ak.read_beam(path, iteration=2).z[0], ak.read_beam(path).z[0]) == (0, 1)
+
+
+def test_cathode_distributions(tmp_path):
+    beam = ak.read_beam(write_beamphysics(tmp_path / "a.h5", ["/"], status=(0, 0, 2, 0)))
+    assert beam.at_cathode
+    close(beam.t, [1.001e-9, 1.003e-9, 1.007e-9], 1e-9)
+    close(beam.total_charge, 11e-12, 1e-12)
+    with pytest.raises(ValueError, match="cathode"):
+        ak.write_beam(beam, tmp_path / "b.h5")
+    with pytest.raises(NoLiveParticles, match="lost"):
+        ak.read_beam(write_beamphysics(tmp_path / "c.h5", ["/"], status=(2, 2, 3, 2)))
+
+
+def test_one_emitted_particle_ends_the_cathode_distribution(tmp_path):
+    status = (np.arange(3000) == 2999).astype(int)
+    beam = ak.read_beam(write_species(tmp_path / "a.h5", gaussian(3000, particleStatus=status)))
+    assert (len(beam), beam.at_cathode) == (1, False)
+
+
+# Masses in u of the neutral atoms, from NIST's table of atomic weights and isotopic compositions.
+@pytest.mark.parametrize(
+    ("species", "state", "mass"),
+    [
+        ("H", -1, 1.007825),
+        ("H", 1, 1.007825),
+        ("#12C", 6, 12.0),
+        ("P", 1, 30.973762),
+        ("Ar", 8, 39.948),
+        ("#238U", 33, 238.050788),
+        ("#2H2O", 1, 2 * 2.014102 + 15.999),
+        ("CH2@M37.5", -1, 37.5),
+    ],
+)
+def test_bmad_ions(tmp_path, species, state, mass):
+    path = write_beamphysics(tmp_path / "a.h5", ["/data/00001/particles/ion"], species=species)
+    with pytest.raises(ValueError, match=re.escape(f'--particle "{species}+1"')):
+        ak.read_beam(path)
+    named = ak.read_beam(path, particle=f"{species}{state:+d}")
+    with h5py.File(path, "r+") as file:
+        file["/data/00001/particles/ion/chargeState"] = np.full(4, state)
+    for beam in (named, ak.read_beam(path)):
+        assert beam.charge == state * e
+        close(beam.mass, mass * m_u - state * m_e, mass * m_u, 1e-4)
+        close(beam.total_charge, np.sign(state) * 4e-12, 1e-12)
+    with pytest.raises(ValueError, match="contradicts"):
+        ak.read_beam(path, particle="alpha")
+
+
+@pytest.mark.parametrize(
+    ("species", "state", "mev"),  # the PDG's masses
+    [
+        ("anti-proton", -1, 938.272),
+        ("anti-muon", 1, 105.658),
+        ("anti-deuteron", -1, 1875.613),
+        ("pion-", -1, 139.570),
+        ("anti-tau", 1, 1776.9),
+        ("H2+", 1, 1877.055),
+    ],
+)
+def test_the_standards_spellings(tmp_path, species, state, mev):
+    beam = ak.read_beam(write_beamphysics(tmp_path / "a.h5", ["/"], species=species))
+    assert beam.charge == state * e
+    close(beam.mass * c**2 / e, mev * 1e6, mev * 1e6, 1e-4)
+
+
+def test_names_that_are_not_guessed(tmp_path):
+    with pytest.raises(ValueError, match=r"ambiguous: write C\+6 .* C6\+1"):
+        ak.find_species("C6+")
+    for name in ("Xx+2", "#400C+1", "C", "+"):
+        with pytest.raises(ValueError, match="unknown particle"):
+            ak.find_species(name)
+    path = write_beamphysics(tmp_path / "a.h5", ["/electrons"], species="other:cherry")
+    with pytest.raises(ValueError, match="other:cherry"):
+        ak.read_beam(path)
+
+
+@pytest.mark.parametrize(
+    ("record", "dimension", "each"),
+    [
+        ("weight", [0] * 7, 1e6),  # Smilei
+        ("weight", [0, 0, 1, 1, 0, 0, 0], 1e6 * e),
+        ("weight", [0] * 7, 1e6 * e),  # openpmd-api's default dimension
+        ("weighting", [0, 0, 1, 1, 0, 0, 0], 1e6 * e),
+    ],
+)
+@pytest.mark.parametrize("charge", [None, -e])
+def test_weights_are_counts_or_charges(tmp_path, record, dimension, each, charge):
+    columns = gaussian(10, weighting=None, charge=charge) | {record: (np.full(10, 2.0), each / 2)}
+    declared = {record: {"unitDimension": np.array(dimension, float)}}
+    path = write_species(tmp_path / "a.h5", columns, "electron", record_attributes=declared)
+    close(ak.read_beam(path).q, -1e6 * e, 1e6 * e)
+
+
+@pytest.mark.parametrize("count", [0.4, 50, np.linspace(1e5, 3e5, 10)], ids=["0.4", "50", "many"])
+@pytest.mark.parametrize(
+    ("name", "sign", "particle", "right"),
+    [
+        ("Electrons", 1, None, -e),
+        ("beam", -1, None, -e),
+        ("beam", 1, "positron", e),
+        ("beam", 1, "electron", -e),
+    ],
+)
+def test_charge_and_mass_of_macroparticles(tmp_path, count, name, sign, particle, right):
+    columns = gaussian(10, weighting=None, charge=sign * e * count, mass=m_e * count)
+    path = write_species(tmp_path / "a.h5", columns, name)
+    beam = ak.read_beam(path, particle=particle)
+    close(beam.q, right * count, e * np.max(count))
+    close(beam.gamma, 10.05, 10, 1e-3)
+    with pytest.raises(ValueError, match="'proton' contradicts"):
+        ak.read_beam(path, particle="proton")
+
+
+def test_an_unweighted_ion_is_no_macroparticle(tmp_path):
+    columns = gaussian(10, weighting=None, charge=6 * e, mass=12 * m_u)
+    beam = ak.read_beam(write_species(tmp_path / "a.h5", columns))
+    assert (beam.charge, beam.weight.sum()) == (6 * e, 10)
+
+
+def test_the_named_particle_must_agree_with_the_records(tmp_path):
+    path = write_species(tmp_path / "a.h5", gaussian(10))
+    assert ak.read_beam(path, particle="electrons").charge == -e
+    for particle in ("positron", "muon"):
+        with pytest.raises(ValueError, match=r"contradicts.*\(electron\)"):
+            ak.read_beam(path, particle=particle)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"mass": 1.0}, "mass of 1 kg.*electron masses"),
+        ({"mass": 510998.95}, "eV/c²"),
+        ({"charge": -1.0}, "units of e"),
+        ({"charge": -1e-13}, "macroWeighted"),
+        ({"charge": 1e-13, "mass": 1e-13 / e * m_e, "weighting": None}, "--particle"),
+        ({"momentum/z": np.full(10, 2000.0)}, "βγ"),
+        ({"weighting": np.full(10, 1e24)}, r"charge is 1.6e\+06 C"),
+        ({"position/x": (np.arange(10.0), c)}, "km wide"),
+    ],
+)
+def test_the_absurd_is_refused_with_its_likely_cause(tmp_path, changes, cause):
+    with pytest.raises(ValueError, match=cause):
+        ak.read_beam(write_species(tmp_path / "a.h5", gaussian(10, **changes)))
+
+
+def test_the_extreme_is_read(tmp_path):
+    """Lead at 3 PeV, 1e9 m down a ring, with one particle that has flown off."""
+    columns = gaussian(10, charge=82 * e, mass=208 * m_u, **{"momentum/z": 3e15 * EV})
+    columns["position/z"] += 1e9
+    columns["position/x"][5] = 1e12
+    assert len(ak.read_beam(write_species(tmp_path / "a.h5", columns))) == 10
+
+
+@pytest.mark.parametrize("has_times", [True, False])
+def test_warpx_screens_have_arrival_times(tmp_path, has_times):
+    step, delta = np.arange(10, 20), np.linspace(0, 9e-13, 10)
+    arrival = step * 1e-12 + delta
+    columns = gaussian(10, stepScraped=step, deltaTimeScraped=delta)
+    columns |= {"timeScraped": arrival} if has_times else {}
+    close(ak.read_beam(write_series(tmp_path / "a.bp", {60: {"e": columns}})).t, arrival, 1e-11)
+
+
+def test_a_time_that_is_declared_as_a_length(tmp_path):
+    declared = {"time": {"unitDimension": [1.0, 0, 0, 0, 0, 0, 0]}}
+    columns = gaussian(10, time=np.arange(10.0))
+    beam = ak.read_beam(write_species(tmp_path / "a.h5", columns, record_attributes=declared))
+    close(beam.t, np.arange(10) / c, 1 / c)
 
 
 def test_impactx_lost_particles(tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy.constants import c, e
+from scipy.constants import c, e, epsilon_0, m_e
 
 import openpmd_axikde as ak
 
@@ -62,3 +62,41 @@ def test_every_expected_entry(test_data):
 )
 def test_folders_files_and_patterns(test_data, path, species, count):
     assert len(ak.read_beam(test_data / "openpmd" / path, species)) == count
+
+
+# The right values below are those with which each file was made, to the digits given.
+@pytest.mark.parametrize(
+    ("path", "charge", "kinetic"),
+    [
+        ("bmad_h_minus.h5", -100e-12, 2.494e6),
+        ("charge_per_macroparticle.h5", -100e-12, 510.5e6),
+        ("smilei_tracks.h5", -100e-12, None),
+    ],
+)
+def test_weights_and_particles_as_declared(test_data, path, charge, kinetic):
+    beam = ak.read_beam(test_data / "faults/particles" / path)
+    assert beam.total_charge == pytest.approx(charge, rel=1e-9, abs=0)
+    if kinetic:
+        assert beam.mean(beam.energy - beam.mass * c**2) / e == pytest.approx(kinetic, 3e-4, 0)
+
+
+def test_a_warpx_screen(test_data):
+    beam = ak.read_beam(test_data / "faults/particles/warpx_screen")
+    found = statistics(beam)
+    assert [found["mean_t"], found["rms_t"]] == pytest.approx([27.18e-12, 3.38e-12], 0, 5e-15)
+    assert statistics(beam.at_time())["rms_z"] == pytest.approx(1.01e-3, rel=0, abs=5e-6)
+
+
+def test_hipace_in_normalised_units(test_data):
+    """In the file's units: u = 2000, a peak of 3 plasma densities, and rms sizes 0.3, 0.3 and 1."""
+    path, density = test_data / "faults/particles/hipace_normalised.h5", 1e24
+    with pytest.raises(ValueError, match="--plasma-density"):
+        ak.read_beam(path)
+    found = statistics(ak.read_beam(path, plasma_density=density))
+    depth = c * np.sqrt(epsilon_0 * m_e / density) / e
+    charge = -e * 3 * density * (2 * np.pi) ** 1.5 * 0.3**2 * depth**3
+    assert found["total_charge_C"] == pytest.approx(charge, rel=2e-3, abs=0)
+    assert found["rms_x"] == pytest.approx(0.3 * depth, rel=0.02, abs=0)
+    assert found["mean_uz"] == pytest.approx(2000, rel=1e-3, abs=0)
+    with pytest.raises(ValueError, match="leave out --plasma-density"):
+        ak.read_beam(test_data / "openpmd/fbpic", plasma_density=density)

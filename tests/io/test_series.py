@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -18,9 +19,11 @@ from hypothesis import strategies as st
 from particle_files import EXAMPLES, gaussian, run_process, write_series, write_species
 
 import openpmd_axikde as ak
-from openpmd_axikde.io import BeamSeries
+from openpmd_axikde.io import BeamSeries, NoLiveParticles
 from openpmd_axikde.io.backends.compressed import WholeBlocks
+from openpmd_axikde.io.columns import Columns
 from openpmd_axikde.io.stored import CHUNK_SIZE
+from openpmd_axikde.io.workarounds.adios2 import whole_steps
 
 STEPS = {label: {"beam": gaussian(10 + label, label)} for label in (0, 5, 100)}
 
@@ -85,6 +88,41 @@ def test_chunks_and_shares_add_up_to_the_whole(tmp_path, suffix, options):
     np.testing.assert_array_equal(np.concatenate(pieces), alive)
     assert (sample.z.min(), sample.z.max()) == (alive[0], alive[-1])
     assert sample.weight.sum() == pytest.approx(100 * len(alive), rel=0.01)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".bp"])
+def test_a_selection_keeps_exact_ids_and_reads_only_what_it_needs(tmp_path, suffix, monkeypatch):
+    count = 2 * CHUNK_SIZE + 9
+    ids = np.arange(count, dtype=np.uint64) + np.uint64(2**63 + 1)
+    status = (np.arange(count) % 3 != 0).astype(np.int8)
+    columns = gaussian(count, id=ids, particleStatus=status)
+    columns["position/z"].sort()
+    wanted = (columns["position/z"] > -1e-4) & (columns["position/z"] < 1e-4) & (status == 1)
+    path = write_species(tmp_path / f"a{suffix}", columns)
+    lengths, stored = defaultdict(int), Columns.stored
+
+    def counted(self, path, *kind):
+        lengths[path] += self._stored_length
+        return stored(self, path, *kind)
+
+    monkeypatch.setattr(Columns, "stored", counted)
+    beam = ak.read_beam(path, select=["z > -0.1 mm", "z < 0.1 mm"])
+    np.testing.assert_array_equal(beam.id, ids[wanted])
+    np.testing.assert_array_equal(beam.px, columns["momentum/x"][wanted])
+    assert isinstance(beam.charge, float)
+    assert lengths["momentum/x"] < 0.1 * count < lengths["position/z"]
+    with pytest.raises(NoLiveParticles, match="selection"):
+        ak.read_beam(path, select="z > 1 m")
+
+
+def test_hdf5_with_one_step_and_no_numbered_group(tmp_path):
+    path = write_series(tmp_path / "a.h5", {5: STEPS[5]}, {"iteration_encoding": "variable_based"})
+    assert ak.read_beam(path).t[0] == 5e-12
+
+
+def test_reading_needs_no_sysconf(monkeypatch):
+    monkeypatch.delattr(os, "sysconf")
+    assert len(ak.read_beam(EXAMPLES / "warpx_rz", "protons")) == 1500
 
 
 def test_a_reader_ends_with_its_iteration():
@@ -172,11 +210,23 @@ def test_json_with_any_key_missing_is_read_right_or_refused(tmp_path, style):
 
 @pytest.mark.parametrize("part", ["data.0", "md.0", "md.idx"])
 @pytest.mark.parametrize("suffix", [".bp4", ".bp5"])
-def test_truncated_adios2(tmp_path, part, suffix):
-    path = write_species(tmp_path / f"a{suffix}", gaussian())
-    (path / part).write_bytes((path / part).read_bytes()[:30] if suffix == ".bp5" else b"")
-    with pytest.raises((ValueError, OSError), match=r"a\.bp"):
-        ak.read_beam(path)
+def test_adios2_cut_anywhere_is_refused(tmp_path, part, suffix):
+    path = write_series(tmp_path / f"a{suffix}", STEPS, {"iteration_encoding": "variable_based"})
+    (path / "profiling.json").unlink()
+    assert len(ak.read_beam(path)) == 110
+    size = (path / part).stat().st_size
+    for length in sorted({0, 64, 128, 192, *range(size - 1, 0, -size // 40)}, reverse=True):
+        os.truncate(path / part, length)
+        # Only the check is run, since a miss would hang ADIOS2 and this process with it.
+        with pytest.raises(OSError, match=r"a\.bp"), whole_steps(path):
+            pass
+
+
+def test_a_truncated_adios2_file_does_not_hang(tmp_path):
+    path = write_species(tmp_path / "a.bp", gaussian())
+    (path / "profiling.json").unlink()
+    os.truncate(path / "data.0", 100_000)
+    assert "truncated: its data.0" in run_process("info", path).stderr
 
 
 @pytest.mark.parametrize("share", [0, 0.005, 0.7, 0.99])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import openpmd_api
 
-from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredColumn, StoredIteration
+from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredIteration
 from ..workarounds import adios2, json_keys
 from ..workarounds.openpmd import ANY_EXTENTS, calling_api
 from .compressed import WholeBlocks
@@ -133,17 +133,20 @@ class _Species:
             values = np.ravel(node.get_attribute(name)).tolist()
         return values[0] if len(values) == 1 else values
 
-    def column(self, path: str) -> StoredColumn:
+    def shape(self, path: str) -> tuple[int, ...]:
+        with self._reading():
+            return tuple(self._node(path).shape)
+
+    def content(self, path: str) -> float | Loader:
         with self._reading():
             column = self._node(path)
-            shape = tuple(column.shape)
             if column.constant and not column.empty:
-                return StoredColumn(shape, float(column.get_attribute("value")))
-            load: Loader = partial(self._load, path)
-            if self._is_compressed and shape[0] > CHUNK_SIZE:
-                starts = (block.offset[0] for block in column.available_chunks())
-                load = WholeBlocks(load, sorted({0, *starts, shape[0]}))
-            return StoredColumn(shape, load)
+                return float(column.get_attribute("value"))
+            load = partial(self._load, path)
+            if not self._is_compressed or column.shape[0] <= CHUNK_SIZE:
+                return load
+            starts = (block.offset[0] for block in column.available_chunks())
+            return WholeBlocks(load, sorted({0, *starts, column.shape[0]}))
 
     def _load(self, path: str, spans: Sequence[range], out: np.ndarray) -> None:
         with self._reading():

@@ -6,9 +6,10 @@ the speed on a series of small iterations.
 """
 
 import errno
+import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -18,10 +19,11 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5f, h5g, h5o, h5s, h5t
 
-from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredColumn, StoredIteration
+from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredIteration
 from .compressed import WholeBlocks
 
 Node = Any  # h5py's identifier of a group or a dataset
+_TEXTS = ("particlesPath", "speciesType")
 _FAILURES = (OSError, KeyError, RuntimeError, TypeError, UnicodeError)
 
 
@@ -45,9 +47,13 @@ class Hdf5File:
         """The group of each iteration in the standard's layout."""
         data = h5o.open(self._root, b"data")
         numbered = {int(name): f"data/{name}" for name in _members(data) if name.isdecimal()}
-        if not numbered and (snapshot := _attribute(data, "snapshot")) is not None:
-            return {int(snapshot): "data"}  # the variable-based encoding
+        if not numbered and h5a.exists(data, b"time"):  # the variable-based encoding
+            return {int(_attribute(data, "snapshot") or 0): "data"}
         return numbered
+
+    @cached_property
+    def _particles_path(self) -> str:
+        return str(_attribute(self._root, "particlesPath") or "particles").strip("/")
 
     @cached_property
     def _groups(self) -> dict[int, list[PurePosixPath]]:
@@ -95,8 +101,7 @@ class Hdf5File:
                 one.nodes.clear()
 
     def _standard_species(self, iteration: Node) -> dict[str, Node]:
-        place = str(_attribute(self._root, "particlesPath") or "particles").strip("/")
-        folder = _find(iteration, place)
+        folder = _find(iteration, self._particles_path)
         nodes = {name: h5o.open(folder, name.encode()) for name in _members(folder)}
         if "position" in nodes:
             return {_attribute(folder, "speciesType") or "beam": folder}
@@ -124,6 +129,8 @@ class _Species:
     def __init__(self, group: Node, file: str, is_standard: bool) -> None:
         self.file, self.is_standard = file, is_standard
         self.nodes = {"": group}  # by path; emptied when the iteration is closed
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._listings: dict[str, set[str]] = {}
 
     def _node(self, path: str) -> Node:
         if path not in self.nodes:
@@ -132,13 +139,15 @@ class _Species:
             self.nodes[path] = h5o.open(self.nodes[""], path.encode())
         return self.nodes[path]
 
-    @cached_property
-    def paths(self) -> set[str]:
-        with _reading(self.file):
-            paths = set()
-            for name in RECORDS.intersection(_members(self._node(""))):
-                paths.update([f"{name}/{axis}" for axis in _members(self._node(name))] or [name])
-            return paths
+    def members(self, path: str) -> set[str]:
+        if path not in self._listings:
+            with _reading(self.file):
+                self._listings[path] = set(_members(self._node(path)))
+        return self._listings[path]
+
+    @property
+    def paths(self) -> "_Paths":
+        return _Paths(self)
 
     def attribute(self, name: str, path: str = "") -> Any:
         try:
@@ -146,24 +155,26 @@ class _Species:
         except _FAILURES as error:
             raise OSError(f"cannot read {name} of {path} in {self.file}: {error}") from error
 
-    def column(self, path: str) -> StoredColumn:
-        with _reading(self.file):
-            node = self._node(path)
-            if _is_group(node):
-                shape, value = _attribute(node, "shape"), _attribute(node, "value")
-                if not isinstance(value, float) or not isinstance(shape, float | list):
-                    raise OSError(f"the constant record {path} lacks its value or its shape")
-                sizes = shape if isinstance(shape, list) else [shape]
-                return StoredColumn(tuple(map(int, sizes)), value)
-            shape = tuple(node.shape or ())
-            load: Loader = partial(self._load, path, shape)
-            if shape > (CHUNK_SIZE,) and (layout := node.get_create_plist()).get_nfilters():
-                load = WholeBlocks(load, [*range(0, shape[0], layout.get_chunk()[0]), shape[0]])
-            return StoredColumn(shape, load)
+    def shape(self, path: str) -> tuple[int, ...]:
+        if path not in self._shapes:
+            with _reading(self.file):
+                node = self._node(path)
+                sizes = np.ravel(_attribute(node, "shape")) if _is_group(node) else node.shape
+                self._shapes[path] = tuple(map(int, sizes))
+        return self._shapes[path]
 
-    def _load(
-        self, path: str, shape: tuple[int, ...], spans: Sequence[range], out: np.ndarray
-    ) -> None:
+    def content(self, path: str) -> float | Loader:
+        with _reading(self.file):
+            if _is_group(node := self._node(path)):
+                if not isinstance(value := _attribute(node, "value"), int | float):
+                    raise OSError(f"the record {path} is neither an array nor a constant")
+                return float(value)
+            shape, load = self.shape(path), partial(self._load, path)
+            if shape > (CHUNK_SIZE,) and (layout := node.get_create_plist()).get_nfilters():
+                return WholeBlocks(load, [*range(0, shape[0], layout.get_chunk()[0]), shape[0]])
+            return load
+
+    def _load(self, path: str, spans: Sequence[range], out: np.ndarray) -> None:
         dataset: h5d.DatasetID = self._node(path)
         kind = h5t.NATIVE_DOUBLE if out.dtype == np.float64 else h5t.NATIVE_UINT64
         with _reading(self.file):
@@ -173,7 +184,7 @@ class _Species:
             values = out
             if stored_kind != kind:  # NumPy converts faster than HDF5, and keeps negative ids apart
                 values, kind = np.empty(len(out), dataset.dtype), None
-            if out.shape == shape:
+            if out.shape == self.shape(path):
                 dataset.read(h5s.ALL, h5s.ALL, values, kind)
             else:
                 in_file, filled = dataset.get_space(), 0
@@ -184,6 +195,28 @@ class _Species:
                     filled += len(span)
         if values is not out:
             out[:] = values
+
+
+class _Paths(Collection[str]):
+    """The paths of a species' columns. A record is opened only to look for its components."""
+
+    def __init__(self, species: _Species) -> None:
+        self._members = species.members
+        self._records = RECORDS & self._members("")
+
+    def __contains__(self, path: object) -> bool:
+        record, _, axis = str(path).partition("/")
+        return record in self._records and (not axis or axis in self._members(record))
+
+    def __iter__(self) -> Iterator[str]:
+        for record in self._records:
+            yield from [f"{record}/{axis}" for axis in self._members(record)] or [record]
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return bool(self._records)
 
 
 @contextmanager
@@ -223,16 +256,21 @@ def _attribute(node: Node, name: str) -> Any:
     if not h5a.exists(node, key := name.encode()):
         return None
     attribute = h5a.open(node, key)
-    kind = attribute.get_type()
-    if kind.get_class() in (h5t.FLOAT, h5t.INTEGER):
-        numbers = np.empty(attribute.get_space().get_simple_extent_npoints())
-        attribute.read(numbers, h5t.NATIVE_DOUBLE)
-        values = numbers.tolist()
-    else:
-        stored = np.empty(attribute.shape or (), attribute.dtype)
-        attribute.read(stored)
-        values = [
-            value.decode(errors="replace").strip() if isinstance(value, bytes) else value
-            for value in stored.ravel().tolist()
-        ]
+    if name not in _TEXTS:
+        # Asking for the type and shape costs more than reading, so make room for any numbers.
+        numbers = np.empty(attribute.get_storage_size())
+        numbers.fill(math.nan)
+        try:
+            attribute.read(numbers, h5t.NATIVE_DOUBLE)
+        except (OSError, TypeError):
+            pass
+        else:
+            values = [number for number in numbers.tolist() if not math.isnan(number)]
+            return values if len(values) > 1 else values[0] if values else math.nan
+    stored = np.empty(attribute.shape or (), attribute.dtype)
+    attribute.read(stored)
+    values = [
+        value.decode(errors="replace").strip() if isinstance(value, bytes) else value
+        for value in stored.ravel().tolist()
+    ]
     return values[0] if len(values) == 1 else values

@@ -33,6 +33,11 @@ def storable_array(values: np.ndarray) -> np.ndarray:
     return np.require(values, requirements=["C", "W"]).view(values.dtype.type)
 
 
+def set_position(component: openpmd_api.Mesh_Record_Component, position: list[float]) -> None:
+    """Its own setter stores long doubles, on which openPMD-viewer's h5py back end fails in 3D."""
+    component.set_attribute("position", np.array(position, np.float64))
+
+
 @contextmanager
 def dropping_records_on_error(iteration: openpmd_api.Iteration) -> Iterator[None]:
     """Closing a half-made record would abort the process."""
