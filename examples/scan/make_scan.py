@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from openpmd_axikde.scans.optics import quadrupole_matrix
+from openpmd_axikde.beamline import Beamline, magnet
 
 BETA_GAMMA = 0.073048
 NORM_EMITTANCE = 0.25e-6  # m
@@ -41,7 +41,9 @@ def make_beam(rng, count):
 def make_optics():
     """The matrix of each step."""
     return [
-        quadrupole_matrix(second, 0.1, drift) @ quadrupole_matrix(first, 0.1, 0.3)
+        Beamline(
+            (magnet(0.1, 1, first), magnet(0.3, 1), magnet(0.1, 1, second), magnet(drift, 1))
+        ).matrix
         for first, second in STRENGTHS
         for drift in DRIFTS
     ]

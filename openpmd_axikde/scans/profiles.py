@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .pta import is_pta, parse_pta
-from .settings import Detector, Source
+from .settings import DetectorSettings, Source
 from .tables import Table, heading, is_number, is_workbook, label, read_tables, read_text
 from .trace import Trace
 from .units import unit_factor
@@ -34,12 +34,12 @@ class _Columns(NamedTuple):
     labels: dict[str, str]  # the step, plane and shot that their names hold
 
 
-def read_profiles(source: Source, detector: Detector) -> list[Trace]:
+def read_profiles(source: Source, detector: DetectorSettings) -> list[Trace]:
     """The traces in one file, with positions in metres along each plane's own axis."""
     path = Path(source.file)
     if not is_workbook(path) and is_pta(content := read_text(path)):
         traces = [
-            replace(trace, step=label(f"{source.step} {trace.step}")) if source.step else trace
+            replace(trace, step=f"{label(source.step)} {trace.step}") if source.step else trace
             for trace in parse_pta(content, str(path))
         ]
     else:
@@ -89,19 +89,24 @@ def _with_header(table: Table) -> Table:
     return replace(table, header=[names.get(column, "") for column in range(len(table.header))])
 
 
-def _traces(table: Table, source: Source, detector: Detector) -> Iterator[Trace]:
+def _traces(table: Table, source: Source, detector: DetectorSettings) -> Iterator[Trace]:
     columns = {
         "step": table.find_first(STEP.split("|")),
         "plane": table.find_first(["plane", "axis"]),
         "shot": table.find("shot"),
     }
     keys = {name: table.labels(column) for name, column in columns.items() if column is not None}
+    device = table.find_first(["detector", "scanner"])
+    if "step" in keys and device not in (None, columns["step"]) and all(table.texts(device or 0)):
+        places = list(zip(keys["step"], table.labels(device or 0), strict=True))
+        if len(set(places)) > len(set(keys["step"])):  # one setting, seen at several places
+            keys["step"] = list(map(" ".join, places))
     groups = defaultdict(list)
     for row, values in enumerate(
         zip(*keys.values(), strict=True) if keys else [()] * len(table.rows)
     ):
         groups[values].append(row)
-    signals = list(_columns(table, set(columns.values()), "plane" in keys))
+    signals = list(_columns(table, {*columns.values(), device}, "plane" in keys))
     if len(groups) * len(signals) > MAX_TRACES:
         raise ValueError(f"{table.origin} holds more than the limit of {MAX_TRACES:,} traces")
     error_column = (
@@ -194,7 +199,7 @@ def _labels_in(name: str) -> dict[str, str]:
     return labels
 
 
-def _positions(table: Table, column: int, detector: Detector) -> np.ndarray:
+def _positions(table: Table, column: int, detector: DetectorSettings) -> np.ndarray:
     name = table.header[column]
     _, unit = _position_heading(name) or (None, "")
     try:

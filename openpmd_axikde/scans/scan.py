@@ -3,8 +3,9 @@
 import hashlib
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
+from ..beamline import Beamline
 from .images import read_images
-from .optics import Optics, read_optics
+from .optics import Optics, find_segments, read_optics
 from .profiles import MAX_TRACES, read_profiles
-from .settings import ScreenSource, Settings, Source, parse_settings, read_settings
+from .settings import UNSTATED, ScreenSource, Settings, Source, parse_settings, read_settings
 from .sources import expand
-from .tables import label
+from .tables import by_value, label
 from .trace import Image, Trace
 
 
@@ -51,10 +53,7 @@ class Scan:
 
     def matrix(self, step: str) -> Floats:
         """The (6, 6) matrix of a step that is in use."""
-        matrix = self.optics.matrix(step)
-        if matrix is None:
-            raise ValueError(f"step {step} has use = 0 in the optics")
-        return matrix
+        return self.line(step).matrix
 
     def row(self, step: str, plane: str) -> Floats:
         """What a wire measures, as a (6,) combination of the coordinates at the start."""
@@ -69,39 +68,120 @@ class Scan:
         tabled = np.zeros(4) if self.optics.dispersion is None else self.optics.dispersion
         return np.array([b if a is None else a for a, b in zip(stated, tabled, strict=True)])
 
+    def line(self, step: str) -> Beamline:
+        """The elements from the start to a step that is in use, or to a named place."""
+        line = self.optics.line(step)
+        if line is None:
+            raise ValueError(f"step {step} has use = 0 in the optics")
+        return line
+
     def variations(self) -> dict[str, "Scan"]:
-        """The scan with its magnets, and with its energy, one stated error higher."""
-        return {}
+        """The scan with its "magnets", and with its "energy", one stated error higher.
+
+        At a higher energy the same fields focus less. Bare matrices stay as they are.
+        """
+        errors, beam, varied = self.settings.errors, self.settings.beam, {}
+        lines = [self.optics.line(one.step) for one in self._measured if one.step in self.optics]
+        has_magnets = all(line is None or math.isfinite(line.lumping) for line in lines)
+        if errors.magnets and not has_magnets:
+            raise ValueError(
+                "magnets in [errors] needs optics that say where the magnets are: [quadrupole], "
+                "[solenoid], [[elements]] or a lattice code's table, not bare matrices"
+            )
+        if errors.magnets:
+            stronger = replace(self.optics, strength=1 + errors.magnets)
+            varied["magnets"] = replace(self, optics=stronger)
+        if errors.energy:
+            energy = beam.energy * (1 + errors.energy)
+            faster = replace(beam, kinetic_energy=energy, total_energy=None, momentum=None)
+            strength = beam.rigidity / faster.rigidity if has_magnets else 1.0
+            varied["energy"] = replace(
+                self,
+                settings=replace(self.settings, beam=faster),
+                optics=replace(self.optics, strength=strength),
+            )
+        return varied
+
+    @property
+    def _measured(self) -> list[Trace | Image]:
+        return [*self.traces, *self.images]
 
 
 def read_scan(source: str | os.PathLike[str] | Mapping[str, Any]) -> Scan:
     """Read a scan.toml and the files that it names.
 
     A mapping with the same keys also works; its paths are relative to the working directory.
+    There, `optics` may be a Cheetah `Segment`, whose elements' names are the steps; a segment with
+    a vector of settings, which are the steps 1, 2, …; or a dictionary from steps to segments.
     """
+    segments: dict[str | None, Any] = {}
     if isinstance(source, Mapping):
-        settings, folder, paths = parse_settings(dict(source)), Path(), []
+        keys = dict(source)
+        if segments := find_segments(keys.get("optics")):
+            del keys["optics"]
+        settings, folder, paths = parse_settings(keys), Path(), []
     else:
         settings, folder, paths = read_settings(Path(source)), Path(source).parent, [Path(source)]
     profiles = [one for entry in settings.profiles for one in expand(entry, folder)]
-    optics = [one for entry in settings.optics for one in expand(entry, folder)]
     screens = [
         (one, entry, _backgrounds(entry, one, folder))
         for entry in settings.screens
         for one in expand(Source(file=entry.file, step=entry.step), folder)
     ]
+    optics = read_optics(settings, folder, segments)
     traces = [trace for one in profiles for trace in read_profiles(one, settings.detector)]
     if len(traces) > MAX_TRACES:
         raise ValueError(f"the scan holds more than the limit of {MAX_TRACES:,} traces")
-    paths += [Path(one.file) for one in [*profiles, *optics, *(one for one, *_ in screens)]]
-    paths += [path for *_, backgrounds in screens for path in backgrounds]
-    return Scan(
+    paths += [*(Path(one.file) for one in profiles), *optics.files]
+    paths += [path for one, _, backgrounds in screens for path in (Path(one.file), *backgrounds)]
+    scan = Scan(
         settings=settings,
         folder=folder,
         traces=traces,
         images=[image for screen in screens for image in read_images(*screen)],
-        optics=read_optics(optics, settings),
+        optics=optics,
         files={path: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths},
+    )
+    if settings.beam.sigma_delta is UNSTATED and _has_dispersion(scan):
+        raise ValueError(
+            "the optics have dispersion, which widens the profiles, so [beam] needs sigma_delta, "
+            "the rms Δp/p; add for example sigma_delta = 1e-3"
+        )
+    return _with_plain_steps(scan)
+
+
+def _has_dispersion(scan: Scan) -> bool:
+    steps = {one.step for one in scan._measured if one.step in scan.optics}
+    matrices = [matrix for step in steps if (matrix := scan.optics.matrix(step)) is not None]
+    return any(scan.dispersion) or any(np.abs(one[[0, 2], 5]).max() > 1e-6 for one in matrices)
+
+
+def _with_plain_steps(scan: Scan) -> Scan:
+    """Step 0.50 is called 0.5, unless the optics list both, as they may 1.1 and 1.10."""
+    words = {word for name in scan.optics.places for word in name.split()}
+    counts = Counter(map(by_value, words))
+
+    def plain(name: str) -> str:
+        return " ".join(one if counts[by_value(one)] > 1 else by_value(one) for one in name.split())
+
+    first: dict[tuple[str, str, str | None], str] = {}
+    for one in scan._measured:
+        if (
+            other := first.setdefault((plain(one.step), one.plane, one.shot), one.step)
+        ) != one.step:
+            raise ValueError(
+                f"the profiles have the steps {other} and {one.step}, but the optics do not tell "
+                "them apart; a spreadsheet drops such zeros unless the cells are formatted as text"
+            )
+    cleaning = scan.settings.cleaning
+    cleaning = replace(
+        cleaning, exclude=tuple(map(plain, cleaning.exclude)), keep=tuple(map(plain, cleaning.keep))
+    )
+    return replace(
+        scan,
+        settings=replace(scan.settings, cleaning=cleaning),
+        traces=[replace(one, step=plain(one.step)) for one in scan.traces],
+        images=[replace(one, step=plain(one.step)) for one in scan.images],
     )
 
 

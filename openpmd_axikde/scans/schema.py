@@ -1,38 +1,85 @@
-"""Dataclasses whose fields say how they are read from TOML and shown in the template."""
+"""Pydantic's validation of the settings, put into the words of scan.toml, and their template."""
 
 import dataclasses
-import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from difflib import SequenceMatcher
-from typing import Any, TypeVar
+from typing import Any, ClassVar, get_args
+
+import pydantic
+from pydantic_core import ErrorDetails
 
 from .units import parse_quantity
 
-Parser = Callable[[Any], Any]
-Section = TypeVar("Section")
+_SYNONYMS = {"bunch_length": "sigma_z", "energy_spread": "sigma_delta", "particle": "species"}
+_PHRASES = {
+    "bool_type": "expected true or false, without quotes",
+    "greater_than": "must be positive",
+    "greater_than_equal": "must not be negative",
+    "dataclass_type": "expected a table of keys",
+}
 
 
-def key(parse: Parser, example: Any, comment: str, default: Any = dataclasses.MISSING) -> Any:
-    """A field that is one key. Without a default it is required."""
-    metadata = {"parse": parse, "example": example, "comment": comment}
-    return dataclasses.field(default=default, metadata=metadata)
+class Table:
+    """A table of scan.toml. Its keys may be in any letter case, and with - for _."""
+
+    __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
+    usual: ClassVar[tuple[str, ...]] = ()  # optional keys that the template switches on
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _spell_keys(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        names = [str(typed).strip().lower().replace("-", "_") for typed in values]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]} is given twice")
+        return dict(zip(names, values.values(), strict=True))
 
 
-def table(section: type, comment: str, default: Any = dataclasses.MISSING) -> Any:
-    """A field that is a [table], or an array of [[tables]] if its default is ()."""
-    return dataclasses.field(default=default, metadata={"section": section, "comment": comment})
+def key(example: Any, comment: str, default: Any = dataclasses.MISSING) -> Any:
+    """A field with its line in the template. A table has no example, and no default if required."""
+    return dataclasses.field(default=default, metadata={"example": example, "comment": comment})
+
+
+def quantity(target: str, usual: str) -> pydantic.BeforeValidator:
+    """Reads text such as "0.6 mm" in `target` units. Errors suggest the unit `usual`."""
+    return pydantic.BeforeValidator(lambda value: parse_quantity(value, target, usual))
+
+
+def choice(*options: str) -> pydantic.BeforeValidator:
+    """Reads one of several words, in any letter case."""
+
+    def parse(value: Any) -> str:
+        if (word := str(value).strip().lower()) not in options:
+            raise ValueError(suggest(word, options))
+        return word
+
+    return pydantic.BeforeValidator(parse)
+
+
+def whole(low: int, high: int) -> pydantic.BeforeValidator:
+    """Reads whole numbers from `low` to `high`; 1e5 is one."""
+
+    def parse(value: Any) -> int:
+        is_number = type(value) in (int, float, Decimal) and value == value  # not NaN
+        if not is_number or not low <= value <= high or value != int(value):
+            raise ValueError(f"expected a whole number from {low:,} to {high:,}, without quotes")
+        return int(value)
+
+    return pydantic.BeforeValidator(parse)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The nearest of `known` as a question, or else a list of them."""
     names = list(known)
-    if close := nearest(word, names):
+    if close := _nearest(word, names):
         return f"did you mean {close}?"
     return "expected one of " + ", ".join(names[:20]) + ", …" * (len(names) > 20)
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def _nearest(word: str, known: Iterable[str]) -> str | None:
     """The first of the names that are most like `word`, if any is."""
     likeness = {
         name: SequenceMatcher(None, name.casefold(), word.casefold()).ratio() for name in known
@@ -42,123 +89,67 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     )
 
 
-def quantity(target: str, usual: str, sign: str = "any") -> Parser:
-    """A parser of quantities to `target` units; `sign` is any, positive or non-negative."""
-
-    def parse(value: Any) -> float:
-        number = parse_quantity(value, target, usual)
-        if (sign != "any" and number < 0) or (sign == "positive" and number == 0):
-            raise ValueError(f"must be {sign}")
-        return number
-
-    return parse
-
-
-def choice(*options: str) -> Parser:
-    """A parser of one of several words, in any letter case."""
-
-    def parse(value: Any) -> str:
-        if (word := str(value).strip().lower()) not in options:
-            raise ValueError(suggest(word, options))
-        return word
-
-    return parse
+def describe(error: ErrorDetails, root: type) -> str:
+    """One of pydantic's errors about the table `root`, with the key as typed and a fix."""
+    names = [part for part in error["loc"] if isinstance(part, str)]
+    reason = _PHRASES.get(error["type"], error["msg"].removeprefix("Value error, "))
+    if not names:
+        return reason
+    table = _inner(_fields(root)[names[0]].type) if len(names) > 1 else root
+    name, where = names[-1], f" in [{names[0]}]" * (len(names) > 1)
+    if error["type"] == "unexpected_keyword_argument":
+        return f"unknown key {name}{where}; {_hint(name, table, root)}"
+    if error["type"] == "missing":
+        return f"{name} is missing{where}; add for example {_line(_fields(table)[name])}"
+    if isinstance(error["input"], dict) and name in reason:  # a check of the whole table
+        return reason
+    return f"{name} = {_as_toml(error['input'])[:60]}{where}: {reason}"
 
 
-def integer(low: int, high: int) -> Parser:
-    """A parser of whole numbers from `low` to `high`; 1e5 is one."""
-
-    def parse(value: Any) -> int:
-        if type(value) not in (int, float) or not low <= value <= high or value != int(value):
-            raise ValueError(f"expected a whole number from {low:,} to {high:,}, without quotes")
-        return int(value)
-
-    return parse
-
-
-def flag(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("expected true or false, without quotes")
-    return value
+def _hint(typed: str, table: Any, root: type) -> str:
+    """The key that was meant, and its table if that is another one."""
+    homes = {name: ["above the first [table]"] for name in _fields(root)}
+    for field in _fields(root).values():
+        for name in _fields(_inner(field.type)) if field.metadata["example"] is None else ():
+            homes.setdefault(name, []).append(f"under [{field.name}]")
+    meant = _SYNONYMS.get(typed) or _nearest(typed, [*_fields(table), *homes])
+    if meant is None or meant in _fields(table):
+        return suggest(meant or typed, _fields(table))
+    places = " or ".join(homes[meant])
+    return f"it belongs {places}" if meant == typed else f"did you mean {meant}, {places}?"
 
 
-def text(value: Any) -> str:
-    if type(value) not in (str, int, float) or not str(value).strip():
-        raise ValueError("expected a name in quotes")
-    return str(value).strip()
-
-
-def several(parse: Parser) -> Parser:
-    """A parser of one value or a list of them, to a tuple."""
-    return lambda value: tuple(map(parse, value if isinstance(value, list) else [value]))
-
-
-def parse_section(section: type[Section], values: Any, name: str = "") -> Section:
-    """Build the dataclass `section` from a TOML table, called `name` in errors."""
-    where = f" in [{name}]" if name else ""
-    if not isinstance(values, dict):
-        raise ValueError(f"{name} must be a table of keys, such as [{name}] opens")
-    fields = _fields(section)
-    parsed = {}
-    for typed, value in values.items():
-        field = fields.get(typed.strip().lower().replace("-", "_"))
-        if field is None:
-            raise UnknownKeyError(typed, f"unknown key {typed}{where}", fields)
-        if field.name in parsed:
-            raise ValueError(f"{field.name} is given twice{where}")
-        if inner := field.metadata.get("section"):
-            parse = functools.partial(parse_section, inner, name=field.name)
-            parsed[field.name] = several(parse)(value) if field.default == () else parse(value)
-            continue
-        try:
-            parsed[field.name] = field.metadata["parse"](value)
-        except ValueError as error:
-            raise ValueError(f"{typed} = {_as_toml(value)[:60]}{where}: {error}") from None
-    for field in fields.values():
-        if field.default is dataclasses.MISSING and field.name not in parsed:
-            line = f"[{field.name}]" if "section" in field.metadata else _example(field)
-            raise ValueError(f"{field.name} is missing{where}; add for example {line}")
-    return section(**parsed)
-
-
-class UnknownKeyError(ValueError):
-    """A key that its table does not have."""
-
-    def __init__(self, typed: str, problem: str, known: Iterable[str]) -> None:
-        super().__init__(f"{problem}; {suggest(typed, known)}")
-        self.typed, self.problem, self.known = typed, problem, list(known)
-
-
-def homes(section: type) -> dict[str, list[str]]:
-    """Where each key of `section` and of its tables belongs, in words."""
-    places = {name: ["above the first [table]"] for name in _fields(section)}
-    for field in _fields(section).values():
-        for name in _fields(field.metadata["section"]) if "section" in field.metadata else ():
-            places.setdefault(name, []).append(f"under [{field.name}]")
-    return places
-
-
-def template_lines(section: type, active: bool = True) -> Iterator[str]:
-    """Every key of `section` with an example and a comment; optional ones are commented out."""
-    for field in _fields(section).values():
-        needed = field.default is dataclasses.MISSING or field.name in getattr(section, "usual", ())
-        mark = "" if active and needed else "# "
-        if inner := field.metadata.get("section"):
-            title = f"[[{field.name}]]" if field.default == () else f"[{field.name}]"
+def template_lines(table: Any, active: bool = True) -> Iterator[str]:
+    """Every key of `table` with an example and a comment; optional ones are commented out."""
+    for field in _fields(table).values():
+        if field.metadata["example"] is None:
             mark = "# " if field.default in (None, ()) else ""
-            yield from ("", f"# {field.metadata['comment']}", mark + title)
-            yield from template_lines(inner, active=not mark)
+            yield from ("", f"# {field.metadata['comment']}", mark + _line(field))
+            yield from template_lines(_inner(field.type), active=not mark)
         else:
-            yield f"{mark + _example(field):<33} # {field.metadata['comment']}"
+            needed = field.default is dataclasses.MISSING or field.name in table.usual
+            mark = "" if active and needed else "# "
+            yield f"{mark + _line(field):<33} # {field.metadata['comment']}"
 
 
-def _fields(section: Any) -> dict[str, dataclasses.Field]:
-    return {field.name: field for field in dataclasses.fields(section) if field.metadata}
+def _inner(annotation: Any) -> Any:
+    """The table inside an annotation such as `tuple[Table, ...] | None`."""
+    if dataclasses.is_dataclass(annotation):
+        return annotation
+    return _inner(get_args(annotation)[0])
 
 
-def _example(field: dataclasses.Field) -> str:
+def _fields(table: Any) -> dict[str, dataclasses.Field]:
+    return {field.name: field for field in dataclasses.fields(table)}
+
+
+def _line(field: dataclasses.Field) -> str:
+    if field.metadata["example"] is None:
+        return f"[[{field.name}]]" if field.default == () else f"[{field.name}]"
     return f"{field.name} = {_as_toml(field.metadata['example'])}"
 
 
 def _as_toml(value: Any) -> str:
+    if isinstance(value, Decimal):
+        return str(value)
     return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,83 +1,110 @@
 """The keys of scan.toml. Values are SI once parsed, with energies in eV."""
 
-# ruff: noqa: RUF009 (`table` returns a dataclass field)
+# ruff: noqa: RUF009 (`key` returns a dataclass field)
+import functools
 import math
 import tomllib
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, TypeVar
 
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    TypeAdapter,
+    ValidationError,
+)
 from scipy.constants import c, e
 
 from ..species import find_species
-from . import schema
-from .schema import choice, flag, integer, key, quantity, several, table, text
-from .units import unit_factor
+from .schema import Table, choice, describe, key, quantity, template_lines, whole
+from .units import parse_emittance, unit_factor
 
 MAX_PARTICLES = 50_000_000
-_LENGTH = quantity("m", "mm", "non-negative")
-_ENERGY = quantity("eV", "MeV", "positive")
-_EMITTANCE = quantity("m", "um", "positive")
-_SYNONYMS = {"bunch_length": "sigma_z", "energy_spread": "sigma_delta", "particle": "species"}
-_FRACTION = quantity("", "", "non-negative")
-_PLANE = choice("x", "y", "u")
 
 
-def _length_unit(value: Any) -> float:
-    return unit_factor(text(value), "m")
+class _Unstated(float):
+    """A zero that can be told from one that was typed."""
 
 
-def _species(value: Any) -> str:
-    return find_species(text(value)).name
+UNSTATED = _Unstated()
+
+
+def _text(value: Any) -> str:
+    if type(value) not in (str, int, float, Decimal) or not str(value).strip():
+        raise ValueError("expected a name in quotes")
+    return str(value).strip()
+
+
+_Item = TypeVar("_Item")
+_Several = Annotated[
+    tuple[_Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+_Text = Annotated[str, BeforeValidator(_text)]
+_Number = Annotated[float, quantity("", "")]
+_Fraction = Annotated[_Number, Field(ge=0)]
+_Metres = Annotated[float, quantity("m", "m")]
+_Length = Annotated[_Metres, Field(gt=0)]
+_Distance = Annotated[_Metres, Field(ge=0)]
+_Width = Annotated[float, quantity("m", "mm"), Field(ge=0)]
+_Pixel = Annotated[float, quantity("m", "um"), Field(gt=0)]
+_Slope = Annotated[float, quantity("rad", "")]
+_Energy = Annotated[float, quantity("eV", "MeV"), Field(gt=0)]
+_Current = Annotated[float, quantity("A", "A")]
+_Emittance = Annotated[float, BeforeValidator(parse_emittance), Field(gt=0)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class Source(Table):
     """A file, or a pattern of files, and the labels that the file itself does not hold."""
 
-    file: str = key(text, "ws1.csv", "")
-    sheet: str | None = key(text, "Sheet1", "", None)
-    step: str | None = key(text, "WS1", "", None)
-    shot: str | None = key(text, 1, "", None)
-    plane: str | None = key(_PLANE, "x", "", None)
+    file: _Text = key("ws1.csv", "")
+    sheet: _Text | None = key("Sheet1", "", None)
+    step: _Text | None = key("WS1", "", None)
+    shot: _Text | None = key(1, "", None)
+    plane: Annotated[str, choice("x", "y", "u")] | None = key("x", "", None)
 
 
-def _source(value: Any) -> Source:
-    if isinstance(value, dict):
-        return schema.parse_section(Source, value, "file entry")
-    return Source(file=text(value))
+_File = Annotated[
+    Source, BeforeValidator(lambda value: value if isinstance(value, dict) else {"file": value})
+]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BeamSettings:
-    usual: ClassVar = ("total_energy", "charge", "sigma_z", "sigma_delta")
+class BeamSettings(Table):
+    usual = ("total_energy", "charge", "sigma_z", "sigma_delta")
 
-    species: str = key(_species, "electron", "or proton, H-, positron, ...")
-    total_energy: float | None = key(_ENERGY, "135 MeV", "give one of these three", None)
-    kinetic_energy: float | None = key(_ENERGY, "2.5 MeV", "of one particle", None)
-    momentum: float | None = key(
-        quantity("eV/c", "MeV/c", "positive"), "68 MeV/c", "likewise", None
+    species: Annotated[_Text, AfterValidator(lambda name: find_species(name).name)] = key(
+        "electron", "or proton, H-, positron, ..."
     )
-    charge: float | None = key(
-        quantity("C", "pC"), "250 pC", "of the bunch; the species sets its sign", None
+    total_energy: _Energy | None = key("135 MeV", "give one of these three", None)
+    kinetic_energy: _Energy | None = key("2.5 MeV", "of one particle", None)
+    momentum: Annotated[float, quantity("eV/c", "MeV/c"), Field(gt=0)] | None = key(
+        "68 MeV/c", "likewise", None
     )
-    sigma_z: float | None = key(
-        quantity("m", "mm", "positive"), "0.6 mm", "rms length in the lab frame", None
+    charge: Annotated[float, quantity("C", "pC")] | None = key(
+        "250 pC", "of the bunch; the species sets its sign", None
     )
-    current: float | None = key(
-        quantity("A", "mA"), "30 mA", "of an unbunched beam, in place of those two", None
+    sigma_z: Annotated[float, quantity("m", "mm"), Field(gt=0)] | None = key(
+        "0.6 mm", "rms length in the lab frame", None
     )
-    sigma_delta: float = key(_FRACTION, 1e-3, "rms Δp/p, chirp included", 0.0)
-    chirp: float = key(quantity("1/m", "1/m"), "0 1/m", "dδ/dz; the head is at z > 0", 0.0)
-    shape: str = key(
-        choice("gaussian", "uniform", "parabolic"), "gaussian", "or uniform, parabolic", "gaussian"
+    current: Annotated[float, quantity("A", "mA")] | None = key(
+        "30 mA", "of an unbunched beam, in place of those two", None
     )
-    dispersion_x: float | None = key(
-        quantity("m", "m"), "0 m", "per Δp/p, where the matrices start", None
+    sigma_delta: _Fraction = key(1e-3, "rms Δp/p, chirp included", UNSTATED)
+    chirp: Annotated[float, quantity("1/m", "1/m")] = key(
+        "0 1/m", "dδ/dz; the head is at z > 0", 0.0
     )
-    dispersion_xp: float | None = key(quantity("rad", ""), 0, "its slope", None)
-    dispersion_y: float | None = key(quantity("m", "m"), "0 m", "likewise in y", None)
-    dispersion_yp: float | None = key(quantity("rad", ""), 0, "its slope", None)
+    shape: Annotated[str, choice("gaussian", "uniform", "parabolic")] = key(
+        "gaussian", "or uniform, parabolic", "gaussian"
+    )
+    dispersion_x: _Metres | None = key("0 m", "per Δp/p, where the matrices start", None)
+    dispersion_xp: _Slope | None = key(0, "its slope", None)
+    dispersion_y: _Metres | None = key("0 m", "likewise in y", None)
+    dispersion_yp: _Slope | None = key(0, "its slope", None)
 
     def __post_init__(self) -> None:
         if [self.total_energy, self.kinetic_energy, self.momentum].count(None) != 2:
@@ -87,8 +114,8 @@ class BeamSettings:
                 f"total_energy in [beam] does not exceed the rest energy of {self.species}, "
                 f"{self.rest_energy / 1e6:.6g} MeV; did you mean kinetic_energy?"
             )
-        if self.charge == 0:
-            raise ValueError("charge in [beam] must not be zero")
+        if 0 in (self.charge, self.current):
+            raise ValueError("charge or current in [beam] must not be zero; leave it out instead")
         if self.current is not None and self.charge is not None:
             raise ValueError("[beam] takes the charge of a bunch or a steady current, not both")
         if self.sigma_delta > 0.15:
@@ -110,6 +137,10 @@ class BeamSettings:
         return self.kinetic_energy or (self.total_energy or 0.0) - self.rest_energy
 
     @property
+    def gamma(self) -> float:
+        return 1 + self.energy / self.rest_energy
+
+    @property
     def beta_gamma(self) -> float:
         return math.sqrt(self.energy * (self.energy + 2 * self.rest_energy)) / self.rest_energy
 
@@ -121,17 +152,19 @@ class BeamSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Detector:
-    position_unit: float | None = key(_length_unit, "mm", "where the files name none", None)
-    scale_x: float = key(quantity("", ""), 0.7071, "distance along x per unit of position", 1.0)
-    scale_y: float = key(quantity("", ""), 0.7071, "a negative scale mirrors the axis", 1.0)
-    scale_u: float = key(quantity("", ""), 1, "likewise along u", 1.0)
-    wire_width: float = key(_LENGTH, "30 um", "diameter of the wire", 0.0)
-    resolution: float = key(_LENGTH, "10 um", "rms blur of a screen or a wire", 0.0)
-    sampling: str | None = key(
-        choice("bin", "point"), "point", "for wires; bin for pixels and histograms", None
+class DetectorSettings(Table):
+    position_unit: (
+        Annotated[float, BeforeValidator(lambda unit: unit_factor(_text(unit), "m"))] | None
+    ) = key("mm", "where the files name none", None)
+    scale_x: _Number = key(0.7071, "distance along x per unit of position", 1.0)
+    scale_y: _Number = key(0.7071, "a negative scale mirrors the axis", 1.0)
+    scale_u: _Number = key(1, "likewise along u", 1.0)
+    wire_width: _Width = key("30 um", "diameter of the wire", 0.0)
+    resolution: _Width = key("10 um", "rms blur of a screen or a wire", 0.0)
+    sampling: Annotated[str, choice("bin", "point")] | None = key(
+        "point", "for wires; bin for pixels and histograms", None
     )
-    saturation: float | None = key(quantity("", ""), 1023, "the signal at which wires clip", None)
+    saturation: _Number | None = key(1023, "the signal at which wires clip", None)
 
     def __post_init__(self) -> None:
         if 0 in (self.scale_x, self.scale_y, self.scale_u):
@@ -139,56 +172,106 @@ class Detector:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Quadrupole:
-    length: float = key(quantity("m", "m", "positive"), "0.108 m", "effective length")
-    drift: float = key(quantity("m", "m", "non-negative"), "2.2 m", "from its exit to the wire")
-    positive_focuses: str = key(choice("x", "y"), "x", "the plane that k > 0 focuses", "x")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Lattice:
-    start: str | None = key(text, "MARKER1", "the beam is given at this element's exit", None)
-    end: str | None = key(text, "WS1", "the wire, if there is one file or page a step", None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScreenSource:
-    file: str = key(text, "screen_{step}.png", "PNG, TIFF, .npy or a table; the top row is +y")
-    step: str | None = key(text, 3, "unless the file name holds {step}", None)
-    pixel: float = key(quantity("m", "um", "positive"), "12 um", "size of a pixel at the beam")
-    pixel_y: float | None = key(quantity("m", "um", "positive"), "17 um", "if it differs", None)
-    background: str | None = key(text, "dark_*.png", "frames without beam", None)
-    saturation: float | None = key(quantity("", ""), 4095, "the count at which pixels clip", None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cleaning:
-    baseline: bool = key(flag, False, "the signals have none", True)
-    centre: bool = key(flag, False, "positions are already measured from the axis", True)
-    holes: bool = key(flag, False, "keep dropouts and spikes as data", True)
-    ghosts: bool = key(flag, False, "keep every side peak", True)
-    halo: bool = key(flag, False, "fit no common halo to the tails", True)
-    dead: bool = key(flag, False, "keep weak channels and shots", True)
-    crop: bool = key(flag, False, "keep empty stretches far from the beam", True)
-    noise: float | None = key(
-        quantity("", "", "positive"), "1 %", "of the peak, in place of the estimate", None
+class Quadrupole(Table):
+    length: _Length = key("0.108 m", "effective length")
+    drift: _Distance = key("2.2 m", "from its exit to the wire")
+    positive_focuses: Annotated[str, choice("x", "y")] = key(
+        "x", "the plane that k > 0 focuses", "x"
     )
-    exclude: tuple[str, ...] = key(several(text), ["3", "4 y", "2 x 5"], "step [plane [shot]]", ())
-    keep: tuple[str, ...] = key(several(text), ["1 u"], "never judge these dead or ghosts", ())
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit:
-    method: str = key(
-        choice("ment-flow", "ment", "gpsr"), "ment-flow", "or ment, gpsr", "ment-flow"
+class Solenoid(Table):
+    usual = ("length",)
+
+    length: _Length | None = key("0.2 m", "effective length, ∫B² dz over the peak's B²", None)
+    field_map: _Text | None = key("solenoid.csv", "in place of it: z_mm, field_T on the axis", None)
+    map_current: _Current | None = key("100 A", "at which the map was measured", None)
+    drift: _Distance = key("1.2 m", "from its exit, or the map's end, to the detector")
+
+    def __post_init__(self) -> None:
+        if (self.length is None) == (self.field_map is None):
+            raise ValueError("[solenoid] needs either a length or a field_map")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ElementSettings(Table):
+    type: Annotated[str, choice("drift", "quadrupole", "solenoid", "matrix", "detector")] = key(
+        "quadrupole", "or drift, solenoid, matrix, detector"
     )
-    axisymmetric: bool = key(flag, True, "a round beam; scans in one plane suffice", False)
-    dimensions: int = key(
-        lambda value: int(choice("4", "6")(value)), 4, "6 also fits z and δ, by R15 and R16", 4
+    name: _Text | None = key("Q1", "of its column in the optics, or of the detector", None)
+    length: _Distance | None = key("0.1 m", "for all but detectors", None)
+    strength: _Text | None = key("5 T/m", "if it is the same in all steps", None)
+    matrix: tuple[tuple[_Number, ...], ...] | None = key([], "4 rows of 4, or 6 of 6", None)
+    field_map: _Text | None = key("solenoid.csv", "of a solenoid, in place of its length", None)
+    map_current: _Current | None = key("100 A", "at which the map was measured", None)
+
+    def __post_init__(self) -> None:
+        given = {name for name, value in vars(self).items() if value is not None}
+        needed, optional = {
+            "drift": ({"length"}, set()),
+            "quadrupole": ({"length"}, {"strength"}),
+            "solenoid": (
+                {"field_map" if self.field_map else "length"},
+                {"strength", "map_current"},
+            ),
+            "matrix": ({"length", "matrix"}, set()),
+            "detector": ({"name"}, set()),
+        }[self.type]
+        title = f"the {self.type}{f' {self.name}' if self.name else ''} in [[elements]]"
+        if missing := needed - given:
+            raise ValueError(f"{title} needs a {min(missing)}")
+        if extra := given - needed - optional - {"type", "name"}:
+            raise ValueError(f"{title} takes no {min(extra)}")
+        if "strength" in optional and (self.length == 0 or not (self.strength or self.name)):
+            raise ValueError(f"{title} needs a length above zero, and a strength or a name")
+        rows = self.matrix
+        if rows is not None and {len(rows), *map(len, rows)} not in ({4}, {6}):
+            raise ValueError(f"{title} must have 4 rows of 4 numbers, or 6 of 6")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatticeSettings(Table):
+    start: _Text | None = key("MARKER1", "the beam is given at this element's exit", None)
+    end: _Text | None = key("WS1", "the wire, if there is one file or page a step", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScreenSource(Table):
+    file: _Text = key("screen_{step}.png", "PNG, TIFF, .npy or a table; the top row is +y")
+    step: _Text | None = key(3, "unless the file name holds {step}", None)
+    pixel: _Pixel = key("12 um", "size of a pixel at the beam")
+    pixel_y: _Pixel | None = key("17 um", "if it differs", None)
+    background: _Text | None = key("dark_*.png", "frames without beam", None)
+    saturation: _Number | None = key(4095, "the count at which pixels clip", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cleaning(Table):
+    baseline: StrictBool = key(False, "the signals have none", True)
+    centre: StrictBool = key(False, "positions are already measured from the axis", True)
+    holes: StrictBool = key(False, "keep dropouts and spikes as data", True)
+    ghosts: StrictBool = key(False, "keep every side peak", True)
+    halo: StrictBool = key(False, "fit no common halo to the tails", True)
+    dead: StrictBool = key(False, "keep weak channels and shots", True)
+    crop: StrictBool = key(False, "keep empty stretches far from the beam", True)
+    noise: Annotated[_Number, Field(gt=0)] | None = key(
+        "1 %", "of the peak, in place of the estimate", None
     )
-    seed: int = key(integer(0, 2**32 - 1), 0, "the same seed gives the same beam", 0)
-    particles: int = key(integer(10, MAX_PARTICLES), 100_000, "in the beam file", 100_000)
-    space_charge: bool = key(flag, False, "ignore the beam's own field", True)
+    exclude: _Several[_Text] = key(["3", "4 y", "2 x 5"], "step [plane [shot]]", ())
+    keep: _Several[_Text] = key(["1 u"], "never judge these dead or ghosts", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Table):
+    method: Annotated[str, choice("ment-flow", "ment", "gpsr")] = key(
+        "ment-flow", "or ment, gpsr", "ment-flow"
+    )
+    axisymmetric: StrictBool = key(True, "a round beam; scans in one plane suffice", False)
+    dimensions: Annotated[int, choice("4", "6")] = key(4, "6 also fits z and δ, by R15 and R16", 4)
+    seed: Annotated[int, whole(0, 2**32 - 1)] = key(0, "the same seed gives the same beam", 0)
+    particles: Annotated[int, whole(10, MAX_PARTICLES)] = key(100_000, "in the beam file", 100_000)
+    space_charge: StrictBool = key(False, "ignore the beam's own field", True)
 
     def __post_init__(self) -> None:
         if self.axisymmetric and self.dimensions == 6:
@@ -196,22 +279,22 @@ class Fit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prior:
-    norm_emittance_x: float = key(_EMITTANCE, "0.5 um", "normalised, rms")
-    beta_x: float = key(quantity("m", "m", "positive"), "2 m", "where the matrices start")
-    alpha_x: float = key(quantity("", ""), 0, "likewise", 0.0)
-    norm_emittance_y: float = key(_EMITTANCE, "0.5 um", "normalised, rms")
-    beta_y: float = key(quantity("m", "m", "positive"), "2 m", "where the matrices start")
-    alpha_y: float = key(quantity("", ""), 0, "likewise", 0.0)
+class PriorSettings(Table):
+    norm_emittance_x: _Emittance = key("0.5 um", "normalised, rms; or in mm mrad")
+    beta_x: _Length = key("2 m", "where the matrices start")
+    alpha_x: _Number = key(0, "likewise", 0.0)
+    norm_emittance_y: _Emittance = key("0.5 um", "normalised, rms")
+    beta_y: _Length = key("2 m", "where the matrices start")
+    alpha_y: _Number = key(0, "likewise", 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Errors:
-    magnets: float = key(_FRACTION, "1 %", "of the calibration that all magnets share", 0.0)
-    energy: float = key(_FRACTION, "0.5 %", "of the beam's energy", 0.0)
-    scale: float = key(_FRACTION, "1 %", "of each scanner's positions", 0.0)
-    charge: float = key(_FRACTION, "5 %", "or of the current; the default", 0.05)
-    sigma_z: float = key(_FRACTION, "10 %", "of the bunch length; the default", 0.1)
+class Errors(Table):
+    magnets: _Fraction = key("1 %", "of the calibration that all magnets share", 0.0)
+    energy: _Fraction = key("0.5 %", "of the beam's kinetic energy", 0.0)
+    scale: _Fraction = key("1 %", "of each scanner's positions", 0.0)
+    charge: _Fraction = key("5 %", "or of the current; the default", 0.05)
+    sigma_z: _Fraction = key("10 %", "of the bunch length; the default", 0.1)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -220,52 +303,54 @@ class Errors:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
-    beta_x: float = key(quantity("m", "m", "positive"), "2 m", "")
-    alpha_x: float = key(quantity("", ""), 0, "", 0.0)
-    beta_y: float = key(quantity("m", "m", "positive"), "2 m", "")
-    alpha_y: float = key(quantity("", ""), 0, "", 0.0)
-    at: str | None = key(text, "WS1", "a place in the optics; by default their start", None)
+class Design(Table):
+    beta_x: _Length = key("2 m", "the design's")
+    alpha_x: _Number = key(0, "likewise", 0.0)
+    beta_y: _Length = key("2 m", "likewise")
+    alpha_y: _Number = key(0, "likewise", 0.0)
+    at: _Text | None = key("WS1", "a place in the optics; by default their start", None)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportSettings:
-    places: tuple[str, ...] = key(several(text), ["WS1"], "also give the beam at these", ())
-    leave_one_out: bool = key(flag, True, "predict each profile from the others", False)
+class ReportSettings(Table):
+    places: _Several[_Text] = key(["WS1"], "also give the beam at these", ())
+    leave_one_out: StrictBool = key(True, "predict each profile from the others", False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Table):
     """The content of a scan.toml."""
 
-    usual: ClassVar = ("profiles",)
+    usual = ("profiles", "optics")
 
-    profiles: tuple[Source, ...] = key(
-        several(_source), "profiles.csv", "step, [shot], plane, position_mm, signal", ()
+    profiles: _Several[_File] = key("profiles.csv", "step, [shot], plane, position_mm, signal", ())
+    optics: _Several[_File] = key("optics.csv", "step, [use], R11 ...; or a TFS or SDDS file", ())
+    u_angle: Annotated[float, quantity("rad", "deg")] | None = key(
+        "-45 deg", "u = x·cos + y·sin; needed for u profiles", None
     )
-    optics: tuple[Source, ...] = key(
-        several(_source), "optics.csv", "step, [use], R11 ...; or a TFS or SDDS file"
+    beam: BeamSettings = key(None, "The particles, and what a wire cannot measure.")
+    detector: DetectorSettings = key(None, "How positions were measured.", DetectorSettings())
+    quadrupole: Quadrupole | None = key(
+        None, "For optics that list k, gradient_T/m or integrated_gradient_kG.", None
     )
-    u_angle: float | None = key(
-        quantity("rad", "deg"), "-45 deg", "u = x·cos + y·sin; needed for u profiles", None
+    solenoid: Solenoid | None = key(None, "For optics that list field_T or current_A.", None)
+    elements: _Several[ElementSettings] = key(
+        None, "Or a whole line, one table an element, with optics that list Q1_T/m, ...", ()
     )
-    beam: BeamSettings = table(BeamSettings, "The particles, and what a wire cannot measure.")
-    detector: Detector = table(Detector, "How positions were measured.", Detector())
-    quadrupole: Quadrupole | None = table(
-        Quadrupole, "For optics that list k, gradient_T/m or integrated_gradient_kG.", None
-    )
-    lattice: Lattice = table(Lattice, "For optics from MAD-X or elegant.", Lattice())
-    screens: tuple[ScreenSource, ...] = table(ScreenSource, "Images, with or without wires.", ())
-    cleaning: Cleaning = table(Cleaning, "All cleaning is on; these override it.", Cleaning())
-    fit: Fit = table(Fit, "The reconstruction.", Fit())
-    prior: Prior | None = table(Prior, "A Gaussian prior in place of the moment fit.", None)
-    errors: Errors = table(Errors, "Relative 1σ errors that the intervals include.", Errors())
-    design: Design | None = table(Design, "Twiss values to give the mismatch against.", None)
-    report: ReportSettings = table(ReportSettings, "More for the report.", ReportSettings())
+    lattice: LatticeSettings = key(None, "For optics from MAD-X or elegant.", LatticeSettings())
+    screens: _Several[ScreenSource] = key(None, "Images, with or without wires.", ())
+    cleaning: Cleaning = key(None, "All cleaning is on; these override it.", Cleaning())
+    fit: Fit = key(None, "The reconstruction.", Fit())
+    prior: PriorSettings | None = key(None, "A Gaussian prior in place of the moment fit.", None)
+    errors: Errors = key(None, "Relative 1σ errors that the intervals include.", Errors())
+    design: Design | None = key(None, "Twiss values to give the mismatch against.", None)
+    report: ReportSettings = key(None, "More for the report.", ReportSettings())
 
     def __post_init__(self) -> None:
         if not self.profiles and not self.screens:
             raise ValueError('profiles is missing; add for example profiles = "profiles.csv"')
+        if sum(map(bool, (self.quadrupole, self.solenoid, self.elements))) > 1:
+            raise ValueError("give only one of [quadrupole], [solenoid] and [[elements]]")
         beam = self.beam
         if self.fit.dimensions == 6 and beam.sigma_z is None:
             raise ValueError("with dimensions = 6, [beam] needs sigma_z for the prior")
@@ -277,28 +362,26 @@ class Settings:
             raise ValueError(f'u_angle is over a full turn; did you mean "{self.u_angle:g} deg"?')
 
 
+@functools.cache
+def _validator() -> TypeAdapter[Settings]:
+    return TypeAdapter(Settings)
+
+
 def parse_settings(values: dict[str, Any]) -> Settings:
     """Check and convert the keys of a scan.toml, given as `tomllib` returns them."""
     try:
-        return schema.parse_section(Settings, values)
-    except schema.UnknownKeyError as error:
-        homes, typed = schema.homes(Settings), error.typed.lower()
-        meant = _SYNONYMS.get(typed) or schema.nearest(typed, [*error.known, *homes])
-        if meant is None:
-            raise
-        places = " or ".join(homes.get(meant, []))
-        if meant in error.known:
-            hint = f"did you mean {meant}?"
-        else:
-            hint = f"it belongs {places}" if meant == typed else f"did you mean {meant}, {places}?"
-        raise ValueError(f"{error.problem}; {hint}") from None
+        return _validator().validate_python(values)
+    except ValidationError as error:
+        # A mistyped key also shows as a missing one, and says more.
+        found = sorted(error.errors(), key=lambda one: one["type"] == "missing")
+        raise ValueError("\n".join(describe(one, Settings) for one in found[:5])) from None
 
 
 def read_settings(path: Path) -> Settings:
     """Read a scan.toml; errors name the file, the key and a fix."""
     try:
         content = path.read_text(encoding="utf-8-sig")
-        return parse_settings(tomllib.loads(content))
+        return parse_settings(tomllib.loads(content, parse_float=Decimal))  # step 1.10 is not 1.1
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -314,4 +397,4 @@ def template() -> str:
     """A scan.toml that shows every key."""
     head = "# A scan, for: axikde reconstruct scan.toml -o out/beam.h5\n"
     head += "# Paths are relative to this file. Lines that start with # are optional.\n\n"
-    return head + "\n".join(schema.template_lines(Settings)) + "\n"
+    return head + "\n".join(template_lines(Settings)) + "\n"

@@ -24,11 +24,12 @@ MAX_CELLS = 20_000_000
 _TITLE_ROWS = 200  # how far down a header is looked for
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none", "#div/0!", "#value!", "#num!"}
-_COMMA_NUMBER = re.compile(r"[-+−]?\d*,\d+(?:[eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
-# Digits in threes that are not ambiguous: parted by spaces, or followed by the other mark.
+_DECIMAL = re.compile(r"[-+−]?\d*[.,]\d+(?:[eE][-+]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+# Digits in threes that are not ambiguous: parted by spaces, parted twice, or followed by
+# the other mark.
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([\s.,])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
-_CASED = {unit.lower(): unit for unit in ("T", "T/m", "G", "kG", "kG/m")}
+_CASED = {unit.lower(): unit for unit in ("T", "mT", "T/m", "G", "kG", "kG/m", "A")}
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]*)[)\]]")
 
 # A line number and the cells. Tuples spare the garbage collector most of a large file's time.
@@ -66,10 +67,21 @@ def is_number(cell: str) -> bool:
 
 
 def label(cell: str) -> str:
-    """The name of a step or a shot, with 3, 03 and 3.0 made the same."""
-    if is_number(cell):
-        return f"{float(cell.replace('−', '-').replace(',', '.')) + 0.0:.15g}"
-    return " ".join(cell.split())
+    """The name of a step or a shot. 3, 03 and 3.0 are the same, but 1.1 and 1.10 are not."""
+    name = " ".join(cell.split())
+    if not is_number(name):
+        return name
+    value = by_value(name)
+    zeros = re.fullmatch(r".*[.,]\d*[1-9](0+)", name)
+    return value + zeros[1] if zeros and "e" not in value else value
+
+
+def by_value(name: str) -> str:
+    """A name with each number in it written in the shortest way."""
+    return " ".join(
+        f"{float(word.replace('−', '-').replace(',', '.')) + 0.0:.15g}" if is_number(word) else word
+        for word in name.split()
+    )
 
 
 def heading(cell: str, names: str) -> tuple[str, str] | None:
@@ -96,6 +108,7 @@ class Table:
     sheet: str | None
     header: list[str]
     rows: list[Row]
+    may_group_digits: bool = False  # as text that is not parted by commas may, with points
 
     def __post_init__(self) -> None:
         if not self.rows:
@@ -138,6 +151,8 @@ class Table:
     def numbers(self, column: int) -> Floats:
         """A column of numbers, NaN where a cell is empty or says that it is."""
         cells = self.texts(column)
+        if self.may_group_digits:
+            self._refuse_thousands_points(cells, column)
         try:
             if not self._has_decimal_commas:
                 return np.array(cells, dtype=float)
@@ -145,10 +160,21 @@ class Table:
             pass
         return np.array([self._number(cell, row, column) for row, cell in enumerate(cells)])
 
+    def _refuse_thousands_points(self, cells: list[str], column: int) -> None:
+        """Between 987 and 995, a 1.083 is more likely a thousand than one."""
+        pointed = next((row for row, cell in enumerate(cells) if "." in cell), None)
+        if pointed is None or not _MAYBE_THOUSANDS.fullmatch(cells[pointed]):
+            return
+        digits = max(len(cell.lstrip("-+−")) * cell.lstrip("-+−").isdigit() for cell in cells)
+        if digits in (2, 3) and not self._has_decimal("."):
+            problem = "may have a thousands or a decimal point; save the numbers without grouping"
+            raise self.error(pointed, column, problem)
+
     def _number(self, cell: str, row: int, column: int) -> float:
         if cell.lower() in _MISSING:
             return math.nan
-        if (grouped := _GROUPED.fullmatch(cell)) and (grouped[2] or grouped[1].isspace()):
+        grouped = _GROUPED.fullmatch(cell)
+        if grouped and (grouped[2] or grouped[1].isspace() or cell.count(grouped[1]) > 1):
             return float(cell.replace(grouped[1], "").replace("−", "-").replace(",", "."))
         if not is_number(cell):
             raise self.error(row, column, "is not a plain number; correct it or leave it empty")
@@ -160,10 +186,14 @@ class Table:
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
+        return self._has_decimal(",")
+
+    def _has_decimal(self, mark: str) -> bool:
+        """Whether any number has this mark where it cannot part thousands."""
         return any(
-            _COMMA_NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
+            mark in cell and _DECIMAL.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
             for _, cells in self.rows
-            if "," in "".join(cells)
+            if mark in "".join(cells)
             for cell in cells
         )
 
@@ -175,19 +205,21 @@ def read_tables(path: Path, sheet: str | None, is_header: HeaderTest | None) -> 
     starts with its numbers.
     """
 
-    def find(origin: str, name: str | None, rows: Iterator[Row]) -> list[Table]:
+    def find(origin: str, name: str | None, rows: Iterator[Row], groups: bool) -> list[Table]:
         found = _below_header(rows, is_header) if is_header else _bare_numbers(rows)
-        return [Table(origin, name, *found)] if found else []
+        return [Table(origin, name, *found, groups)] if found else []
 
     if is_workbook(path):
         sheets = _sheets(path, sheet)
         return [
-            table for name, rows in sheets for table in find(f"{path}, sheet {name}", name, rows)
+            table
+            for name, rows in sheets
+            for table in find(f"{path}, sheet {name}", name, rows, False)
         ]
     content = read_text(path)
     try:
         # Those that allow a decimal comma go before the comma.
-        found = (find(str(path), None, _split(content, separator)) for separator in "\t;, ")
+        found = (find(str(path), None, _split(content, mark), mark != ",") for mark in "\t;, ")
         return next(filter(None, found), [])
     except csv.Error as error:
         raise ValueError(f"{path} is not a CSV table: {error}") from None

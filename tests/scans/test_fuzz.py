@@ -62,8 +62,8 @@ def test_damaged_tables(read, kind):
     for _ in range(CASES):
         with suppress(ValueError, OSError):
             scan = read({name: damage(sample, rng)}, u_angle="45 deg", **keys)
-            for matrices in scan.optics.matrices.values():
-                assert all(matrix is None or np.isfinite(matrix).all() for matrix in matrices)
+            for places in scan.optics.places.values():
+                assert all(np.isfinite(one.lattice.whole.matrices).all() for one in places if one)
             if name == "profiles.csv":
                 assert all(map(is_sound, clean_scan(scan).profiles))
             accepted += 1

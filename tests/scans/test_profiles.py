@@ -1,5 +1,6 @@
 import io
 import re
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -207,3 +208,29 @@ def test_a_remark_below_the_table_is_no_row_but_a_numbered_step_is(read):
 def test_numbers_as_a_spreadsheet_shows_them(read, cell, value):
     (trace,) = read({"profiles.csv": f"step;plane;position_mm;signal\n1;x;0;{cell}\n"}).traces
     np.testing.assert_array_equal(trace.signal, [value])
+
+
+def test_a_point_that_may_part_thousands_is_refused(read):
+    rows = "step;plane;position_um;signal\n1;x;0;987\n1;x;1;1.083\n"
+    with pytest.raises(ValueError, match=r'line 3: signal "1\.083" may have a thousands'):
+        read({"profiles.csv": rows})
+    for clear in (rows.replace(";", ","), rows.replace("x;0", "x;0.5")):
+        assert read({"profiles.csv": clear}).traces[0].signal.tolist() == [987, 1.083]
+
+
+def test_a_harp_has_three_planes(read):
+    content = (Path(__file__).parent / "data/harp.pta.txt").read_text()
+    traces = read({"profiles.csv": content + "\nPVLoggerID = 1\n" + content}).traces
+    assert [trace.name for trace in traces[2:4]] == [
+        "LINE_Diag:Harp01 u",
+        "LINE_Diag:Harp01 x shot 2",
+    ]
+    sizes = [np.sqrt(np.average(one.position**2, weights=one.signal)) for one in traces[:3]]
+    np.testing.assert_allclose(sizes, [10e-3, 5e-3, 8e-3], rtol=0, atol=1e-5)
+
+
+def test_a_column_of_scanners_parts_the_profiles_of_a_step(read):
+    rows = "step,scanner,plane,position_mm,signal\n1,A,x,0,1\n1,B,x,0,2\n"
+    assert [trace.name for trace in read({"profiles.csv": rows}).traces] == ["1 A x", "1 B x"]
+    rows = rows.replace("1,B", "2,B")
+    assert [trace.name for trace in read({"profiles.csv": rows}).traces] == ["1 x", "2 x"]

@@ -6,7 +6,7 @@ import pytest
 
 from openpmd_axikde.scans import read_scan, template
 from openpmd_axikde.scans.settings import parse_settings
-from openpmd_axikde.scans.units import parse_quantity
+from openpmd_axikde.scans.units import parse_emittance, parse_quantity
 
 PROTON = 938.272089e6  # eV
 
@@ -66,6 +66,14 @@ def test_quantities(text, target, value):
         ({}, {"u_angle": "45 %"}, "does not convert to rad"),
         ({}, {"fit": {"method": "mentflow"}}, "did you mean ment-flow?"),
         ({}, {"fit": {"particles": 10**12}}, "to 50,000,000"),
+        ({}, {"cleaning": 3}, "cleaning = 3: expected a table of keys"),
+        ({}, {"screens": [{"file": "a.png"}]}, "pixel is missing in [screens]"),
+        ({}, {"profiles": [{"file": "a", "plain": "x"}]}, "did you mean plane?"),
+        ({"Species": "proton"}, {}, "species is given twice"),
+        ({"current": "1 mA"}, {}, "the charge of a bunch or a steady current, not both"),
+        ({}, {"elements": [{"type": "drift"}]}, "the drift in [[elements]] needs a length"),
+        ({}, {"solenoid": {"drift": "1 m"}}, "either a length or a field_map"),
+        ({}, {"errors": {"charge": 5}}, 'did you mean "5 %"?'),
         ({}, {"cleaning": {"ghosts": "no"}}, "true or false"),
     ],
 )
@@ -89,8 +97,13 @@ def test_the_template_is_valid_and_so_is_each_of_its_options():
     everything = tomllib.loads(re.sub(r"^# (?=\w+ = |\[)", "", template(), flags=re.MULTILINE))
     del everything["beam"]["total_energy"], everything["beam"]["momentum"]
     del everything["beam"]["current"]
+    solenoid, (element,) = everything.pop("solenoid"), everything.pop("elements")
     parsed = parse_settings(everything)
     assert parsed.quadrupole.length == 0.108
+    del everything["quadrupole"], solenoid["length"]
+    assert parse_settings(everything | {"solenoid": solenoid}).solenoid.map_current == 100
+    element = {name: element[name] for name in ("type", "name", "length", "strength")}
+    assert parse_settings(everything | {"elements": element}).elements[0].length == 0.1
     assert parsed.screens[0].pixel == pytest.approx(12e-6, rel=1e-12, abs=0)
 
 
@@ -102,3 +115,30 @@ def test_a_file_from_windows_and_one_with_a_bare_quantity(tmp_path):
     path.write_text(template().replace('"250 pC"', "250 pC"), encoding="utf-8")
     with pytest.raises(ValueError, match=r"scan\.toml is not valid TOML.*line \d+.*quotes"):
         read_scan(path)
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "um",
+        "mm mrad",
+        "mm-mrad",
+        "mm·mrad",
+        "mm.mrad",
+        "µm rad",
+        "pi mm mrad",
+        "π mm·mrad",
+        "pi um",
+        "πµm",
+        "Pi*mm*mrad",
+        "pi-mm-mrad",
+        "mm mrad pi",
+    ],
+)
+def test_the_pi_of_an_emittance_is_a_label(unit):
+    assert parse_emittance(f"0.5 {unit}") == pytest.approx(5e-7, rel=1e-12, abs=0)
+
+
+def test_all_mistakes_are_named_at_once(beam_keys):
+    with pytest.raises(ValueError, match=r"(?s)sigma_z = 3 in \[beam\].*\n.*in \[fit\]"):
+        settings(beam_keys | {"sigma_z": 3}, fit={"seed": -1})
