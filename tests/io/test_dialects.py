@@ -190,8 +190,9 @@ def test_bmad_ions(tmp_path, species, state, mass):
         assert beam.charge == state * e
         close(beam.mass, mass * m_u - state * m_e, mass * m_u, 1e-4)
         close(beam.total_charge, np.sign(state) * 4e-12, 1e-12)
-    with pytest.raises(ValueError, match="contradicts"):
-        ak.read_beam(path, particle="alpha")
+    for particle in ("alpha", "electron"):
+        with pytest.raises(ValueError, match="contradicts"):
+            ak.read_beam(path, particle=particle)
 
 
 @pytest.mark.parametrize(
@@ -282,6 +283,7 @@ def test_the_named_particle_must_agree_with_the_records(tmp_path):
         ({"charge": -1e-13}, "macroWeighted"),
         ({"charge": 1e-13, "mass": 1e-13 / e * m_e, "weighting": None}, "--particle"),
         ({"momentum/z": np.full(10, 2000.0)}, "βγ"),
+        ({"momentum/z": np.full(10, 3e5 * 1000 * m_e * c)}, "βγ = 3e.08.*macroWeighted"),
         ({"weighting": np.full(10, 1e24)}, r"charge is 1.6e\+06 C"),
         ({"position/x": (np.arange(10.0), c)}, "km wide"),
     ],
@@ -308,11 +310,24 @@ def test_warpx_screens_have_arrival_times(tmp_path, has_times):
     close(ak.read_beam(write_series(tmp_path / "a.bp", {60: {"e": columns}})).t, arrival, 1e-11)
 
 
-def test_a_time_that_is_declared_as_a_length(tmp_path):
-    declared = {"time": {"unitDimension": [1.0, 0, 0, 0, 0, 0, 0]}}
-    columns = gaussian(10, time=np.arange(10.0))
+def test_a_time_declared_as_a_length_and_a_momentum_as_an_energy(tmp_path):
+    declared = {
+        "time": {"unitDimension": [1.0, 0, 0, 0, 0, 0, 0]},
+        "momentum": {"unitDimension": [2.0, 1, -2, 0, 0, 0, 0]},
+    }
+    columns = gaussian(10, time=np.arange(10.0), **{"momentum/z": (5e6, e)})
     beam = ak.read_beam(write_species(tmp_path / "a.h5", columns, record_attributes=declared))
     close(beam.t, np.arange(10) / c, 1 / c)
+    close(beam.pz, 5e6 * EV, 5e6 * EV)
+
+
+def test_a_refusal_leaves_the_file_free_to_be_mended(tmp_path):
+    path = write_species(tmp_path / "a.h5", gaussian(10, mass=1.0))
+    with pytest.raises(ValueError) as kept:  # a notebook keeps its last traceback too
+        ak.read_beam(path)
+    with h5py.File(path, "r+") as file:
+        file["data/0/particles/beam/mass"].attrs["unitSI"] = m_e
+    assert (ak.read_beam(path).mass, "1 kg" in str(kept.value)) == (m_e, True)
 
 
 def test_impactx_lost_particles(tmp_path):

@@ -17,7 +17,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5f, h5g, h5o, h5s, h5t
+from h5py import h5a, h5d, h5f, h5g, h5i, h5o, h5s, h5t
 
 from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredIteration
 from .compressed import WholeBlocks
@@ -121,7 +121,10 @@ class Hdf5File:
         return dict(zip(names, groups, strict=True))
 
     def close(self) -> None:
-        self._root.close()
+        # An object that outlives the file, as in a traceback, would keep it open and locked.
+        for node in h5f.get_obj_ids(self._file, h5f.OBJ_LOCAL | (h5f.OBJ_ALL & ~h5f.OBJ_FILE)):
+            while node.valid:
+                h5i.dec_ref(node)
         self._file.close()
 
 

@@ -8,12 +8,13 @@ import math
 
 import numpy as np
 
-from ..constants import c, e, m_e, m_u
-from .columns import Values
+from ...constants import c, e, m_e, m_u
+from ..columns import Values
 
 MAX_CHARGE_STATE = 150
 MAX_MASS = 1e6 * m_u
 MAX_MOMENTUM = 1e17 * e / c  # 20 times that of a lead ion in a 100 TeV collider
+MAX_BETA_GAMMA = 1e8  # an electron of 50 TeV
 MAX_SIZE = 1e5  # m, between the quartiles
 MAX_BUNCH_CHARGE = 1e3  # C
 
@@ -21,7 +22,7 @@ _LOOKED_AT = 9
 
 
 def implausibility(quantity: str, values: Values) -> str | None:
-    """What is absurd in a `Beam` attribute or the "total_charge", if anything, and why."""
+    """What is absurd in a `Beam` attribute, "beta_gamma" or "total_charge", and why."""
     if isinstance(values, np.ndarray):
         few = sorted(values[:: max(1, len(values) // _LOOKED_AT)].tolist()) or [math.nan]
     else:
@@ -39,6 +40,11 @@ def implausibility(quantity: str, values: Values) -> str | None:
         return (
             f"a particle has a momentum of {typical:.3g} kg·m/s. It is probably stored as βγ, in "
             "eV/c or as a velocity, without the unitSI that turns it into kg·m/s"
+        )
+    elif quantity == "beta_gamma" and typical > MAX_BETA_GAMMA:
+        return (
+            f"a particle has βγ = {typical:.3g}. The momentum is probably that of a whole "
+            "macroparticle, without the attribute macroWeighted"
         )
     elif quantity == "charge" and not 0.3 < typical / e < MAX_CHARGE_STATE:
         return (

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..constants import e, m_u
-from ..species import (
+from ...constants import e, m_u
+from ...species import (
     CHARGE_TOLERANCE,
     KNOWN,
     MASS_TOLERANCE,
@@ -15,7 +15,7 @@ from ..species import (
     named_species,
     neutral_mass,
 )
-from .columns import Values
+from ..columns import Values
 from .plausible import MAX_CHARGE_STATE
 
 _LIGHTEST_PER_CHARGE = 1.4 * m_u  # of a multiply charged ion; ³He²⁺ has 1.5 u
