@@ -1,21 +1,11 @@
 """What the commands print."""
 
 import functools
-import math
 import sys
 
 import click
 
-from ..plot.prefixes import prefixed
-
-
-def quantity(value: float, unit: str) -> str:
-    """The value to four digits with a prefixed unit, such as "-20 pC"."""
-    if math.isnan(value):
-        return "unknown"
-    value = float(f"{value:.4g}")
-    factor, unit = prefixed(abs(value), unit)
-    return f"{value * factor:.4g} {unit}"
+from ..plot.prefixes import quantity as quantity
 
 
 @functools.cache

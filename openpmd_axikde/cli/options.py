@@ -1,10 +1,9 @@
 """The options that the commands share."""
 
-import functools
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import reduce
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -15,27 +14,22 @@ Command = Callable[..., None]
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def _parse_iteration(ctx: click.Context, param: click.Parameter, text: str) -> int | range | None:
-    names = {"all": None, "last": -1}
+def _parse_iteration(ctx: click.Context, param: click.Parameter, text: str) -> Any:
+    """A range or a list, with which the calls return `Frames`."""
     text = text.strip().lower()
-    if text in names:
-        return names[text]
-    if re.fullmatch(r"-?\d+", text):
-        return int(text)
+    if text in ("all", "last"):
+        return text if text == "all" else [-1]
+    if re.fullmatch(r"-?\d+(,\s*-?\d+)*", text):
+        return [int(number) for number in text.split(",")]
     if (match := re.fullmatch(r"(\d*):(\d*)(?::([1-9]\d*))?", text)) is None:
         raise click.BadParameter(f"{text!r} is not a number, FIRST:LAST[:STEP], last or all")
     return range(int(match[1] or 0), int(match[2] or 2**64) + 1, int(match[3] or 1))
 
 
-def iteration_option(default: str) -> Callable[[Command], Command]:
-    return click.option(
-        "--iteration",
-        "-i",
-        default=default,
-        show_default=True,
-        callback=_parse_iteration,
-        help="An iteration's number, FIRST:LAST[:STEP], last or all.",
-    )
+def _parse_one(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
+    if text is None or re.fullmatch(r"-?\d+|last", text := text.strip().lower()):
+        return text and int(text.replace("last", "-1"))  # type: ignore[return-value]
+    raise click.BadParameter(f"{text!r} is not a number or last")
 
 
 class BandwidthCommand(click.Command):
@@ -65,34 +59,33 @@ def _is_number(text: str) -> bool:
 def _parse_bandwidth(
     ctx: click.Context, param: click.Parameter, text: str
 ) -> str | tuple[float, ...]:
-    if text.lower() in ("auto", "scott"):
+    if text.lower() in ("auto", "snapshot", "scott"):
         return text.lower()
     parts = re.findall(r"[^\s,;()]+", text)
     if not parts or not all(_is_number(part) and 0 <= float(part) < math.inf for part in parts):
-        raise click.BadParameter(f"{text!r} is not auto, scott or widths in SI, such as 1e-4")
+        raise click.BadParameter(
+            f"{text!r} is not snapshot, auto, scott or widths in SI, such as 1e-4"
+        )
     return tuple(map(float, parts))
 
 
-def bandwidth_option(help: str) -> Callable[[Command], Command]:
-    """--bandwidth of a BandwidthCommand: "auto", "scott" or a tuple of any length."""
+def bandwidth_option(default: str, help: str) -> Callable[[Command], Command]:
+    """--bandwidth of a BandwidthCommand: a rule's name or a tuple of any length."""
     return click.option(
-        "--bandwidth", default="auto", show_default=True, callback=_parse_bandwidth, help=help
+        "--bandwidth", default=default, show_default=True, callback=_parse_bandwidth, help=help
     )
 
 
-def grid_option(metavar: str) -> Callable[[Command], Command]:
+def grid_option(metavar: str, default: str) -> Callable[[Command], Command]:
     """--grid for two axes."""
     return click.option(
         "--grid",
         type=(int, int),
-        default=(129, 257),
         metavar=metavar,
-        show_default=True,
-        help="The number of mesh points.",
+        help=f"The number of mesh points.  [default: {default}]",
     )
 
 
-file_argument = click.argument("file", type=PATH)
 code_option = click.option(
     "--code",
     "--to",
@@ -109,53 +102,89 @@ z_range_option = click.option(
     metavar="MIN MAX",
     help="The mesh's ends along z in m.  [default: fits the beam]",
 )
-particle_option = click.option(
-    "--particle", help="The kind of particle, such as electron, if the file does not say."
+along_option = click.option(
+    "--along",
+    type=click.Choice(["z", "t"], case_sensitive=False),
+    help="z at one time, or t at one plane.  [default: as recorded]",
+)
+range_option = click.option(
+    "--range",
+    "--z-range",
+    "limits",
+    type=(float, float),
+    metavar="MIN MAX",
+    help="The ends along z in m, or along t in s.  [default: fits the beam]",
 )
 
 
-@dataclass(frozen=True)
-class Selection:
-    """Which particles a command works on, and where its results go."""
-
-    file: Path
-    species: str | None
-    iteration: int | range | None
-    particle: str | None
-    center: bool
-    skip_bad: bool
-    output: Path | None
-    plot: Path | None
+def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda done, each: each(done), reversed(decorators), command)
 
 
-def selection_options(command: Command) -> Command:
-    """Add FILE and the options of `Selection`, and pass them as `selection`."""
-
-    @functools.wraps(command)
-    def with_selection(**options: Any) -> None:
-        chosen = {name: options.pop(name) for name in Selection.__dataclass_fields__}
-        command(selection=Selection(**chosen), **options)
-
-    decorators: list[Callable[[Command], Command]] = [
-        file_argument,
+def choice_options(iteration: str | None, species: str) -> Callable[[Command], Command]:
+    """FILE and the keywords of `Choice`, with a default `iteration`, or None to take only one."""
+    several = click.option(
+        "--iteration",
+        "-i",
+        default=iteration,
+        show_default=True,
+        callback=_parse_iteration,
+        help="An iteration's number, several with commas, FIRST:LAST[:STEP], last or all.",
+    )
+    one = click.option(
+        "--iteration", "-i", callback=_parse_one, help="The iteration's number.  [default: last]"
+    )
+    skip = click.option("--skip-bad", is_flag=True, help="Leave out iterations that fail.")
+    return _all_of(
+        click.argument("particles", metavar="FILE", type=PATH),
+        click.option("--species", "-s", help=species),
+        *([several, skip] if iteration else [one]),
         click.option(
-            "--output",
-            "-o",
-            type=PATH,
-            help="The openPMD file to write (.h5, .bp, .json); with %T, one an iteration.",
+            "--select",
+            multiple=True,
+            metavar="CONDITION",
+            help='Only particles with "uz > 10", "r < 5 um" or "50 MeV < energy < 1 GeV"; it may '
+            "be repeated. Also x, y, z, t, px, py, pz, p, ux, uy, u, xp, yp, gamma, "
+            "kinetic_energy, weight and abs(...).",
         ),
         click.option(
-            "--plot", type=PATH, help="A picture of the last iteration; with %T, of each."
+            "--select-at",
+            "--follow",
+            metavar="ITERATION",
+            callback=_parse_one,
+            help="Select at this iteration (or last), and follow those particles by their ids.",
         ),
-        click.option("--species", "-s", help="The species, if there are several; all sums them."),
-        iteration_option("all"),
-        particle_option,
         click.option(
-            "--center", "--centre", is_flag=True, help="Take the axis through the centroid."
+            "--particle",
+            help="The kind of particle, such as electron, H- or #12C+6, if the file does not say.",
         ),
-        click.option("--skip-bad", is_flag=True, help="Leave out iterations that fail."),
-    ]
-    decorated: Command = with_selection
-    for decorator in reversed(decorators):
-        decorated = decorator(decorated)
-    return decorated
+        click.option(
+            "--plasma-density",
+            type=float,
+            help="The density in 1/m³ that a HiPACE++ file's normalised units refer to.",
+        ),
+    )
+
+
+def output_options(table: bool, series: bool = True) -> Callable[[Command], Command]:
+    """Where results go: the keywords of `Frames.write`."""
+    what = "The CSV file to write" if table else "The openPMD file to write (.h5, .bp, .json)"
+    picture = "A picture of the last iteration, or with %T of each; a movie if .gif or .mp4."
+    shared = click.option("--shared", is_flag=True, help="Give all pictures the same scales.")
+    return _all_of(
+        click.option(
+            "--output", "-o", type=PATH, help=what + ("; with %T, one each." if series else ".")
+        ),
+        click.option("--plot", type=PATH, help=picture if series else "The picture to draw."),
+        click.option("--log", is_flag=True, help="Draw on a logarithmic scale."),
+        click.option(
+            "--clim",
+            type=(float, float),
+            metavar="MIN MAX",
+            help="The limits of the colours, or of the first curve, in SI.",
+        ),
+        *[shared] * series,
+    )
+
+
+SUMMED = "The species, if there are several; all sums them."

@@ -1,16 +1,17 @@
 """Pictures of radial and phase-space densities, mirrored through the axis."""
 
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
-from scipy.constants import c, e
 
 from ..arrays import Floats
-from ..grid import Grid
-from .mesh import Panel, draw_mesh
-from .style import DENSITY_COLORMAP, new_figure, scaled_unit
+from ..constants import c, e
+from .panels import Panel, Picture, Quantity, mirrored
+from .prefixes import quantity
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SLICE_QUANTILES = (0.04, 0.2, 0.4, 0.6, 0.8, 0.96)
 
@@ -22,82 +23,69 @@ def plot_density(
     z: Floats | None = None,
     momenta: bool = False,
     title: str = "",
-) -> Figure:
+) -> "Figure":
     """A figure of a density in SI on the rising points r and any of rp and z, in that order.
 
-    With `momenta`, rp is in kg·m/s. With z, the points must be uniform and r must start at zero.
+    With `momenta`, rp is in kg·m/s.
     """
-    figure = new_figure(*((13, 6.6) if values.ndim == 3 else (6.4, 4.4)))
-    figure.suptitle(title, parse_math=False)
-    if rp is not None and z is not None:
-        _draw_slices(figure, values, r, rp, z, momenta)
-    elif rp is not None:
-        draw_phase_space(figure.add_subplot(), values, r, rp, momenta)
-    elif z is not None:
-        grid = Grid(r[-1], z[0], z[-1], len(r), len(z))
-        draw_mesh(figure.add_subplot(), grid, Panel(values, "density", "/m³"))
+    from .draw import draw
+
+    along = None if z is None else Quantity("z", np.asarray(z), "m")
+    rp = None if rp is None else np.asarray(rp)
+    return draw(density_picture(values, np.asarray(r), rp, along, momenta, title))
+
+
+def density_picture(
+    values: Floats, r: Floats, rp: Floats | None, along: Quantity | None, momenta: bool, title: str
+) -> Picture:
+    """The panels of `plot_density`, whose last axis is `along` the bunch, if there is one."""
+    if rp is not None and along is not None:
+        return Picture(_slices(values, r, rp, along, momenta), title, columns=3)
+    if rp is not None:
+        return Picture([_phase_space(values, r, rp, momenta)], title)
+    across, values = mirrored(r, values)
+    radius = Quantity("r", across, "m")
+    if along is None:
+        density = Quantity("density", values, "")
+        panel = Panel(radius, density, per=(2, 0), focus=values, style="filled", from_zero=True)
     else:
-        draw_radial(figure.add_subplot(), values, r)
-    return figure
+        density = Quantity("density", values.T, "")
+        panel = Panel(along, radius, density, per=(1, 2), focus=values.T, moving=True)
+    return Picture([panel], title)
 
 
-def draw_radial(axes: Axes, values: Floats, r: Floats) -> None:
-    """Draw a radial density in 1/m² at the radii r in m."""
-    scale, unit = scaled_unit(r, "m")
-    line = np.concatenate([values[::-1], values]) / scale**2
-    across = np.concatenate([-r[::-1], r]) * scale
-    axes.plot(across, line, color="C3")
-    axes.fill_between(across, line, color="C3", alpha=0.15, linewidth=0)
-    axes.set(xlabel=f"r ({unit})", ylabel=f"density (1/{unit}²)", xmargin=0, ylim=(0, None))
+def _phase_space(values: Floats, r: Floats, rp: Floats, momenta: bool) -> Panel:
+    if np.abs(rp + rp[::-1]).max() < 1e-6 * np.ptp(rp):  # the image of (r, r′) is (−r, −r′)
+        r, values = mirrored(r, values, values[:, ::-1])
+    velocity = Quantity("r′", rp, "rad")
+    if momenta:
+        velocity, values = Quantity("$p_r$", rp * (c / e), "eV/c"), values * (e / c)
+    density = Quantity("density", values, "")
+    return Panel(Quantity("r", r, "m"), velocity, density, per=(2, 1), focus=values)
 
 
-def draw_phase_space(axes: Axes, values: Floats, r: Floats, rp: Floats, momenta: bool) -> None:
-    """Draw a density in SI, (len(r), len(rp)), with its colour bar."""
-    r_scale, r_unit, rp_scale, rp_unit = _scales(r, rp, momenta)
-    image = draw_mirrored(axes, values / (r_scale**2 * rp_scale), r * r_scale, rp * rp_scale)
-    axes.set(xlabel=f"r ({r_unit})", ylabel=f"{'$p_r$' if momenta else 'r′'} ({rp_unit})")
-    axes.figure.colorbar(image, ax=axes, label=f"density (per {r_unit}² and {rp_unit})")
+def _slices(values: Floats, r: Floats, rp: Floats, along: Quantity, momenta: bool) -> list[Panel]:
+    """The phase spaces of a few slices that span the bunch, each normalised to one."""
+    line = np.einsum("ijk,i,j->k", values, 2 * np.pi * r * np.gradient(r), np.gradient(rp))
+    running = np.cumsum(line)
+    middle = along.values[np.searchsorted(running, running[-1] / 2)]
+    whole = _phase_space(values.sum(axis=2), r, rp, momenta).focus
+    return [
+        replace(
+            _phase_space(values[..., index] / (line[index] or 1), r, rp, momenta),
+            focus=whole,
+            title=f"{quantity(along.values[index] - middle, along.unit)} from the middle",
+        )
+        for index in np.searchsorted(running, np.multiply(_SLICE_QUANTILES, running[-1]))
+    ]
 
 
 def draw_mirrored(
-    axes: Axes, values: Floats, r: Floats, rp: Floats, peak: float | None = None
-) -> QuadMesh:
-    """Draw a map and its image under (r, r′) → (−r, −r′), in the units given."""
-    r_edges, rp_edges = np.maximum(_edges(r), 0), _edges(rp)
-    norm = Normalize(0, peak or values.max() or 1)
-    for sign in (-1, 1):
-        image = axes.pcolormesh(
-            sign * r_edges,
-            sign * rp_edges,
-            values.T,
-            cmap=DENSITY_COLORMAP,
-            norm=norm,
-            rasterized=True,
-        )
-    return image
+    axes: Any, values: Floats, r: Floats, rp: Floats, peak: float | None = None
+) -> Any:
+    """Draw a map and its image under (r, r′) → (−r, −r′), in the units given; return the image."""
+    from .style import DENSITY_COLORMAP
 
-
-def _draw_slices(
-    figure: Figure, values: Floats, r: Floats, rp: Floats, z: Floats, momenta: bool
-) -> None:
-    """The phase spaces of a few slices that span the bunch, each normalised to one."""
-    current = np.einsum("ijk,i,j->k", values, 2 * np.pi * r * np.gradient(r), np.gradient(rp))
-    running = np.cumsum(current)
-    picks = np.searchsorted(running, np.multiply(_SLICE_QUANTILES, running[-1]))
-    middle = z[np.searchsorted(running, running[-1] / 2)]
-    z_scale, z_unit = scaled_unit(z - middle, "m")
-    for axes, index in zip(figure.subplots(2, 3).flat, picks, strict=True):
-        draw_phase_space(axes, values[..., index] / (current[index] or 1), r, rp, momenta)
-        offset = (z[index] - middle) * z_scale
-        axes.set_title(f"{offset:+.3g} {z_unit} from the middle", size="medium")
-
-
-def _scales(r: Floats, rp: Floats, momenta: bool) -> tuple[float, str, float, str]:
-    to_shown, unit = (c / e, "eV/c") if momenta else (1.0, "rad")
-    rp_scale, rp_unit = scaled_unit(rp * to_shown, unit)
-    return *scaled_unit(r, "m"), rp_scale * to_shown, rp_unit
-
-
-def _edges(points: Floats) -> Floats:
-    middles = (points[1:] + points[:-1]) / 2
-    return np.concatenate([2 * points[:1] - middles[:1], middles, 2 * points[-1:] - middles[-1:]])
+    scale = {"cmap": DENSITY_COLORMAP, "vmin": 0, "vmax": peak or values.max() or 1}
+    axes.pcolormesh(-r, -rp, values.T, rasterized=True, **scale)
+    return axes.pcolormesh(r, rp, values.T, rasterized=True, **scale)

@@ -1,5 +1,6 @@
 """The one plotting style: figures, colours, scaled units and saving."""
 
+import io
 import os
 
 import numpy as np
@@ -13,9 +14,18 @@ DENSITY_COLORMAP = "magma"
 SIGNED_COLORMAP = "RdBu_r"
 
 
+class NotebookFigure(Figure):
+    """A figure that Jupyter shows, although pyplot does not know it."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png", dpi=100)
+        return picture.getvalue()
+
+
 def new_figure(width: float, height: float) -> Figure:
     """An empty figure, sized in inches, that needs neither pyplot nor a screen."""
-    return Figure(figsize=(width, height), dpi=130, layout="constrained")
+    return NotebookFigure(figsize=(width, height), dpi=130, layout="constrained")
 
 
 def scaled_unit(values: ArrayLike, unit: str) -> tuple[float, str]:

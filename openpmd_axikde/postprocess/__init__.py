@@ -1,1 +1,1 @@
-"""From particles in a file to results, in chunks: what the commands compute."""
+"""Whole jobs from particles to results, in chunks: one call for each command."""

@@ -1,104 +1,269 @@
-"""Depositing bunches on a mesh that fits them, as a rule in one reading of the file."""
+"""The charge density of any particles on an r–z mesh that fits them."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.constants import c
 
 from ..arrays import Floats
+from ..beam import Beam, Particles
 from ..deposition import Depositor, DepositReport
 from ..deposition.bandwidth import Bandwidth
 from ..grid import Grid
-from ..io import NoLiveParticles
-from .bunch import Bunch
-from .extent import KERNEL_REACH, GridChoice, Points
-from .roundness import Roundness
+from ..io import Mesh, NoLiveParticles, rz_mesh
+from ..plot.panels import Panel, Picture, Quantity, mirrored
+from ..plot.prefixes import quantity
+from ..ranks import Ranks
+from .binning import on_fitted_mesh, sampled
+from .extent import KERNEL_REACH, Axis, Span, fit_mesh
+from .fields import SelfFields, energy_shares, modes_for, self_fields
+from .frames import Job, run
+from .inputs import Choice, Input, Snapshot
+from .placement import NOTABLE_OFFSET, Roundness, at_one_time, centred
+from .population import Population
+from .results import MeshResult, bandwidth_rule
 
-_STRAYS_KEPT = 256  # of each chunk
-
-
-@dataclass(frozen=True)
-class Deposit:
-    """The charge density of one bunch."""
-
-    bunch: Bunch
-    grid: Grid
-    rho: Floats  # C/m³, (nr, nz)
-    report: DepositReport
-    roundness: Roundness
-    strays: list[Points]  # some of the particles that the mesh leaves out
+_RADIAL, _AXIAL = Axis(129, most_points=513, about_zero=True), Axis(257, most_points=4097)
 
 
-def deposit_bunches(
-    bunches: Sequence[Bunch], choice: GridChoice, scheme: str, bandwidth: Bandwidth
-) -> list[Deposit]:
-    """Deposit each bunch, with its own bandwidth, on one mesh.
+@dataclass(frozen=True, eq=False, repr=False)
+class Deposit(MeshResult):
+    """A charge density and, if they were asked for, its fields.
 
-    The mesh is fitted to a sample. Only if the reading then meets particles outside it that are
-    no outliers is it widened, and the file read again.
+    If `fields` or `modes` were asked for, `rho` and the fields have the shape (2k − 1, nr, nz) of
+    k azimuthal modes in openPMD: mode 0, and then the cosine and the sine part of each higher one.
     """
-    if not isinstance(bandwidth, str):
-        margins = KERNEL_REACH * bandwidth[0], KERNEL_REACH * bandwidth[1]
-        choice = replace(choice, margins=margins)
-    complete = all(bunch.reader.is_small for bunch in bunches)
-    samples = [Points.of(bunch.sample()) for bunch in bunches]
-    grid = choice.fit(samples, complete)
-    deposits = [_deposit(bunch, grid, scheme, bandwidth) for bunch in bunches]
-    seen = list(zip(samples, (deposit.strays for deposit in deposits), strict=True))
-    if not complete and any(
-        strays and choice.wants_any(Points.join(strays), sample) for sample, strays in seen
-    ):
-        grid = choice.fit([Points.join([sample, *strays]) for sample, strays in seen], complete)
-        deposits = [_deposit(bunch, grid, scheme, bandwidth) for bunch in bunches]
-    if not any(deposit.report.count for deposit in deposits):
+
+    grid: Grid  # about the axis `origin.centre`
+    rho: Floats  # C/m³, (nr, nz)
+    fields: SelfFields | None
+    reports: Sequence[DepositReport]  # one for each of `origin.species`
+    roundness: Sequence[Roundness]
+    scheme: str
+    bandwidth: Bandwidth
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.array(self.rho, dtype, copy=copy)
+
+    @property
+    def _modes(self) -> int:
+        return len(self.rho) // 2 + 1 if self.rho.ndim == 3 else 1
+
+    def lines(self) -> Iterator[str]:
+        for name, report, shape in zip(
+            self.origin.species, self.reports, self.roundness, strict=True
+        ):
+            yield f"{name}: charge {quantity(report.charge, 'C')} in {report.count} particles"
+            if report.outside_count:
+                yield (
+                    f"  left out: {report.outside_count} outside the mesh, with "
+                    f"{quantity(report.outside_charge, 'C')}; --r-max and --z-range set its limits"
+                )
+            yield from self._placement()
+            if report.bandwidth is None:
+                yield f"  scheme {self.scheme}, no bandwidth"
+            else:
+                h_r, h_z = (quantity(h, "m") for h in report.bandwidth)
+                yield f"  scheme {self.scheme}, bandwidth h_r = {h_r}, h_z = {h_z}"
+            yield from shape.lines(self._modes == 1, any(self.origin.centre))
+        grid = self.grid
+        modes = f", {self._modes} azimuthal modes" if self._modes > 1 else ""
+        yield (
+            f"mesh: {grid.nr} × {grid.nz}{modes}, r to {quantity(grid.r_max, 'm')}, "
+            f"{quantity(grid.z_max - grid.z_min, 'm')} long "
+            f"around z = {quantity((grid.z_min + grid.z_max) / 2, 'm')}"
+        )
+        if (fields := self.fields) is not None:
+            radial, axial = (
+                np.abs(_cut(self.grid, each)[1]).max() for each in (fields.Er, fields.Ez)
+            )
+            yield (
+                f"fields: γ = {', '.join(f'{gamma:.4g}' for gamma in fields.gammas) or 'none'}; "
+                f"largest |Er| {quantity(radial, 'V/m')}, |Ez| {quantity(axial, 'V/m')}"
+            )
+
+    def meshes(self) -> list[Mesh]:
+        attributes: dict[str, object] = {
+            "scheme": self.scheme,
+            "chargeOutside": sum(report.outside_charge for report in self.reports),
+        }
+        if widths := [h for report in self.reports for h in report.bandwidth or ()]:
+            attributes |= {"bandwidth": widths, "bandwidthRule": bandwidth_rule(self.bandwidth)}
+        meshes = [rz_mesh("rho", self.rho, self.grid, {"L": -3, "T": 1, "I": 1}, attributes)]
+        if (fields := self.fields) is None:
+            return meshes
+        electric = {"r": fields.Er, "t": fields.Etheta, "z": fields.Ez}
+        magnetic = {"r": fields.Br, "t": fields.Btheta, "z": np.zeros_like(fields.Br)}
+        attributes = attributes | {"gamma": fields.gammas}
+        return [
+            *meshes,
+            rz_mesh("phi", fields.phi, self.grid, {"L": 2, "M": 1, "T": -3, "I": -1}, attributes),
+            rz_mesh("E", electric, self.grid, {"L": 1, "M": 1, "T": -3, "I": -1}, attributes),
+            rz_mesh("B", magnetic, self.grid, {"M": 1, "T": -2, "I": -1}, attributes),
+        ]
+
+    def picture(self) -> Picture:
+        maps = [Quantity("ρ", self.rho, "C/m³")]
+        if (fields := self.fields) is not None:
+            maps += [
+                Quantity("φ", fields.phi, "V"),
+                Quantity("$E_r$", fields.Er, "V/m"),
+                Quantity("$E_z$", fields.Ez, "V/m"),
+            ]
+        across, focus = _cut(self.grid, self.rho)
+        z = Quantity("z", self.grid.z, "m")
+        r = Quantity("r" if self._modes == 1 else "x", across, "m")
+        cuts = (each._replace(values=_cut(self.grid, each.values)[1].T) for each in maps)
+        panels = [Panel(z, r, cut, focus=focus.T, moving=True) for cut in cuts]
+        return Picture(panels, self._title(), min(len(panels), 2))
+
+
+def _cut(grid: Grid, values: Floats) -> list[Floats]:
+    """x and the values in the plane y = 0."""
+    if values.ndim == 2:
+        return mirrored(grid.r, values)
+    cosines = values[[0, *range(1, len(values), 2)]]
+    return mirrored(
+        grid.r, cosines.sum(0), np.tensordot((-1.0) ** np.arange(len(cosines)), cosines, 1)
+    )
+
+
+class _Settings(NamedTuple):
+    grid: Grid | None
+    axes: tuple[Axis, Axis]
+    scheme: str
+    bandwidth: Bandwidth
+    fields: bool
+    modes: int | None
+    center: bool | None
+
+
+def deposit_particles(
+    particles: Particles,
+    grid: Grid | tuple[int, int] | None = None,
+    scheme: str = "axikde",
+    bandwidth: Bandwidth = "auto",
+    *,
+    r_max: float | None = None,
+    z_range: tuple[float, float] | None = None,
+    fields: bool = False,
+    modes: int | None = None,
+    center: bool | None = None,
+    comm: Any = None,
+    **choice: Any,
+) -> Any:
+    """The form of `deposit` that takes any particles."""
+    radial, axial = _RADIAL, _AXIAL
+    if isinstance(grid, Grid):
+        if r_max is not None or z_range is not None:
+            raise ValueError("a Grid has its own limits: leave out r_max and z_range")
+        r_max, z_range = grid.r_max, (grid.z_min, grid.z_max)
+    elif grid is not None:
+        if np.shape(grid) != (2,):
+            raise ValueError(f"grid must be a Grid or the numbers of points (nr, nz), not {grid!r}")
+        radial, axial = (
+            replace(radial, points=grid[0], refine=False),
+            replace(axial, points=grid[1], refine=False),
+        )
+    # Bad options are refused at once, before any file is read.
+    Grid(1.0 if r_max is None else r_max, *(z_range or (0.0, 1.0)), radial.points, axial.points)
+    if not isinstance(bandwidth, str) and np.ndim(bandwidth) and len(bandwidth) != 2:
+        raise ValueError("the bandwidth takes two lengths in metres, H_R H_Z")
+    bandwidth = Depositor(Grid(1.0, 0.0, 1.0, 2, 2), scheme, bandwidth, modes=modes).bandwidth
+    h_r, h_z = (0.0, 0.0) if isinstance(bandwidth, str) else bandwidth
+    # Given limits stand for one mesh throughout a series, so its steps and its axis stay put.
+    if r_max is not None:
+        radial, center = replace(radial, limits=(0.0, r_max), refine=False), bool(center)
+    if z_range is not None:
+        axial = replace(axial, limits=z_range, refine=False)
+    axes = replace(radial, room=KERNEL_REACH * h_r), replace(axial, room=KERNEL_REACH * h_z)
+    given = grid if isinstance(grid, Grid) else None
+    settings = _Settings(given, axes, scheme, bandwidth, fields, modes, center)
+    source = Input(particles, Choice(**choice), Ranks(comm))  # type: ignore[typeddict-item]
+    return run(source, Job(Deposit, partial(_deposit, settings), momenta=fields))
+
+
+def _cylindrical(beam: Beam) -> tuple[Floats, Floats]:
+    r = beam.x * beam.x
+    r += beam.y * beam.y
+    return np.sqrt(r, out=r), beam.z
+
+
+def _deposit(settings: _Settings, snapshot: Snapshot) -> Deposit:
+    populations = at_one_time(snapshot.populations)
+    for each in populations:
+        each.sample.require_known("charge")
+
+    def fitted() -> tuple[list[Span], Roundness]:
+        samples = [sampled(each, _cylindrical) for each in populations]
+        mesh = fit_mesh(samples, settings.axes, all(each.complete for each in populations))
+        return mesh, Roundness.of([each.sample for each in populations], mesh[0].high)
+
+    mesh, shape = fitted()
+    far_off = settings.fields or shape.offset > NOTABLE_OFFSET
+    if far_off if settings.center is None else settings.center:
+        populations = centred(populations)
+        mesh, shape = fitted()
+    modes = settings.modes
+    if settings.fields and modes is None:
+        modes = modes_for([Roundness.of([each.sample], mesh[0].high) for each in populations])
+
+    def bin_all(mesh: list[Span], chunks: list[Iterator[Beam]]) -> tuple[Grid, list[_Parts]]:
+        r, z = mesh
+        grid = settings.grid or Grid(r.high, z.low, z.high, r.points, z.points)
+        return grid, list(map(partial(_bin, settings, grid, modes), populations, chunks))
+
+    grid, species = on_fitted_mesh(populations, _cylindrical, settings.axes, bin_all, mesh)
+    if not any(each.report.count for each in species):
         raise NoLiveParticles("no particle lies within the limits given for the mesh")
-    return deposits
+    groups = [group for each in species for group in each.groups]
+    return Deposit(
+        snapshot.origin_of(populations),
+        grid,
+        sum((each.rho for each in species[1:]), species[0].rho),
+        self_fields(groups, grid, species[0].rho.shape) if settings.fields else None,
+        [each.report for each in species],
+        [shape]
+        if len(species) == 1
+        else [Roundness.of([p.sample], grid.r_max) for p in populations],
+        settings.scheme,
+        settings.bandwidth,
+    )
 
 
-def _deposit(bunch: Bunch, grid: Grid, scheme: str, bandwidth: Bandwidth) -> Deposit:
-    bunch.sample().require_known("charge")
-    step = Depositor(grid, scheme, bandwidth, comm=bunch.ranks.comm)
-    roundness, strays = Roundness(), []
-    for chunk in bunch.chunks():
-        if len(outside := roundness.add(chunk, grid)):
-            stride = math.ceil(len(outside) / _STRAYS_KEPT)
-            r, z, weight = Points.of(chunk.select(outside[::stride]))
-            strays.append(Points(r, z, weight * stride))
-        if np.ndim(chunk.charge):
-            step.add(chunk.x, chunk.y, chunk.z, chunk.q)
-        else:
-            step.add(chunk.x, chunk.y, chunk.z, chunk.weight, scale=float(chunk.charge))
-    shares = bunch.ranks.gather((roundness, strays))
-    rho = step.finish()
-    roundness = Roundness(share for share, _ in shares)
-    strays = [points for _, share in shares for points in share]
-    return Deposit(bunch, grid, rho, step.report, roundness, strays)
+class _Parts(NamedTuple):
+    """One species on the mesh: as a whole, and for the fields in groups of one pz/mc."""
+
+    rho: Floats
+    report: DepositReport
+    groups: list[tuple[float, Floats]]
 
 
-@dataclass(frozen=True)
-class SelfFields:
-    """The lab-frame fields of some bunches in open space, each (nr, nz)."""
-
-    phi: Floats  # V
-    Er: Floats  # V/m
-    Ez: Floats  # V/m
-    Btheta: Floats  # T
-    gammas: list[float]  # of each charged bunch's rest frame
-
-
-def self_fields(deposits: Sequence[Deposit]) -> SelfFields:
-    """Solve for each bunch in the frame of its mean longitudinal momentum, and add the fields."""
-    from ..spacecharge import space_charge_fields  # slow to import, and seldom wanted
-
-    total, gammas = np.zeros((4, *deposits[0].grid.shape)), []
-    for deposit in deposits:
-        if not deposit.rho.any():  # photons have no rest frame, and need none
-            continue
-        sample = deposit.bunch.sample(momenta=True)
-        beta_gamma = sample.mean(sample.momenta[2] * sample.gamma * c / sample.energy)
-        gammas.append(math.hypot(1, beta_gamma))
-        fields = space_charge_fields(deposit.rho, deposit.grid, gamma=gammas[-1])
-        total += fields.phi, fields.Er, fields.Ez, math.copysign(1, beta_gamma) * fields.Btheta
-    return SelfFields(total[0], total[1], total[2], total[3], gammas)
+def _bin(
+    settings: _Settings,
+    grid: Grid,
+    modes: int | None,
+    population: Population,
+    chunks: Iterator[Beam],
+) -> _Parts:
+    ranks = population.ranks
+    new = partial(Depositor, grid, settings.scheme, settings.bandwidth, ranks.comm, modes=modes)
+    momenta, shares = energy_shares(population.sample, grid) if settings.fields else ([], None)
+    whole, groups = new(), [new() for _ in momenta] if shares else []
+    for chunk in chunks:
+        try:
+            if np.ndim(chunk.charge):
+                whole.add(chunk.x, chunk.y, chunk.z, chunk.q)
+            else:
+                whole.add(chunk.x, chunk.y, chunk.z, chunk.weight, scale=float(chunk.charge))
+            for group, share in zip(groups, shares(chunk) if shares else (), strict=True):
+                group.add(chunk.x, chunk.y, chunk.z, chunk.q * share)
+        except ValueError:
+            chunk.require_finite()  # names the record, as the file does
+            raise
+    ranks.gather(None)
+    rho = whole.finish()
+    densities = [group.finish() for group in groups] or [rho] * len(momenta)
+    return _Parts(rho, whole.report, list(zip(momenta, densities, strict=True)))

@@ -1,5 +1,6 @@
-"""Fitting a mesh to a beam: all of it, except a few particles that are very far away."""
+"""Fitting a mesh to a beam: it resolves the main bunch, and holds all that is not very far away."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,114 +9,161 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..beam import Beam
-from ..density.quantiles import quantiles
-from ..grid import Grid
 
 KERNEL_REACH = 4  # bandwidths of room around the beam
-NOMINAL_SIZE = 1e-6  # m or rad, for a beam with no size at all
 
 _TAIL = 0.005  # the share of the particles, on each side, that lies outside the core
 _REACH = 2.5  # an outlier is further from the core than this many of its full widths
 _FEWEST = 30  # among fewer particles none is an outlier
 _UNSEEN = 1.5  # how much longer a file's tail may be than that of its sample
 _MARGIN = 0.12  # room for smoothing, as a share of the half width
+# Steps across the densest third of the beam: those wanted, and those that a satellite must leave.
+_WANTED_STEPS, _FEWEST_STEPS = 6, 2
+_LEVELS = np.linspace(0, 1, 49)
 
 
 class Points(NamedTuple):
-    """Particles in the r–z plane: metres, metres and unsigned weights, each (n,)."""
+    """Particles as coordinates, (axes, n), and unsigned weights, (n,)."""
 
-    r: Floats
-    z: Floats
+    values: Floats
     weight: Floats
 
     @classmethod
-    def of(cls, beam: Beam) -> "Points":
-        return cls(np.hypot(beam.x, beam.y), beam.z.copy(), np.abs(beam.weight))
-
-    @classmethod
     def join(cls, parts: Sequence["Points"]) -> "Points":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-class Spread(NamedTuple):
-    """The interval that holds the core of a distribution."""
-
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, values: Floats, weight: Floats) -> "Spread":
-        tail = max(_TAIL, 1.5 / len(values)) if len(values) >= _FEWEST else 0.0
-        weight = weight.copy()
-        weight[[values.argmin(), values.argmax()]] = weight.min()  # a heavy stray is still a stray
-        return cls(*quantiles(values, weight, [tail, 1 - tail]))
-
-    @classmethod
-    def about_zero(cls, values: Floats, weight: Floats) -> "Spread":
-        size = cls.of(np.abs(values), weight).high
-        return cls(-size, size)
-
-    @property
-    def fence(self) -> tuple[float, float]:
-        """The limits beyond which a value is an outlier."""
-        reach = _REACH * (self.high - self.low)
-        return self.low - reach, self.high + reach
-
-    def admits(self, values: Floats) -> NDArray[np.bool_]:
-        """Which values are no outliers."""
-        low, high = self.fence
-        return (low <= values) & (values <= high)
-
-    def cover(self, values: Floats, complete: bool) -> tuple[float, float]:
-        """The range of `values`; unless they are `complete`, longer by the tails they may miss."""
-        low, high = values.min(), values.max()
-        if not complete:
-            low = max(low - _UNSEEN * max(self.low - low, 0), self.fence[0])
-            high = min(high + _UNSEEN * max(high - self.high, 0), self.fence[1])
-        return float(low), float(high)
+        return cls(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
-class GridChoice:
-    """A mesh whose limits, in metres, follow the beam unless they are given."""
+class Axis:
+    """One axis of a mesh. Its limits follow the beam, unless they are given."""
 
-    nr: int = 129
-    nz: int = 257
-    r_max: float | None = None
-    z_range: tuple[float, float] | None = None
-    margins: tuple[float, float] = (0.0, 0.0)  # the least room around the beam in r and z
-
-    def fit(self, species: Sequence[Points], complete: bool) -> Grid:
-        """The mesh for the points of each species, which are `complete` or a sample."""
-        limits = np.array([_limits(points, complete) for points in species])
-        r_max, z_min, z_max = limits[:, 0].max(), limits[:, 1].min(), limits[:, 2].max()
-        half_length = (z_max - z_min) / 2
-        # A line or a disc takes its missing size from the other direction.
-        rounding = 8 * self.nz * np.spacing(abs(z_max)) / _MARGIN
-        if half_length <= rounding:
-            half_length = max(r_max or NOMINAL_SIZE, rounding)
-        r_max = r_max or half_length
-        r_max += max(_MARGIN * r_max, self.margins[0])
-        room = max(_MARGIN * half_length, self.margins[1])
-        z_min, z_max = self.z_range or (z_min - room, z_max + room)
-        return Grid(r_max if self.r_max is None else self.r_max, z_min, z_max, self.nr, self.nz)
-
-    def wants_any(self, strays: Points, sample: Points) -> bool:
-        """Whether any of the strays, which the sample's mesh left out, belongs on the mesh."""
-        wanted = _inliers(Points.join([strays, sample]))[2][: len(strays.r)]
-        if self.r_max is not None:
-            wanted &= strays.r <= self.r_max
-        if self.z_range is not None:
-            wanted &= (self.z_range[0] <= strays.z) & (strays.z <= self.z_range[1])
-        return bool(wanted.any())
+    points: int
+    limits: tuple[float, float] | None = None
+    most_points: int = 0  # a satellite that would need more is left out; with 0, none is
+    refine: bool = True  # whether the step is halved, up to `most_points`, to resolve the bunch
+    about_zero: bool = False  # whether the values are radii, or sizes of either sign
+    room: float = 0.0  # the least margin around the beam
+    nominal: float = 1e-6  # the half width for a beam that has none
+    tail: float = _TAIL
 
 
-def _inliers(points: Points) -> tuple[Spread, Spread, NDArray[np.bool_]]:
-    radial, axial = Spread.about_zero(points.r, points.weight), Spread.of(points.z, points.weight)
-    return radial, axial, radial.admits(points.r) & axial.admits(points.z)
+class Span(NamedTuple):
+    """A fitted axis."""
+
+    low: float
+    high: float
+    points: int
+
+    @property
+    def values(self) -> Floats:
+        return np.linspace(*self)
+
+    @property
+    def step(self) -> float:
+        return (self.high - self.low) / (self.points - 1)
 
 
-def _limits(points: Points, complete: bool) -> tuple[float, float, float]:
-    radial, axial, kept = _inliers(points)
-    return radial.cover(points.r[kept], complete)[1], *axial.cover(points.z[kept], complete)
+class Spread(NamedTuple):
+    """Where the core of a distribution lies, and where outliers begin."""
+
+    core: tuple[float, float]
+    fence: tuple[float, float]
+    detail: float  # the width of the densest third; 0 if that says nothing
+
+    @classmethod
+    def of(cls, values: Floats, weight: Floats, axis: Axis) -> "Spread":
+        """Outliers lie `_REACH` core widths out, or beyond any mesh that resolves the bunch."""
+        order = values.argsort()
+        values, weight = values[order], weight[order]
+        weight[[0, -1]] = weight.min()  # a heavy stray is still a stray
+        running = np.cumsum(weight)
+
+        def quantiles(levels: Floats | list[float]) -> Floats:
+            # The nudge keeps rounding from deciding between two particles.
+            found = running.searchsorted((np.asarray(levels) + 1e-9) * running[-1])
+            return values[np.minimum(found, len(values) - 1)]
+
+        if len(values) < _FEWEST or not running[-1]:
+            return cls((values[0], values[-1]), (-math.inf, math.inf), 0.0)
+        tail = max(axis.tail, 1.5 / len(values))
+        low, high = quantiles([tail, 1 - tail]).tolist()
+        low = -high if axis.about_zero else low
+        reach = _REACH * (high - low)
+        first, last = low - reach, high + reach
+        marks, third = quantiles(_LEVELS), len(_LEVELS) // 3
+        start = np.argmin(marks[third:] - marks[:-third])
+        detail = float(marks[start + third] - marks[start])
+        middle = 0.0 if axis.about_zero else float(marks[start + third // 2])
+        if detail <= 1e3 * math.ulp(middle) or not axis.most_points:
+            return cls((low, high), (first, last), 0.0)
+        longest = axis.most_points * detail / _FEWEST_STEPS / (1 if axis.about_zero else 2)
+        near = np.abs(values - middle) <= longest
+        holds_bunch = marks[start + third] - middle <= longest and weight @ near > running[-1] / 2
+        if holds_bunch and max(middle - low, high - middle) > longest:
+            return cls.of(values[near], weight[near], axis)
+        return cls((low, high), (first, last), detail)
+
+    def admits(self, values: Floats) -> NDArray[np.bool_]:
+        """Which values are no outliers."""
+        return (self.fence[0] <= values) & (values <= self.fence[1])
+
+    def cover(self, values: Floats, complete: bool) -> tuple[float, float]:
+        """The range of `values`; unless they are `complete`, longer by the tails they may miss."""
+        low, high = float(values.min()), float(values.max())
+        if not complete:
+            low = max(low - _UNSEEN * max(self.core[0] - low, 0), self.fence[0])
+            high = min(high + _UNSEEN * max(high - self.core[1], 0), self.fence[1])
+        return low, high
+
+
+def inliers(points: Points, axes: Sequence[Axis]) -> tuple[list[Spread], NDArray[np.bool_]]:
+    """The spread along each axis, and which particles are outliers along none, (n,)."""
+    pairs = list(zip(points.values, axes, strict=True))
+    spreads = [Spread.of(values, points.weight, axis) for values, axis in pairs]
+    return spreads, np.all(list(map(Spread.admits, spreads, points.values)), axis=0)
+
+
+def fit_mesh(species: Sequence[Points], axes: Sequence[Axis], complete: bool) -> list[Span]:
+    """The mesh for the points of each species, which are `complete` or a sample."""
+    covered, details = [], []
+    for points in species:
+        spreads, kept = inliers(points, axes)
+        pairs = zip(spreads, points.values, strict=True)
+        covered.append([spread.cover(values[kept], complete) for spread, values in pairs])
+        details.append([spread.detail or math.inf for spread in spreads])
+    lows, highs = np.min(covered, axis=0)[:, 0], np.max(covered, axis=0)[:, 1]
+    return list(map(_span, axes, lows.tolist(), highs.tolist(), np.min(details, axis=0).tolist()))
+
+
+def _span(axis: Axis, low: float, high: float, detail: float) -> Span:
+    middle, half = (0.0, high) if axis.about_zero else ((low + high) / 2, (high - low) / 2)
+    rounding = 8 * max(axis.points, axis.most_points) * math.ulp(middle) / _MARGIN
+    if half <= max(rounding, 1e-60):
+        half = max(axis.nominal, rounding)
+    half += max(_MARGIN * half, axis.room)
+    low, high = axis.limits or (0.0 if axis.about_zero else middle - half, middle + half)
+    points = axis.points
+    wanted = min(_WANTED_STEPS * (high - low) / detail + 1, axis.most_points)
+    while axis.refine and points < wanted:
+        points = 2 * points - 1
+    return Span(low, high, points)
+
+
+def wants_any(strays: Points, sample: Points, axes: Sequence[Axis]) -> bool:
+    """Whether any of the strays, which the sample's mesh left out, belongs on the mesh."""
+    wanted = inliers(Points.join([strays, sample]), axes)[1][: len(strays.weight)]
+    for values, axis in zip(strays.values, axes, strict=True):
+        if axis.limits is not None:
+            wanted &= (axis.limits[0] <= values) & (values <= axis.limits[1])
+    return bool(wanted.any())
+
+
+def checked_axis(name: str, axis: Axis) -> Axis:
+    """The axis, if a mesh can have it."""
+    if not (isinstance(axis.points, int | np.integer) and 2 <= axis.points <= 2**16):
+        raise ValueError(f"the mesh needs at least 2 points along {name}, and at most {2**16}")
+    if axis.limits is not None and not 1e-100 < axis.limits[1] - axis.limits[0] < 1e100:
+        raise ValueError(
+            f"the mesh cannot run from {name} = {axis.limits[0]:g} to {axis.limits[1]:g}"
+        )
+    return axis

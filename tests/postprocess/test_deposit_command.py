@@ -44,7 +44,9 @@ def deposit(tmp_path):
 def passes(monkeypatch):
     """A list that grows by one at each reading of a large file."""
     calls, chunks = [], ParticleReader.chunks
-    monkeypatch.setattr(ParticleReader, "chunks", lambda *a: calls.append(1) or chunks(*a))
+    monkeypatch.setattr(
+        ParticleReader, "chunks", lambda *a, **k: calls.append(1) or chunks(*a, **k)
+    )
     return calls
 
 
@@ -85,11 +87,11 @@ def test_a_series_in_the_viewer_and_the_validator(deposit, tmp_path):
     for backend in ("h5py", "openpmd-api"):
         series = viewer.OpenPMDTimeSeries(str(mesh.path.parent), backend=backend)
         assert (list(series.iterations), list(series.t)) == ([0, 10], [0, 2e-12])
-        rho, where = series.get_field("rho", iteration=10)
+        rho, where = series.get_field("rho", iteration=10, m=0)
         np.testing.assert_allclose(where.z, mesh.grid.z, rtol=0, atol=1e-15)
         np.testing.assert_allclose(where.r[-mesh.grid.nr :], mesh.grid.r, rtol=0, atol=1e-15)
         np.testing.assert_array_equal(rho[-mesh.grid.nr :], mesh.values)
-        along_x, _ = series.get_field("E", "x", iteration=10)
+        along_x, _ = series.get_field("E", "x", iteration=10, m=0)
         np.testing.assert_array_equal(
             along_x[-mesh.grid.nr :], read_mesh(mesh.path, "E").values["r"]
         )
@@ -114,7 +116,7 @@ def test_a_large_file_is_read_once_and_loses_nothing(deposit, passes, order):
         columns["position/z"].sort()
     if order == "r":
         columns["position/y"][:] = 0
-        columns["position/x"] = np.sort(abs(columns["position/x"]))
+        columns["position/x"] = columns["position/x"][np.argsort(abs(columns["position/x"]))]
     mesh = deposit(columns)
     assert (mesh.charge, len(passes)) == (charge_of(columns), 1)
     assert mesh.grid.r_max < 10e-3
@@ -161,11 +163,11 @@ def test_degenerate_beams(deposit, changes, tmp_path):
 def test_offset_and_flatness_are_reported_and_the_centroid_can_be_the_axis(deposit, count):
     columns = gaussian(count, momentum=None)
     columns["position/x"] = 2 * columns["position/x"] + 0.05
-    output = deposit(columns).output
+    output = deposit(columns, "--no-center").output
     assert "not round" in output
     assert "--center" in output
     assert float(output.split("ratio ")[1].split()[0]) == pytest.approx(2, abs=0.03)
-    mesh = deposit(columns, "--center")
+    mesh = deposit(columns)
     centroid = [np.average(columns[f"position/{a}"], weights=columns["weighting"]) for a in "xy"]
     np.testing.assert_allclose(mesh.attributes["axisPosition"], centroid, rtol=0, atol=1e-14)
     assert (mesh.grid.r_max < 0.02, mesh.charge) == (True, charge_of(columns))

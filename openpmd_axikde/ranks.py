@@ -1,11 +1,16 @@
-"""Sharing the reading between MPI ranks, so that an error on one ends them all."""
+"""Sharing work between MPI ranks, so that an error on one ends them all."""
 
+import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
 from typing import Any, TypeVar
 
-from ..extras import needs_extra
+import numpy as np
+
+from .extras import needs_extra
 
 Value = TypeVar("Value")
 
@@ -57,3 +62,18 @@ class Ranks:
                 self.gather(error)
             raise
         self.gather(None)
+
+
+def sum_over_ranks(binned: Any, error: Exception | None, comm: Any) -> Any:
+    """The sum of every rank's `Binned` charge, on every rank of the mpi4py communicator.
+
+    If any rank brings an error, all ranks raise it, so that none is left waiting.
+    """
+    failure = ValueError(f"rank {comm.rank}: {error}") if error else None
+    tallies: list[Any] = Ranks(comm).gather(failure or replace(binned, sums=np.zeros(0)))
+    for rank, other in enumerate(tallies):
+        if other.grid != tallies[0].grid:
+            raise ValueError(f"rank {rank} deposits on another grid than rank 0")
+    sums = np.empty(binned.sums.shape)
+    comm.Allreduce(binned.sums, sums)
+    return replace(reduce(operator.add, tallies), sums=sums)

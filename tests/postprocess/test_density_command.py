@@ -74,12 +74,14 @@ def test_pictures_and_the_viewer(tmp_path, kind, slices):
 
 
 def test_the_picture_is_mirrored_through_the_axis_in_scaled_units():
-    r, rp = np.linspace(0, 2e-3, 3), np.linspace(0, 4e-6, 5)
-    axes = plot_density(np.ones((3, 5)), r, rp).axes[0]
-    image, beam = (mesh.get_coordinates() for mesh in axes.collections)
-    assert_allclose(image, -beam, rtol=0, atol=0)
-    assert_allclose(beam[-1, -1], (2.5, 4.5), rtol=1e-12, atol=0)
-    assert (axes.get_xlabel(), axes.get_ylabel()) == ("r (mm)", "r′ (µrad)")
+    r, rp = np.linspace(0, 2e-3, 3), np.linspace(-4e-6, 4e-6, 5)
+    axes, bar = plot_density(np.arange(15.0).reshape(3, 5) * 1e12, r, rp).axes
+    shown = axes.images[0].get_array()
+    assert_allclose(shown[:, 3:], shown[::-1, 1::-1], rtol=0, atol=0)
+    assert_allclose(shown[-1, -1], 14, rtol=1e-12, atol=0)
+    assert_allclose(axes.images[0].get_extent(), (-2.5, 2.5, -5, 5), rtol=1e-12, atol=0)
+    labels = axes.get_xlabel(), axes.get_ylabel(), bar.get_ylabel()
+    assert labels == ("r (mm)", "r′ (µrad)", "density (1/(mm² µrad))")
 
 
 @both_kinds

@@ -1,0 +1,188 @@
+"""What every result can do: describe, draw and write itself."""
+
+import csv
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ..files import atomic_path, check_writable
+from ..io import Mesh, MeshWriter, OutputGuard
+from ..io.paths import is_pattern, with_iteration
+from ..plot.album import check_limits, check_picture
+from ..plot.panels import Limits, Picture
+from ..plot.prefixes import quantity
+from .inputs import Origin
+from .placement import point
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A result of post-processing. Printing describes it, and Jupyter draws it."""
+
+    origin: Origin
+
+    def lines(self) -> Iterator[str]:
+        """The description."""
+        raise NotImplementedError
+
+    def picture(self) -> Picture:
+        """What `plot` draws."""
+        raise NotImplementedError
+
+    @classmethod
+    def writer(
+        cls, path: Path, guard: OutputGuard
+    ) -> AbstractContextManager[Callable[[Self], None]]:
+        """A function that writes results. The file appears once the block ends without error."""
+        raise NotImplementedError
+
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        log: bool = False,
+        clim: Limits | None = None,
+        figure: "Figure | None" = None,
+    ) -> "Figure":
+        """Draw the result, and save the picture if there is a `path`.
+
+        `log` makes densities and sizes logarithmic. `clim` bounds the colours, or the first curve,
+        in SI. For a window on the screen, pass `figure=plt.figure(layout="constrained")`.
+        """
+        from ..plot.draw import draw
+        from ..plot.style import save_figure
+
+        check_limits(clim)
+        drawn = draw(self.picture(), log, clim, figure=figure)
+        if path is not None:
+            target = with_iteration(Path(path).expanduser(), self.origin.iteration or 0)
+            OutputGuard(self.origin.files).check(target)
+            check_picture(target, movie=False)
+            save_figure(drawn, target)
+        return drawn
+
+    def write(self, path: PathLike) -> None:
+        """Write the result, whole or not at all: a mesh as openPMD, and a table as CSV."""
+        with self.writer(Path(path).expanduser(), OutputGuard(self.origin.files)) as add:
+            add(self)
+
+    def __repr__(self) -> str:
+        label = self.origin.iteration
+        if label is None:
+            return "\n".join(self.lines())
+        return "\n  ".join([f"Iteration {label}", *self.lines()])
+
+    def _repr_png_(self) -> bytes:
+        return self.plot()._repr_png_()  # type: ignore[attr-defined]
+
+    def _title(self) -> str:
+        origin = self.origin
+        who = " + ".join(origin.species) + (f" with {origin.selection}" if origin.selection else "")
+        when = [f"iteration {origin.iteration}"] * (origin.iteration is not None)
+        if math.isfinite(origin.time) and (when or origin.time):
+            when.append(f"t = {quantity(origin.time, 's')}")
+        return f"{who}\n{', '.join(when)}".strip()
+
+    def _placement(self) -> Iterator[str]:
+        if self.origin.selection:
+            yield f"  selected: {self.origin.selection}"
+        if self.origin.drifted:
+            yield f"  drifted to t = {quantity(self.origin.time, 's')}"
+        if any(self.origin.centre):
+            yield f"  axis moved to the centroid, {point(self.origin.centre)}"
+
+
+class MeshResult(Result):
+    """A result that is written as openPMD meshes."""
+
+    def meshes(self) -> Sequence[Mesh]:
+        raise NotImplementedError
+
+    @classmethod
+    @contextmanager
+    def writer(cls, path: Path, guard: OutputGuard) -> Iterator[Callable[[Self], None]]:
+        def add(result: Self) -> None:
+            origin = result.origin
+            common = {"species": ",".join(origin.species), "axisPosition": origin.centre}
+            if origin.selection:
+                common["selection"] = origin.selection
+            meshes = [replace(m, attributes={**common, **m.attributes}) for m in result.meshes()]
+            time = origin.time if math.isfinite(origin.time) else 0.0
+            file.write(origin.iteration or 0, meshes, time, origin.dt)
+
+        with MeshWriter(path, guard) as file:
+            yield add
+
+
+class TableResult(Result):
+    """A result that is written as CSV, with the unit at the end of each column's name."""
+
+    def table(self) -> Mapping[str, Any]:
+        """The columns by name, as `pandas.DataFrame` takes them."""
+        raise NotImplementedError
+
+    @staticmethod
+    def check_outputs(
+        table: Path | None, picture: Path | None = None, clim: Limits | None = None
+    ) -> None:
+        """Refuse files that cannot be written, before the work starts."""
+        check_limits(clim)
+        if picture is not None:
+            check_picture(picture, movie=False)
+            check_writable(picture)
+        if table is not None:
+            if table.suffix.lower() != ".csv" or table.is_dir():
+                raise ValueError(f"the table {table} must be a file that ends in .csv")
+            check_writable(table)
+
+    @classmethod
+    @contextmanager
+    def writer(cls, path: Path, guard: OutputGuard) -> Iterator[Callable[[Self], None]]:
+        guard.check(path)
+        cls.check_outputs(path)
+
+        def write_own_file(result: Self) -> None:
+            with cls.writer(with_iteration(path, result.origin.iteration or 0), guard) as add:
+                add(result)
+
+        def append(result: Self) -> None:
+            table = result.table()
+            if not names:
+                names.extend(table)
+                rows.writerow(names)
+            if names != list(table):
+                raise ValueError(
+                    f"iteration {result.origin.iteration} has other columns than the first"
+                )
+            rows.writerows(zip(*map(_cells, table.values()), strict=True))
+
+        names: list[str] = []
+        if is_pattern(path):
+            yield write_own_file
+            return
+        with atomic_path(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            rows = csv.writer(file)
+            yield append
+
+
+def _cells(column: Any) -> list[Any]:
+    cells = np.asarray(column).tolist()
+    if cells and isinstance(cells[0], str):  # a spreadsheet must not take a name for a formula
+        return [f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text for text in cells]
+    return cells
+
+
+def bandwidth_rule(bandwidth: object) -> str:
+    """The name of the rule, or "given" for numbers."""
+    return bandwidth if isinstance(bandwidth, str) else "given"
