@@ -14,12 +14,13 @@ from collections.abc import Mapping, Sequence, Set
 from functools import lru_cache
 from itertools import product
 from operator import truediv
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..mesh.shares import Shares
+from ..jit import kernel
 from .guess import marginal
 
 Steps = tuple[int, ...]  # of a lattice, along each axis, in steps of the mesh
@@ -28,11 +29,8 @@ _SELF_OVERLAP = 151 / 315  # ∫B² for the cubic B-spline: the variance of a sm
 _NEIGHBOUR_OVERLAP = 1.5  # Σρ² along an axis, for the correlations ρ of smoothed counts
 _WINDOW = 2.0  # lattice steps over which evidence is pooled
 _MARGIN = 0.5  # standard deviations of evidence that are put down to chance ...
-_MARGIN_GROWTH = 1.0  # ... and more for each e-fold in the number of places looked at
-_AXIS_MARGIN = 3.0  # ... and more again at the axis, as far as it is a small part of the beam
-_OVERALL_MARGIN = 1.7  # standard deviations, for the sum over the whole beam
-_LOCAL_ONLY = 4.0  # a squared score above this is no evidence about other places
-_CLIPPED_LOSS = 3.0  # how much of a signal's power that limit and the margin take away
+_AXIS_MARGIN = 3.0  # ... and more at the axis, as far as it is a small part of the beam
+_EDGE_POWER = 4  # of the gain: a correction counts as an edge or a peak only near a gain of one
 _REPEATS = 2
 _ROUND_TRIP = 0.8  # the width of two splines in a row, in lattice steps
 _NEGLIGIBLE = 1.0  # a correction's square, in variances of the noise
@@ -41,34 +39,43 @@ _FINE = 0.3  # lattice steps below this many beam sizes
 _FEWEST = 3.0  # particles under a kernel, below which nothing can stand out
 
 
+class _Band(NamedTuple):
+    """A matrix whose rows are zero but for a run of neighbouring entries."""
+
+    first: NDArray[np.intp]  # (rows,): where each run starts
+    weights: Floats  # (rows, taps)
+
+
 def refine(
     guess: Floats,
     counts: Floats,
     squares: Floats,
     mirrored: tuple[int, ...],
-    clumps: Mapping[int, Floats],
-) -> Floats:
+    excess: Mapping[int, Floats],
+    coarsest: float = math.inf,
+) -> tuple[Floats, Floats]:
     """The expected counts, given a positive `guess` of them, Σw as `counts` and Σw² as `squares`.
 
-    The beam's image has the axes `mirrored` reversed. `clumps` holds the `clumping` of some axes.
+    The beam's image has the axes `mirrored` reversed. `excess` holds the `excess_noise` of some
+    axes. The second result is the outline: the guess with only the corrections that are far above
+    the noise, such as edges and peaks. Lattice steps above `coarsest` are left out.
     """
     typical_weight = squares.sum() / counts.sum()
-    seen, noise, expected = (_Pyramid(mesh, mirrored) for mesh in (counts, squares, guess.copy()))
+    meshes = counts, squares, guess.copy(), guess.copy()
+    seen, noise, expected, outline = (_Pyramid(mesh, mirrored) for mesh in meshes)
     widths = _widths(counts)
     too_fine: list[Steps] = []
     corrected: set[Steps] = set()
     for steps in _ladder(counts.shape, widths):
-        if not _is_promising(steps, widths, corrected):
+        if max(steps) > coarsest or not _is_promising(steps, widths, corrected):
             continue
         if any(all(map(int.__le__, steps, other)) for other in too_fine):
             continue
         observed, ghosts = seen.at(steps), _ghosts(len(counts), steps[0])
         # The weight of one particle nearby, shrunk to the typical one where there are few.
         unit = (noise.at(steps) + typical_weight**2 / 4) / (observed + typical_weight / 4)
-        excess = (
-            each.take(steps[axis].bit_length() - 1, mode="clip") for axis, each in clumps.items()
-        )
-        unit *= max(excess) * _SELF_OVERLAP ** len(steps)
+        times = (each[: steps[axis].bit_length()][-1] for axis, each in excess.items())
+        unit *= max(times) * _SELF_OVERLAP ** len(steps)
         centre = (n // 2 if axis in mirrored else slice(None) for axis, n in enumerate(unit.shape))
         unit[(ghosts, *list(centre)[1:])] *= 2  # a particle and its image fall under one kernel
         particles = observed / unit
@@ -76,12 +83,15 @@ def refine(
             too_fine.append(steps)
             continue
         model = np.maximum(expected.at(steps), 1e-100)
-        gain = _gain(particles, model / unit, ghosts)
+        if (gain := _gain(particles, model / unit, ghosts)) is None:
+            continue
         change = gain * (observed / model - 1)
         if np.sum(change * change * model / unit) > _NEGLIGIBLE:
-            expected.multiply(_sharpened(1 + change, gain, observed, model), steps)
+            factors = _sharpened(1 + change, gain, observed, model)
+            expected.multiply(factors, steps)
+            outline.multiply(1 + (factors - 1) * gain**_EDGE_POWER, steps)
             corrected.add(steps)
-    return expected.values
+    return expected.values, outline.values
 
 
 def blur(values: Floats, width: float) -> Floats:
@@ -117,30 +127,39 @@ def _is_promising(steps: Steps, widths: Sequence[float], corrected: Set[Steps]) 
     return not corrected.isdisjoint(product(*((step, 2 * step) for step in steps)))
 
 
-def _gain(observed: Floats, expected: Floats, ghosts: int) -> Floats:
-    """The share of the difference between two numbers of particles that is not noise, 0 to 1."""
+def _gain(observed: Floats, expected: Floats, ghosts: int) -> Floats | None:
+    """The share of the difference between two numbers of particles that is not noise, 0 to 1.
+
+    It is James and Stein's shrinkage 1 − threshold/χ², with χ² summed over a window. None stands
+    for zero everywhere.
+    """
     scores = 4 * (np.sqrt(observed + 0.375) - np.sqrt(expected + 0.375)) ** 2  # Anscombe's, squared
-    chance = -np.expm1(-0.65 * (observed + expected))  # their mean under Poisson noise
-    places = _sum_once(chance, ghosts)
-    scatter = 2 * _NEIGHBOUR_OVERLAP**observed.ndim  # variance of a sum of scores, over its mean
+    chance = 1 - np.exp(-0.65 * np.minimum(observed + expected, 50))  # their mean under pure noise
+    places = chance[ghosts:].sum() - chance[ghosts].sum() / 2
+    scatter = (
+        3 * (_NEIGHBOUR_OVERLAP / math.sqrt(2)) ** observed.ndim
+    )  # variance of χ² over its mean
+    gain, nearby = (blur(each, _WINDOW).reshape(len(chance), -1) for each in (scores, chance))
+    return gain.reshape(observed.shape) if _shrink(gain, nearby, places, scatter, ghosts) else None
 
-    nearby = blur(chance, _WINDOW)
-    margin = _MARGIN + _MARGIN_GROWTH * np.log1p(places / (nearby + 1))
-    # At the axis each particle is in the window twice, and a few of them would make a tall spike.
-    rows = (np.arange(len(observed)) - ghosts).reshape(-1, *[1] * (observed.ndim - 1))
-    elsewhere = places / (nearby + places)
-    margin += _AXIS_MARGIN * np.exp(-0.5 * (rows / _WINDOW) ** 2) * elsewhere**2
-    threshold = nearby + margin * np.sqrt(1.5 * scatter / 2 ** (observed.ndim / 2) * nearby + 1)
-    local = 1 - threshold / np.maximum(blur(scores, _WINDOW), threshold)
 
-    # Weak structure that fills the beam stands out only in the sum over all of it. At one contrast
-    # it is worth least where particles are few, as near the axis.
-    particles = (observed + expected) / 2
-    weight = np.sqrt(particles)
-    excess = _sum_once(weight * (np.minimum(scores, _LOCAL_ONLY) - chance), ghosts)
-    excess -= _OVERALL_MARGIN * math.sqrt(scatter * _sum_once(particles * chance, ghosts))
-    signal = particles * (_CLIPPED_LOSS * max(excess, 0) / _sum_once(weight * particles, ghosts))
-    return np.maximum(local, signal / (1 + signal))
+@kernel
+def _shrink(scores: Floats, nearby: Floats, places: float, scatter: float, ghosts: int) -> bool:
+    """Turn χ², whose mean under noise is `nearby`, into gains; say whether any is above zero."""
+    found = False
+    for row in range(len(scores)):
+        # At the axis each particle is in the window twice, and a few would make a tall spike.
+        axis_margin = _AXIS_MARGIN * math.exp(-0.5 * ((row - ghosts) / _WINDOW) ** 2)
+        for column in range(scores.shape[1]):
+            score, mean, gain = scores[row, column], nearby[row, column], 0.0
+            deviation = math.sqrt(scatter * mean + 1)
+            if score > mean + _MARGIN * deviation:
+                margin = _MARGIN + math.log1p(places / (mean + 1))  # for the places looked at
+                margin += axis_margin * (places / (mean + places)) ** 2
+                gain = max(1 - (mean + margin * deviation) / score, 0.0)
+            scores[row, column] = gain
+            found |= gain > 0
+    return found
 
 
 def _sharpened(factors: Floats, gain: Floats, observed: Floats, model: Floats) -> Floats:
@@ -152,10 +171,6 @@ def _sharpened(factors: Floats, gain: Floats, observed: Floats, model: Floats) -
     return factors
 
 
-def _sum_once(values: Floats, ghosts: int) -> float:
-    return float(values[ghosts:].sum() - values[ghosts].sum() / 2)
-
-
 def _ghosts(length: int, step: int) -> int:
     return min(_GHOSTS, math.ceil((length - 1) / step) + 1)
 
@@ -164,7 +179,10 @@ class _Pyramid:
     """A mesh and its sums on coarse lattices."""
 
     def __init__(self, values: Floats, mirrored: tuple[int, ...]) -> None:
-        self.values, self._mirrored = values, mirrored
+        self.values = values
+        self._image = tuple(
+            slice(None, None, -1 if axis in mirrored else 1) for axis in range(values.ndim)
+        )
         self._along_r: dict[int, Floats] = {}  # the sums along r alone, by step
 
     def at(self, steps: Sequence[int]) -> Floats:
@@ -176,27 +194,47 @@ class _Pyramid:
         for step in steps[1:]:
             values = _apply(_splines(len(values), step, radial=False)[0], values)
         near_axis = values[: 2 * _ghosts(len(self.values), steps[0]) + 1]
-        near_axis += np.flip(near_axis, self._mirrored)
+        near_axis += near_axis[self._image]
         return values
 
     def multiply(self, factors: Floats, steps: Sequence[int]) -> None:
         """Multiply the mesh by the spline that has the coefficients `factors`."""
-        for axis in reversed(range(len(steps))):
-            band = _splines(self.values.shape[axis], steps[axis], radial=not axis)[1]
-            columns = factors.reshape(-1, factors.shape[-1]).T
-            factors = band.collect(columns).reshape(-1, *factors.shape[:-1])
+        for axis, step in enumerate(steps):
+            factors = _apply(_splines(self.values.shape[axis], step, radial=not axis)[1], factors)
         self.values *= factors
         self._along_r.clear()
 
 
-def _apply(band: Shares, values: Floats) -> Floats:
+def _apply(band: _Band, values: Floats) -> Floats:
     """Apply a band to the first axis, and move that axis to the end."""
-    applied = band.collect(values.reshape(len(values), -1))
-    return np.ascontiguousarray(applied.T).reshape(*values.shape[1:], -1)
+    return _banded(*band, values.reshape(len(values), -1)).reshape(*values.shape[1:], -1)
+
+
+@kernel
+def _banded(first: NDArray[np.intp], weights: Floats, values: Floats) -> Floats:
+    """The transpose of a banded matrix times `values`, (n, m)."""
+    sums, row = np.empty((values.shape[1], len(first))), np.empty(values.shape[1])
+    flat = values.ravel()
+    for point, start in enumerate(first):
+        taps = weights[point]
+        if len(row) == 1:
+            total, under = 0.0, flat[start:]
+            for tap in range(len(taps)):
+                total += taps[tap] * under[tap]
+            sums[0, point] = total
+            continue
+        row[:] = 0.0
+        for tap in range(len(taps)):
+            weight, line = taps[tap], values[start + tap]
+            for k in range(len(row)):
+                row[k] += weight * line[k]
+        for k in range(len(row)):
+            sums[k, point] = row[k]
+    return sums
 
 
 @lru_cache(maxsize=256)
-def _splines(length: int, step: int, radial: bool) -> tuple[Shares, Shares]:
+def _splines(length: int, step: int, radial: bool) -> tuple[_Band, _Band]:
     """The bands from a mesh to a lattice of cubic B-splines `step` apart, and back."""
     zero = 0 if radial else length // 2
     reach = math.ceil((length - 1 - zero) / step) + 1
@@ -212,15 +250,17 @@ def _splines(length: int, step: int, radial: bool) -> tuple[Shares, Shares]:
     under = np.clip(knots - 2 * step + 1, 0, length - taps)[:, None] + np.arange(taps)
     first = np.clip((points - knots[0]) // step - 1, 0, len(knots) - 4)
     over = first[:, None] + np.arange(4)
-    return Shares(under, spline(under - knots[:, None]), length), Shares(
-        over, spline(knots[over] - points[:, None]), len(knots)
+    return (
+        _Band(under[:, 0].copy(), spline(under - knots[:, None])),
+        _Band(first, spline(knots[over] - points[:, None])),
     )
 
 
 @lru_cache(maxsize=256)
-def _window(length: int, width: float) -> Shares:
+def _window(length: int, width: float) -> _Band:
     reach = math.ceil(2.5 * width)
     taps, points = min(2 * reach + 1, length), np.arange(length)[:, None]
     index = np.clip(points - reach, 0, length - taps) + np.arange(taps)
     offsets = index - points
-    return Shares(index, np.exp(-0.5 * (offsets / width) ** 2) * (np.abs(offsets) <= reach), length)
+    weights = np.exp(-0.5 * (offsets / width) ** 2) * (np.abs(offsets) <= reach)
+    return _Band(index[:, 0].copy(), weights)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, as_columns, require_finite
-from ..beam import Beam
+from ..beam import Beam, as_beam
 from ..deposition.bandwidth import given_widths
 from ..grid import MAX_POINTS
 from .adaptive import AdaptiveEstimate
@@ -29,8 +29,9 @@ _SPACES += [(*space, "z") for space in _SPACES]
 class Density:
     """The density of an axisymmetric beam, as a function of its `coordinates`.
 
-    `particles` is a Beam, or a mapping of (n,) arrays: x and y in m and, as needed, xp, yp, z in m
-    and weights. `coordinates` is "r", "r rp" or "r rp thetap", each with or without a final "z".
+    `particles` is anything that `as_beam` takes, or a mapping of (n,) arrays: x and y in m and, as
+    needed, xp, yp, z in m and weights.
+    `coordinates` is "r", "r rp" or "r rp thetap", each with or without a final "z".
     The density integrates to one with 2πr dr, times dr′, r dθ′ and dz for those that it has.
 
     `bandwidth` is "auto", "scott", or for the paper's estimator h_r, h_rp and h_z as far as they
@@ -146,7 +147,8 @@ def as_source(
     """The particles as a source for these coordinates, and whether its velocities are momenta."""
     if isinstance(particles, Source):
         return particles, bool(momenta)
-    if isinstance(particles, Beam):
+    if not isinstance(particles, Mapping):
+        particles = as_beam(particles)
         if "z" in coordinates:
             particles = particles.at_time()
         if momenta is None:

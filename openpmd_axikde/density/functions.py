@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
-from ..beam import Beam
+from ..beam import Beam, as_beam, is_particles
 from .estimate import Bandwidth, Density, checked_axes, require_few_points
 from .frame import NoSpread
 
@@ -53,10 +53,12 @@ def _on_grid(
     bandwidth: Bandwidth,
 ) -> Floats:
     particles, *others = columns.values()
-    if not isinstance(particles, Beam):
+    if not is_particles(particles):
         particles, others = {**columns, "weights": weights}, []
     elif weights is not None:
         raise ValueError("a Beam has its own weights")
+    else:
+        particles = as_beam(particles)
     # After a Beam, the points may stand in the places of the arrays that it replaces.
     given = [values for values in (*others, *points.values()) if values is not None]
     if len(given) != len(points):

@@ -9,11 +9,11 @@ import numpy as np
 from ..arrays import Floats
 from .frame import squeeze_ratio, squeeze_slope
 
-# (1 + |x|^p/ν)^−ν as (p, ν): a Gaussian, three heavy tails and four ever flatter tops.
-_SHAPES = np.array([(2, 1e6), (2, 8), (2, 3), (2, 1.6), (2.7, 1e6), (4, 1e6), (7, 1e6), (16, 1e6)])
-_PRIORS = np.array([1.0] + [0.1] * 7)
+# A Gaussian and five ever flatter tops, exp(−|x|^p), then three heavy tails, (1 + x²/ν)^−ν.
+_POWERS, _TAILS = np.array([2, 2.7, 4, 7, 16, 60, 2, 2, 2]), np.array([8, 3, 1.6])
+_PRIORS = np.array([1.0] + [0.1] * 8)
 _FAR = 30.0  # beam sizes, beyond which a particle counts no more towards a mean
-_POOLS_AN_E_FOLD = 24
+_POOLS_AN_E_FOLD = 48
 _TABLE_SIZE = 600
 _SEARCH_SPANS = 2.0, 0.67, 0.22, 0.074, 0.025, 0.008, 0.003  # of the log of the scale, in turn
 
@@ -68,13 +68,13 @@ def _fit(x: Floats, sizes: Floats, strays: Floats, shares: Floats, particles: fl
     pooled_sizes, moments, pooled_floor, pooled_shares = (each[pooled[0] > 0] for each in pooled)
     pooled_x = np.sqrt(moments / pooled_sizes)
 
-    log_scales = np.full((len(_SHAPES), 1), math.log(typical))
+    log_scales = np.full((len(_POWERS), 1), math.log(typical))
     for span in _SEARCH_SPANS:
         tried = log_scales + np.linspace(-span, span, 7)
         masses = _shapes(pooled_x, tried) * pooled_sizes
         totals = masses.sum(axis=-1, keepdims=True) / (1 - floor.sum())
         scores = np.log(masses / totals + pooled_floor) @ pooled_shares
-        best = np.arange(len(_SHAPES)), scores.argmax(axis=1)
+        best = np.arange(len(_POWERS)), scores.argmax(axis=1)
         log_scales = tried[best][:, None]
     odds = _PRIORS * np.exp(particles * (scores[best] - scores.max()))
 
@@ -86,6 +86,8 @@ def _fit(x: Floats, sizes: Floats, strays: Floats, shares: Floats, particles: fl
 
 def _shapes(x: Floats, log_scales: Floats) -> Floats:
     """Each shape at each of its scales, with a peak of one, (shapes, scales, len(x))."""
-    power, tail = _SHAPES.T[:, :, None, None]
-    reach = np.exp(np.minimum(power * (np.log(np.maximum(x, 1e-12)) - log_scales[..., None]), 200))
-    return np.exp(np.maximum(-tail * np.log1p(reach / tail), -200))
+    logs = np.log(np.maximum(x, 1e-12)) - log_scales[..., None]
+    exponents = np.exp(np.minimum(_POWERS[:, None, None] * logs, 200))
+    heavy, tails = exponents[-len(_TAILS) :], _TAILS[:, None, None]
+    heavy[...] = tails * np.log1p(heavy / tails)
+    return np.exp(-np.minimum(exponents, 200))

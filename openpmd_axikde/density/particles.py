@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -89,8 +90,8 @@ class Source:
         return float(max(weights.max(), weights.min(), key=abs))
 
     @cached_property
-    def pilot(self) -> Floats:
-        """A polar block of particles with positive weights that stands for the whole beam."""
+    def pilot_columns(self) -> Columns:
+        """A few particles, with their weights, that stand for the whole beam."""
         picks, weights = self._candidates
         if np.count_nonzero(weights) > _PILOT_SIZE:
             # Drawing in proportion to weight finds the few that matter, if few do.
@@ -98,9 +99,13 @@ class Source:
             drawn = np.searchsorted(cumulative, _spread_evenly(_PILOT_SIZE) * cumulative[-1])
             drawn, repeats = np.unique(drawn, return_counts=True)
             picks, weights = picks[drawn], repeats.astype(float) * self.unit_weight
-        columns = {name: column[picks] for name, column in self.sample.items()}
-        block = np.zeros((5, len(picks)))
-        self._to_polar(columns | {"weights": weights}, slice(None), block, self.sample)
+        return {name: column[picks] for name, column in self.sample.items()} | {"weights": weights}
+
+    @cached_property
+    def pilot(self) -> Floats:
+        """Those of `pilot_columns` that have a positive weight, as a polar block."""
+        block = np.zeros((5, len(self.pilot_columns["x"])))
+        self._to_polar(self.pilot_columns, slice(None), block, self.sample)
         if not block[WEIGHT].any():
             raise ValueError("no particle moves forwards, so there are no slopes: use momenta")
         return block.compress(block[WEIGHT] > 0, axis=1)
@@ -112,16 +117,17 @@ class Source:
         return float(self.count * weights.mean() ** 2 / np.mean(weights**2))
 
     def accumulate(
-        self, new_sums: Callable[[], Floats], add: Callable[[Floats, Floats], object]
-    ) -> tuple[list[Floats], Totals]:
+        self, new_sums: Callable[[], Any], add: Callable[[Any, Floats], object]
+    ) -> tuple[list[Any], Totals]:
         """Pass all the particles as polar blocks to `add(sums, block)`, which may overwrite them.
 
         Rows that the columns do not give hold arbitrary finite values. Returns the private sums of
-        each task. The split into tasks depends on the input alone, so any number of threads gives
-        the same bits.
+        each task: an array, or a list of them. The split into tasks depends on the input alone, so
+        any number of threads gives the same bits.
         """
         sums = [new_sums()]
-        affordable = min(_TASK_MEMORY // sums[0].nbytes, self.count // sums[0].size, _MAX_TASKS)
+        size = sum(map(np.size, sums[0])) if isinstance(sums[0], list) else sums[0].size
+        affordable = min(_TASK_MEMORY // (8 * size), self.count // size, _MAX_TASKS)
         totals = np.zeros(2)
         scratch: list[Floats] = []
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
 from ..arrays import Floats
+from ..blas import product
 from .quantiles import quantiles
 
 Function = Callable[[Floats], Floats]
@@ -78,7 +79,7 @@ def _series(terms: Function, coefficients: Floats) -> Function:
 def _fit_fewest_terms(basis: Floats, target: Floats, weight: Floats) -> Floats:
     """Weighted least squares on as many leading rows of `basis` as stand out from the noise."""
     weighted = basis * weight
-    gram = dot(weighted[:, None], basis)
+    gram = product(weighted, basis.T)
     coefficients = np.zeros(len(basis))
     if not gram[0, 0]:
         return coefficients

@@ -15,9 +15,10 @@ _NOISE_STENCIL = np.array([1, 6, 15, 20, 15, 6, 1]) ** 2 * 352 / 924
 _BANDS = 12  # the other axes are summed into this many independent profiles
 _FEWEST_POINTS = 24
 _EDGE = 15  # medians, above which a point is rough because of an edge
+_TRIMMED_MEAN = 0.93  # of χ² with one degree of freedom, below that limit
 
 
-def clumping(counts: Floats, squares: Floats, axis: int) -> Floats:
+def excess_noise(counts: Floats, squares: Floats, axis: int) -> Floats:
     """How many times Poisson's the noise along an axis is, at 1, 2, 4, … times the mesh step.
 
     The last entry holds for all coarser scales. Copies, as in a symmetrised beam, raise the noise
@@ -31,7 +32,7 @@ def clumping(counts: Floats, squares: Floats, axis: int) -> Floats:
         if np.count_nonzero(poisson.any(axis=1)) < _FEWEST_POINTS:
             break
         ratios = roughness[poisson > 0] / poisson[poisson > 0]
-        excess = float(np.minimum(ratios, _EDGE * np.median(ratios)).mean())
+        excess = float(ratios[ratios <= _EDGE * np.median(ratios)].mean()) / _TRIMMED_MEAN
         uncertainty = 1.1 + 8 / math.sqrt(len(ratios))
         if factors:  # lower only on clear evidence, since copies look the same at every scale
             factors.append(min(factors[-1], max(excess * uncertainty, 1.0)))
