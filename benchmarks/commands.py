@@ -2,22 +2,24 @@
 
 python benchmarks/commands.py [--quick] [--folder KEEP_FILES_HERE] [--only WORD]
 
-The full run writes 9 GB of scratch files. They are read from the page cache.
+The full run writes 3 GB of scratch files. They are read from the page cache.
 """
 
 import argparse
-import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import openpmd_api
 from scipy.constants import c, e, m_e
-from timing import print_table
+from timing import print_table, published
+
+from openpmd_axikde.postprocess.workers import usable_cores
 
 SCALAR = openpmd_api.Record_Component.SCALAR
 AXIKDE = [sys.executable, "-m", "openpmd_axikde"]
@@ -29,35 +31,67 @@ start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
-READ = """
-import sys, openpmd_api as io
-series = io.Series(sys.argv[1], io.Access.read_only)
-for _, iteration in series.iterations.items():
-    beam = iteration.particles["beam"]
-    arrays = [part.load_chunk() for name in sys.argv[2:] for _, part in beam[name].items()]
-    series.flush()
-"""
+# What a user of openPMD-viewer and NumPy would write for each command.
 VIEWER = """
 import sys, numpy as np
 from openpmd_viewer import OpenPMDTimeSeries
 series = OpenPMDTimeSeries(sys.argv[1])
+select = {"uz": [100, None]} if sys.argv[2:] else None
+results = []
 for label in series.iterations:
-    x, y, z, w = series.get_particle(["x", "y", "z", "w"], iteration=label)
-    counts, r, z = np.histogram2d(np.hypot(x, y), z, (129, 257), weights=w)
-    np.save(sys.argv[2], counts / np.outer(np.pi * np.diff(r * r), np.diff(z)))
+    def get(names):
+        return series.get_particle(names.split(), iteration=label, select=select)
+%s
+np.save("out.npy", results)
 """
+DEPOSIT = """
+    x, y, z, w = get("x y z w")
+    counts, r, z = np.histogram2d(np.hypot(x, y), z, (129, 257), weights=w)
+    results.append(counts / np.outer(np.pi * np.diff(r * r), np.diff(z)))
+"""
+MOMENTS = """
+    x, y, z, ux, uy, uz, w = get("x y z ux uy uz w")
+    gamma = np.sqrt(1 + ux**2 + uy**2 + uz**2)
+    means = [np.average(a, weights=w) for a in (x, y, z, ux, uy, gamma)]
+    x, y, z, ux, uy, gamma = (a - mean for a, mean in zip((x, y, z, ux, uy, gamma), means))
+    pairs = (x, x), (y, y), (z, z), (ux, ux), (uy, uy), (gamma, gamma), (x, ux), (y, uy)
+    results.append([w.sum(), *means, *(np.average(a * b, weights=w) for a, b in pairs)])
+"""
+SLICES = """
+    x, y, z, ux, uy, uz, w = get("x y z ux uy uz w")
+    gamma = np.sqrt(1 + ux**2 + uy**2 + uz**2)
+    cell = ((z - z.min()) * (99.999 / np.ptp(z))).astype(int)
+    pairs = (x, x), (y, y), (ux, ux), (uy, uy), (gamma, gamma), (x, ux), (y, uy)
+    sums = [np.bincount(cell, w * a) for a in (1, x, y, ux, uy, gamma)]
+    results.append(sums + [np.bincount(cell, w * a * b) for a, b in pairs])
+"""
+LONGITUDINAL = """
+    z, ux, uy, uz, w = get("z ux uy uz w")
+    results.append(np.histogram2d(z, np.sqrt(1 + ux**2 + uy**2 + uz**2), 257, weights=w)[0])
+"""
+PHASE_SPACE = """
+    x, y, ux, uy, uz, w = get("x y ux uy uz w")
+    r = np.hypot(x, y)
+    results.append(np.histogram2d(r, (x * ux + y * uy) / (r * uz), (129, 257), weights=w / r)[0])
+"""
+PEERS = {
+    "deposit -o out.h5": DEPOSIT,
+    "history -o out.csv": MOMENTS,
+    "slices -o out.csv": SLICES,
+    "density longitudinal -o out.h5": LONGITUDINAL,
+    "density phase-space -o out.h5": PHASE_SPACE,
+}
 
 
 class Input(NamedTuple):
+    """Gaussian electrons with uz = 30, of which 2%, anywhere in the file, have uz = 300."""
+
     count: int
-    kind: str = "Gaussian"  # or "sorted", "heavy tails", "compressed", "at one plane"
-    suffix: str = ".h5"
     iterations: int = 1
-    momenta: bool = False
 
     def __str__(self) -> str:
         series = f"{self.iterations} × " if self.iterations > 1 else ""
-        return f"{series}{self.count:.0e}, {self.kind}, {self.suffix}".replace("e+0", "e")
+        return f"{series}{self.count:.0e}".replace("e+0", "e")
 
     def path(self, folder: Path) -> Path:
         """The series, which is written if it is not there yet."""
@@ -65,15 +99,11 @@ class Input(NamedTuple):
         if not home.exists():
             self._write(folder / "draft")
             (folder / "draft").rename(home)
-        return home / f"data_%T{self.suffix}"
+        return home
 
     def _write(self, home: Path) -> None:
         rng = np.random.default_rng(self.count)
-        blosc = {"adios2": {"dataset": {"operators": [{"type": "blosc"}]}}}
-        options = blosc if self.kind == "compressed" else {}
-        series = openpmd_api.Series(
-            f"{home}/data_%T{self.suffix}", openpmd_api.Access.create, options
-        )
+        series = openpmd_api.Series(f"{home}/data_%T.h5", openpmd_api.Access.create)
         for label in range(self.iterations):
             beam = series.iterations[label].particles["beam"]
             for name, axis, values in self._columns(rng):
@@ -89,41 +119,20 @@ class Input(NamedTuple):
 
     def _columns(self, rng: np.random.Generator) -> Iterator[tuple[str, str, np.ndarray | float]]:
         for axis in "xyz":
-            heavy = self.kind == "heavy tails"
-            values = rng.standard_t(3, self.count) if heavy else rng.standard_normal(self.count)
-            values *= 7e-4
-            if axis == "z" and self.kind == "sorted":
-                values.sort()
-            if axis == "z" and self.kind == "at one plane":
-                yield "time", SCALAR, values / c
-                yield "position", axis, 1.0
-            else:
-                yield "position", axis, values
+            mean = np.where(rng.random(self.count) < 0.02, 300, 30) if axis == "z" else 0
+            yield "position", axis, rng.normal(0, 7e-4, self.count)
             yield "positionOffset", axis, 0.0
-            if self.momenta:
-                yield "momentum", axis, rng.normal(30 * (axis == "z"), 0.01, self.count) * m_e * c
+            yield "momentum", axis, rng.normal(mean, 0.01, self.count) * m_e * c
         yield "weighting", SCALAR, rng.uniform(10, 20, self.count)
         yield from (("charge", SCALAR, -e), ("mass", SCALAR, m_e))
 
 
-def cases(scale: int) -> Iterator[tuple[str, Input, str]]:
-    """The command, its input and its peer; `scale` is the largest particle count."""
-    small, medium = Input(5000, momenta=True), Input(scale // 10, momenta=True)
-    yield "--help", small, ""
-    for command in ("info", "convert", "deposit", "deposit --fields", "deposit --plot rho.png"):
-        yield command, small, "viewer" if command == "deposit" else ""
-    yield "deposit", Input(5000, iterations=200), "viewer"
-    yield "deposit", medium, "viewer"
-    yield "deposit --grid 1000 37", medium, "read"
-    for kind in ("sorted", "heavy tails"):
-        yield "deposit", Input(scale // 10, kind), "viewer"
-    yield "deposit", Input(scale // 10, "compressed", ".bp"), "read"
-    yield "deposit", Input(scale // 10, "at one plane", momenta=True), "read all"
-    yield "info", medium, "read all"
-    yield "convert", medium, "read all"
-    for suffix in (".h5", ".bp"):
-        yield "deposit", Input(scale, suffix=suffix), "read"
-    yield "mpirun deposit", Input(scale), ""
+def cases(count: int) -> Iterator[tuple[str, Input, bool]]:
+    """The command, its input, and whether it selects."""
+    for command in PEERS:
+        yield from ((command, Input(count), selects) for selects in (False, True))
+        yield command, Input(5000, iterations=200), False
+    yield "deposit -o out.h5", Input(4 * count), False
 
 
 def measure(words: list[str], folder: Path) -> tuple[float, float]:
@@ -138,27 +147,22 @@ def measure(words: list[str], folder: Path) -> tuple[float, float]:
     return seconds, memory
 
 
-def row(command: str, data: Input, peer: str, folder: Path, repeats: int) -> list[object]:
-    path = data.path(folder)
-    ours = [*AXIKDE, *command.removeprefix("mpirun ").split()]
-    if command != "--help":
-        ours += [str(path)] if command == "info" else [str(path), "-o", "out.h5"]
-    if command.startswith("mpirun"):
-        ours = ["mpirun", "-n", "2", *ours]
-    read = [sys.executable, "-c", READ, str(path), "position", "weighting"]
-    times = ["time"] if data.kind == "at one plane" else []
-    peers = {
-        "viewer": [sys.executable, "-c", VIEWER, str(path.parent), "out.npy"],
-        "read": read,
-        "read all": [*read, "momentum", *times],
-    }
-    jobs = [ours, peers[peer]] if peer else [ours]
-    runs = np.array([[measure(job, folder) for job in jobs] for _ in range(repeats)])
-    (seconds, memory), *other = runs.min(axis=0).tolist()
-    own = [f"`{command}`", data if command != "--help" else "", seconds, round(memory)]
-    if not other:
-        return [*own, "", "", "", ""]
-    return [*own, peer, other[0][0], round(other[0][1]), seconds / other[0][0]]
+def row(command: str, data: Input, selects: bool, folder: Path, repeats: int) -> list[object]:
+    path, option = str(data.path(folder)), ["--select", "uz > 100"] * selects
+    ours = [*AXIKDE, *command.split(), path, *option]
+    theirs = [sys.executable, "-c", VIEWER % PEERS[command], path, *option]
+    runs = np.array([[measure(job, folder) for job in (ours, theirs)] for _ in range(repeats)])
+    (seconds, memory), (its_seconds, its_memory) = runs.min(axis=0).tolist()
+    name = f"`{command.split(' -o')[0]}{' --select' * selects}`"
+    return [
+        name,
+        data,
+        seconds,
+        round(memory),
+        its_seconds,
+        round(its_memory),
+        its_seconds / seconds,
+    ]
 
 
 def main() -> None:
@@ -169,16 +173,25 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     chosen = [
-        (command, data, peer)
-        for command, data, peer in cases(10**6 if arguments.quick else 10**8)
+        (command, data, selects)
+        for command, data, selects in cases(10**5 if arguments.quick else 10**7)
         if arguments.only in f"{command} {data}"
-        and ("mpirun" not in command or shutil.which("mpirun"))
     ]
-    with tempfile.TemporaryDirectory() as scratch:
+    whole = not (arguments.quick or arguments.only)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        published("commands") if whole else nullcontext(),
+    ):
         folder = (arguments.folder or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
+        print(
+            "## Whole commands\n\n`python benchmarks/commands.py`: wall time and peak memory, "
+            f"start-up included, on {usable_cores()} cores and with the HDF5 files in the page cache. "
+            "The script does the same job with openPMD-viewer and plain NumPy histograms or "
+            "averages. The selection keeps 2% of the particles."
+        )
         print_table(
-            ["command", "particles", "s", "MB", "peer", "its s", "its MB", "time ÷ peer's"],
+            ["command", "particles", "s", "MB", "script's s", "its MB", "speed-up"],
             (row(*case, folder, arguments.repeats) for case in chosen),
         )
 

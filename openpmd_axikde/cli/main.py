@@ -48,6 +48,7 @@ def main() -> None:
     """Run `axikde` as a process of its own."""
     # Unwind on a polite kill too, so that no draft is left behind.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # γ on Windows
     if "--debug" not in sys.argv:
         _mute_native_libraries()
     # OpenBLAS's idle threads would spin on the cores that reading and binning need.

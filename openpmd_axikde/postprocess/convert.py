@@ -59,4 +59,4 @@ def convert(
         beam = write_pieces(snapshot.populations[0].chunks, target, code, attributes)
         return Converted(snapshot.origin, target, beam.count, beam.charge * beam.weight)
 
-    return run(source, Job(Converted, write, momenta=True))
+    return run(source, Job(Converted, write, momenta=True, ids=True))

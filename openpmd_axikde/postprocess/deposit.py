@@ -1,9 +1,10 @@
 """The charge density of any particles on an r–z mesh that fits them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,12 +19,15 @@ from ..plot.prefixes import quantity
 from ..ranks import Ranks
 from .binning import on_fitted_mesh, sampled
 from .extent import KERNEL_REACH, Axis, Span, fit_mesh
-from .fields import SelfFields, energy_shares, modes_for, self_fields
+from .fields import energy_shares, modes_for, self_fields
 from .frames import Job, run
 from .inputs import Choice, Input, Snapshot
 from .placement import NOTABLE_OFFSET, Roundness, at_one_time, centred
 from .population import Population
 from .results import MeshResult, bandwidth_rule
+
+if TYPE_CHECKING:
+    from ..spacecharge import Fields
 
 _RADIAL, _AXIAL = Axis(129, most_points=513, about_zero=True), Axis(257, most_points=4097)
 
@@ -38,7 +42,8 @@ class Deposit(MeshResult):
 
     grid: Grid  # about the axis `origin.centre`
     rho: Floats  # C/m³, (nr, nz)
-    fields: SelfFields | None
+    fields: "Fields | None"  # in the lab frame and in open space
+    gammas: Sequence[float]  # of the rest frame of each species' energy bins, for the fields
     reports: Sequence[DepositReport]  # one for each of `origin.species`
     roundness: Sequence[Roundness]
     scheme: str
@@ -80,7 +85,7 @@ class Deposit(MeshResult):
                 np.abs(_cut(self.grid, each)[1]).max() for each in (fields.Er, fields.Ez)
             )
             yield (
-                f"fields: γ = {', '.join(f'{gamma:.4g}' for gamma in fields.gammas) or 'none'}; "
+                f"fields: γ = {', '.join(f'{gamma:.4g}' for gamma in self.gammas) or 'none'}; "
                 f"largest |Er| {quantity(radial, 'V/m')}, |Ez| {quantity(axial, 'V/m')}"
             )
 
@@ -94,9 +99,9 @@ class Deposit(MeshResult):
         meshes = [rz_mesh("rho", self.rho, self.grid, {"L": -3, "T": 1, "I": 1}, attributes)]
         if (fields := self.fields) is None:
             return meshes
-        electric = {"r": fields.Er, "t": fields.Etheta, "z": fields.Ez}
-        magnetic = {"r": fields.Br, "t": fields.Btheta, "z": np.zeros_like(fields.Br)}
-        attributes = attributes | {"gamma": fields.gammas}
+        electric: dict[str, Any] = {"r": fields.Er, "t": fields.Etheta, "z": fields.Ez}
+        magnetic: dict[str, Any] = {"r": fields.Br, "t": fields.Btheta, "z": 0.0}
+        attributes = attributes | {"gamma": self.gammas}
         return [
             *meshes,
             rz_mesh("phi", fields.phi, self.grid, {"L": 2, "M": 1, "T": -3, "I": -1}, attributes),
@@ -105,18 +110,24 @@ class Deposit(MeshResult):
         ]
 
     def picture(self) -> Picture:
-        maps = [Quantity("ρ", self.rho, "C/m³")]
+        across, rho = _cut(self.grid, self.rho)
+        mean = self.rho[0] if self.rho.ndim == 3 else self.rho
+        if mean.min() * mean.max() >= 0:  # a finite sum of modes ripples through zero
+            rho = np.where(rho * mean.sum() > 0, rho, 0.0)
+        maps, name = [Quantity("ρ", rho.T, "C/m³")], "r" if self._modes == 1 else "x"
         if (fields := self.fields) is not None:
+            phi, radial, axial = (
+                _cut(self.grid, a)[1].T for a in (fields.phi, fields.Er, fields.Ez)
+            )
+            if name == "x":
+                radial = np.where(across < 0, -radial, radial)
             maps += [
-                Quantity("φ", fields.phi, "V"),
-                Quantity("$E_r$", fields.Er, "V/m"),
-                Quantity("$E_z$", fields.Ez, "V/m"),
+                Quantity("φ", phi, "V"),
+                Quantity(f"$E_{name}$", radial, "V/m"),
+                Quantity("$E_z$", axial, "V/m"),
             ]
-        across, focus = _cut(self.grid, self.rho)
-        z = Quantity("z", self.grid.z, "m")
-        r = Quantity("r" if self._modes == 1 else "x", across, "m")
-        cuts = (each._replace(values=_cut(self.grid, each.values)[1].T) for each in maps)
-        panels = [Panel(z, r, cut, focus=focus.T, moving=True) for cut in cuts]
+        z, r = Quantity("z", self.grid.z, "m"), Quantity(name, across, "m")
+        panels = [Panel(z, r, each, focus=rho.T, moving=True) for each in maps]
         return Picture(panels, self._title(), min(len(panels), 2))
 
 
@@ -208,7 +219,11 @@ def _deposit(settings: _Settings, snapshot: Snapshot) -> Deposit:
         mesh, shape = fitted()
     modes = settings.modes
     if settings.fields and modes is None:
-        modes = modes_for([Roundness.of([each.sample], mesh[0].high) for each in populations])
+        charged = [each.sample for each in populations if each.sample.q.any()] or [
+            populations[0].sample
+        ]
+        shapes = [Roundness.of([sample], mesh[0].high) for sample in charged]
+        modes = modes_for(shapes, mesh[0].points * mesh[1].points)
 
     def bin_all(mesh: list[Span], chunks: list[Iterator[Beam]]) -> tuple[Grid, list[_Parts]]:
         r, z = mesh
@@ -224,6 +239,7 @@ def _deposit(settings: _Settings, snapshot: Snapshot) -> Deposit:
         grid,
         sum((each.rho for each in species[1:]), species[0].rho),
         self_fields(groups, grid, species[0].rho.shape) if settings.fields else None,
+        [math.hypot(1, u) for u, _ in groups],
         [each.report for each in species],
         [shape]
         if len(species) == 1

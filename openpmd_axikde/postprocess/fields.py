@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,20 +12,12 @@ from ..constants import c
 from ..grid import Grid
 from .placement import Roundness
 
-_MOST_MODES = 65
+if TYPE_CHECKING:
+    from ..spacecharge import Fields
 
-
-@dataclass(frozen=True)
-class SelfFields:
-    """The lab-frame fields in open space, each shaped as the charge density."""
-
-    phi: Floats  # V
-    Er: Floats  # V/m
-    Etheta: Floats
-    Ez: Floats
-    Br: Floats  # T
-    Btheta: Floats
-    gammas: list[float]  # of the rest frame of each energy bin of each charged species
+_MOST_MODES = 63
+_MOST_VALUES = 2**23  # of one field component, over all its modes
+_ASPECT_A_MODE = 0.9  # a beam that is flatter for each mode has a field over 10% off
 
 
 def energy_shares(sample: Beam, grid: Grid) -> tuple[list[float], Callable[[Beam], Floats] | None]:
@@ -47,25 +39,30 @@ def energy_shares(sample: Beam, grid: Grid) -> tuple[list[float], Callable[[Beam
     return bins.u.tolist(), (lambda beam: bins.shares(momentum(beam))) if len(bins.u) > 1 else None
 
 
-def modes_for(shapes: Sequence[Roundness]) -> int:
-    """The azimuthal modes that the fields of beams of these shapes need."""
+def modes_for(shapes: Sequence[Roundness], points: int) -> int:
+    """The azimuthal modes that the fields of beams of these shapes need, on so many points."""
     from ..spacecharge.bunch import modes_needed
 
-    return min(
-        max(modes_needed(min(each.aspect, 1e3), each.offset) for each in shapes), _MOST_MODES
-    )
+    most = min(_MOST_MODES, _MOST_VALUES // (2 * points) + 2)
+    if (aspect := max(each.aspect for each in shapes)) > _ASPECT_A_MODE * most:
+        raise ValueError(
+            f"the beam is {aspect:.3g} times as wide as high, too flat for its fields on an r–z "
+            "mesh: ak.SpaceCharge().fields(beam) gives them at the particles"
+        )
+    needed = max(modes_needed(each.aspect, each.offset) for each in shapes)
+    return min(needed, most)
 
 
 def self_fields(
     groups: Sequence[tuple[float, Floats]], grid: Grid, shape: tuple[int, ...]
-) -> SelfFields:
+) -> "Fields":
     """The sum of the fields of charge densities in C/m³, each moving with its own pz/mc."""
-    from ..spacecharge import FieldSolver
+    from ..spacecharge import Fields, FieldSolver
 
-    solver, total = FieldSolver(grid), np.zeros((6, *shape))
+    solver = FieldSolver(grid)
+    total = {name: np.zeros(shape) for name in ("phi", "Er", "Etheta", "Ez", "Br", "Btheta")}
     for u, rho in groups:
-        fields = solver(rho.reshape(-1, *grid.shape), math.hypot(1, u))
-        for summed, name in zip(total, ("phi", "Er", "Etheta", "Ez", "Br", "Btheta"), strict=True):
-            backwards = u < 0 and name.startswith("B")
-            summed += (-1 if backwards else 1) * getattr(fields, name).reshape(shape)
-    return SelfFields(*total, [math.hypot(1, u) for u, _ in groups])  # type: ignore[call-arg]
+        fields = solver(rho, math.hypot(1, u))
+        for name, summed in total.items():
+            summed += (-1 if u < 0 and name.startswith("B") else 1) * getattr(fields, name)
+    return Fields(grid, **total)

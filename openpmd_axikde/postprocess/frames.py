@@ -30,6 +30,7 @@ class Job(Generic[R]):
     kind: type[R]
     run: Callable[[Snapshot], R]
     momenta: bool  # whether it needs them
+    ids: bool = False
     takes_none: bool = False  # whether it has a result where no particle is chosen
 
 
@@ -143,7 +144,8 @@ class Frames(Generic[R]):
         return f"<Frames of {self._job.kind.__name__}: iterate, index, write or plot them>"
 
     def _make(self, label: int) -> R:
-        with self._input.ranks.together(), self._input.snapshot(label, self._job.momenta) as snap:
+        source, job = self._input, self._job
+        with source.ranks.together(), source.snapshot(label, job.momenta, job.ids) as snap:
             if not snap.populations and not self._job.takes_none:
                 raise next(iter(snap.empty.values()), NoLiveParticles("there is no species"))
             self._is_small = all(each.complete for each in snap.populations)

@@ -156,8 +156,8 @@ class Input:
         self._followed, self._followed_from = followed, opened.label
 
     @contextmanager
-    def snapshot(self, label: int, momenta: bool) -> Iterator[Snapshot]:
-        """Open one of the `labels`, with the momenta if they are wanted and stored."""
+    def snapshot(self, label: int, momenta: bool, ids: bool) -> Iterator[Snapshot]:
+        """Open one of the `labels`, with the momenta and ids if they are wanted and stored."""
         text = self._selection.text if self._selection else ""
         if self._series is None:
             beam = self._beam.select(self._selection(self._beam)) if self._selection else self._beam
@@ -178,7 +178,7 @@ class Input:
                 if self._followed is not None:
                     keep = self._followed.get(reader.name) or _Ids([])
                 try:
-                    populations.append(Population.of_reader(reader, momenta, keep, self.ranks))
+                    populations.append(Population.of_reader(reader, momenta, ids, keep, self.ranks))
                 except NoLiveParticles as error:
                     empty[reader.name] = error
             names = tuple(each.name for each in populations)

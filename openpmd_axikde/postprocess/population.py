@@ -45,15 +45,15 @@ class Population:
 
     @classmethod
     def of_reader(
-        cls, reader: ParticleReader, momenta: bool, keep: Keep | None, ranks: Ranks
+        cls, reader: ParticleReader, momenta: bool, ids: bool, keep: Keep | None, ranks: Ranks
     ) -> "Population":
         """The particles in a file. A small file or a sparse selection is read here, and held."""
         momenta |= reader.has_times  # for a drift
 
         def read() -> Iterator[Beam]:
-            return _read_ahead(reader.chunks(momenta, ranks.rank, ranks.size, keep=keep))
+            return _read_ahead(reader.chunks(momenta, ranks.rank, ranks.size, ids, keep))
 
-        sample = reader.sample(momenta, keep=keep)
+        sample = reader.sample(momenta, ids, keep)
         if reader.is_small:
             return cls.of_beam(sample, ranks)
         count = reader.count
