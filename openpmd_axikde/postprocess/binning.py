@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..beam import Beam
-from .extent import Axis, Points, Span, fit_mesh, wants_any
+from .extent import Axis, Points, Span, fit_mesh, outside, wants_any
 from .population import Population
 
 Binned = TypeVar("Binned")
@@ -55,13 +55,10 @@ def _watched(
     own = []
     for chunk in population.chunks():
         columns = coordinates(chunk)
-        pairs = list(zip(columns, mesh, strict=True))
-        if not all(span.low <= each.min() and each.max() <= span.high for each, span in pairs):
-            inside = np.all([(span.low <= each) & (each <= span.high) for each, span in pairs], 0)
-            outside = np.flatnonzero(~inside)
-            stride = math.ceil(len(outside) / _STRAYS_KEPT)
-            picks = outside[::stride]
-            if not all(np.isfinite(each[outside]).all() for each in columns):
+        if len(left_out := outside(columns, mesh)):
+            stride = math.ceil(len(left_out) / _STRAYS_KEPT)
+            picks = left_out[::stride]
+            if not all(np.isfinite(each[left_out]).all() for each in columns):
                 chunk.require_finite()
             values = np.array([each[picks] for each in columns])
             own.append(Points(values, np.abs(chunk.weight[picks]) * stride))

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Floats
 from ..deposition import Depositor
 from ..grid import Grid
-from .extent import Span
+from .extent import Span, outside
 
 
 class CartesianDeposit:
@@ -17,21 +17,26 @@ class CartesianDeposit:
     def __init__(self, mesh: Sequence[Span]) -> None:
         self._mesh = mesh
         rows = mesh[1].points if len(mesh) > 1 else 2
-        self._step = Depositor(Grid(1.0, 0.0, 1.0, rows, mesh[0].points), bandwidth="auto")
+        grid = Grid(1.0, mesh[0].low, mesh[0].high, rows, mesh[0].points)
+        self._step = Depositor(grid, bandwidth="auto")
         self.count = self.outside_count = 0
         self.total = self.outside_total = 0.0
 
     def add(self, columns: Sequence[Floats], q: Floats) -> None:
         """Bin the amounts q, (n,), at these coordinates, each (n,)."""
-        pairs = zip(columns, self._mesh, strict=True)
-        z, *r = unit = [(each - span.low) * (1 / (span.high - span.low)) for each, span in pairs]
-        inside = np.all([(each >= 0) & (each <= 1) for each in unit], axis=0)
-        kept, count = q * inside, int(np.count_nonzero(inside))
-        self.count, self.outside_count = self.count + count, self.outside_count + len(q) - count
-        self.total += kept.sum()
-        self.outside_total += q.sum() - kept.sum()
+        if len(left_out := outside(columns, self._mesh)):
+            self.outside_count += len(left_out)
+            self.outside_total += q[left_out].sum()
+            q, *columns = (np.delete(each, left_out) for each in (q, *columns))
+        self.count += len(q)
+        self.total += q.sum()
+        if len(columns) == 1:
+            self._step.add(0.0, None, columns[0], q)
+            return
+        low, high, _ = self._mesh[1]
+        r = (columns[1] - low) * (1 / (high - low))
         # A ring's volume grows with r, and so must its charge for the density to be Cartesian.
-        self._step.add(r[0] if r else 0.0, None, z, kept * r[0] if r else kept)
+        self._step.add(r, None, columns[0], q * r)
 
     def finish(self) -> Floats:
         """The amount per unit of each coordinate, with one dimension for each."""

@@ -149,6 +149,14 @@ def _span(axis: Axis, low: float, high: float, detail: float) -> Span:
     return Span(low, high, points)
 
 
+def outside(columns: Sequence[Floats], mesh: Sequence[Span]) -> NDArray[np.intp]:
+    """The indices of the particles that are not on the mesh, from one (n,) array for each axis."""
+    pairs = list(zip(columns, mesh, strict=True))
+    if all(span.low <= each.min() and each.max() <= span.high for each, span in pairs):
+        return np.zeros(0, np.intp)
+    return np.flatnonzero(~np.all([(s.low <= each) & (each <= s.high) for each, s in pairs], 0))
+
+
 def wants_any(strays: Points, sample: Points, axes: Sequence[Axis]) -> bool:
     """Whether any of the strays, which the sample's mesh left out, belongs on the mesh."""
     wanted = inliers(Points.join([strays, sample]), axes)[1][: len(strays.weight)]

@@ -37,7 +37,7 @@ def at_one_time(populations: Sequence[Population]) -> list[Population]:
     sums = np.zeros(2)
     for chunk in (chunk for each in populations for chunk in each.chunks()):
         weight = np.abs(chunk.weight) * spread.admits(chunk.t)
-        sums += weight.sum(), weight @ (chunk.t - spread.core[0])
+        sums += weight.sum(), np.sum(weight * (chunk.t - spread.core[0]))
         if not np.isfinite(sums).all():
             chunk.require_finite()
     total, moment = np.sum(populations[0].ranks.gather(sums), axis=0)
@@ -73,7 +73,7 @@ def centred(populations: Sequence[Population]) -> list[Population]:
     for chunk in (chunk for each in populations for chunk in each.chunks()):
         x, y, z = spreads
         weight = np.abs(chunk.weight) * (x.admits(chunk.x) & y.admits(chunk.y) & z.admits(chunk.z))
-        sums += weight.sum(), weight @ chunk.x, weight @ chunk.y
+        sums += weight.sum(), np.sum(weight * chunk.x), np.sum(weight * chunk.y)
         if not np.isfinite(sums).all():
             chunk.require_finite()
     total, *moments = np.sum(populations[0].ranks.gather(sums), axis=0).tolist()
@@ -99,7 +99,7 @@ class Roundness(NamedTuple):
             x, y = beam.x, beam.y
             w = np.abs(beam.weight) * (x * x + y * y <= r_max * r_max)
             wx, wy = w * x, w * y
-            sums += w.sum(), wx.sum(), wy.sum(), wx @ x, wx @ y, wy @ y
+            sums += w.sum(), wx.sum(), wy.sum(), (wx * x).sum(), (wx * y).sum(), (wy * y).sum()
         mx, my, xx, xy, yy = (sums[1:] / (sums[0] or 1.0)).tolist()
         xx, xy, yy = xx - mx * mx, xy - mx * my, yy - my * my
         mean, split = (xx + yy) / 2, math.hypot((xx - yy) / 2, xy)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -50,9 +50,7 @@ class Population:
         """The particles in a file. A small file or a sparse selection is read here, and held."""
         momenta |= reader.has_times  # for a drift
 
-        def read() -> Iterator[Beam]:
-            return _read_ahead(reader.chunks(momenta, ranks.rank, ranks.size, ids, keep))
-
+        read = partial(reader.chunks, momenta, ranks.rank, ranks.size, ids, keep)
         sample = reader.sample(momenta, ids, keep)
         if reader.is_small:
             return cls.of_beam(sample, ranks)
@@ -67,7 +65,7 @@ class Population:
         elif keep is not None:
             count = count * len(sample) // _SAMPLE_SIZE
         sample.require_finite()
-        return cls(sample, count, read, ranks)
+        return cls(sample, count, lambda: _read_ahead(read()), ranks)
 
     @property
     def name(self) -> str:

@@ -1,9 +1,8 @@
 """What every result can do: describe, draw and write itself."""
 
-import csv
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -160,27 +159,33 @@ class TableResult(Result):
             table = result.table()
             if not names:
                 names.extend(table)
-                rows.writerow(names)
+                file.write(",".join(names) + "\n")
             if names != list(table):
                 raise ValueError(
                     f"iteration {result.origin.iteration} has other columns than the first"
                 )
-            rows.writerows(zip(*map(_cells, table.values()), strict=True))
+            file.write(_csv_rows(table.values()))
 
         names: list[str] = []
         if is_pattern(path):
             yield write_own_file
             return
         with atomic_path(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            rows = csv.writer(file)
             yield append
 
 
-def _cells(column: Any) -> list[Any]:
-    cells = np.asarray(column).tolist()
-    if cells and isinstance(cells[0], str):  # a spreadsheet must not take a name for a formula
-        return [f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text for text in cells]
-    return cells
+def _csv_rows(columns: Iterable[Any]) -> str:
+    """One format for each row is faster than the csv module."""
+    arrays = [np.asarray(column) for column in columns]
+    row = ",".join("%.12g" if each.dtype.kind == "f" else "%s" for each in arrays) + "\n"
+    cells = [map(_csv_text, a.tolist()) if a.dtype.kind == "U" else a.tolist() for a in arrays]
+    return "".join(row % each for each in zip(*cells, strict=True))
+
+
+def _csv_text(text: str) -> str:
+    if text.lstrip().startswith(tuple("=+-@")):  # a spreadsheet must not take it for a formula
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if set(text) & set(',"\r\n') else text
 
 
 def bandwidth_rule(bandwidth: object) -> str:

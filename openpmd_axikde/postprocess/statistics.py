@@ -20,7 +20,7 @@ from .inputs import Choice, Input, Snapshot
 from .population import Population
 from .results import TableResult
 
-_BLOCK = 2**12  # particles whose table stays in the processor's cache
+_BLOCK = 2**14  # particles whose table stays in the processor's cache
 _DOTS = 5000  # of each species in a picture
 
 
@@ -271,49 +271,47 @@ def _info(snapshot: Snapshot, described: bool = True) -> Info:
     return Info(snapshot.origin, moments, notes, samples)
 
 
-def _vectors(beam: Beam, part: slice) -> Floats:
-    """x, px, y, py, z, t, the kinetic energy and 1 of these particles, (8, n); 0 where unknown."""
-    table = np.zeros((8, len(beam.x[part])))
-    table[0], table[2], table[4], table[5] = beam.x[part], beam.y[part], beam.z[part], beam.t[part]
-    if _is_moving(beam):
-        px, py, pz = (each[part] for each in beam.momenta)
-        rest = c * (beam.mass[part] if isinstance(beam.mass, np.ndarray) else beam.mass)
-        table[1], table[3] = px, py
-        table[6] = c * (np.sqrt(px * px + py * py + pz * pz + rest * rest) - rest)
-    table[7] = 1.0
-    return table
+def _dots(a: Floats, b: Any) -> Floats:
+    """Not by BLAS, whose threads would spin on the core that reads the next chunk."""
+    return np.einsum("...n,...n", a, b)
 
 
-def _is_moving(beam: Beam) -> bool:
-    return beam.px is not None and not np.isnan(np.ravel(beam.mass)[0])
+def _coordinates(beam: Beam) -> list[Floats]:
+    """x, y, z and t, and where they are known px, py and the kinetic energy."""
+    if beam.px is None or np.isnan(np.ravel(beam.mass)[0]):
+        return [beam.x, beam.y, beam.z, beam.t]
+    return [beam.x, beam.y, beam.z, beam.t, *beam.momenta[:2], beam.kinetic_energy]
 
 
 def _moments(population: Population) -> tuple[Moments, float, float]:
     """The moments, and the mean charge and mass of a real particle, from one reading."""
-    sample = population.sample
-    few = _vectors(sample, slice(None, None, len(sample) // 16 + 1))
-    origin = np.sort(few)[:, few.shape[1] // 2, None]  # keeps the digits of small spreads
-    origin[-1] = 0.0
-    count, sums, totals = 0, np.zeros((8, 8)), np.zeros(2)
+    count, totals, sums = 0, np.zeros(3), np.zeros((3, 7))
+    origin, table = None, np.empty((7, min(population.count + 1, _BLOCK)))
     for chunk in population.chunks():
         count += len(chunk)
-        for start in range(0, len(chunk), _BLOCK):
-            table = _vectors(chunk, part := slice(start, start + _BLOCK))
-            table -= origin
-            sums += (table * chunk.weight[part]) @ table.T
-        weight = chunk.weight.sum()
-        totals += [
-            chunk.weight @ x if np.ndim(x) else weight * x for x in (chunk.charge, chunk.mass)
-        ]
+        for start in range(0, len(chunk), table.shape[1]):
+            block = chunk.select(slice(start, start + table.shape[1]))
+            columns, weight = _coordinates(block), block.weight
+            if origin is None:  # a typical value keeps the digits of small spreads
+                origin = np.sort([each[:: len(each) // 16 + 1] for each in columns])
+                origin = origin[:, origin.shape[1] // 2]
+            rows = table[: len(columns), : len(block)]
+            for row, column, typical in zip(rows, columns, origin, strict=True):
+                np.subtract(column, typical, out=row)
+            weighted = rows * weight
+            sums[:2, : len(rows)] += weighted.sum(axis=1), _dots(weighted, rows)
+            sums[2, :2] += _dots(weighted[:2], rows[4:6]) if len(rows) > 4 else 0.0
+        total, weight = chunk.weight.sum(), chunk.weight
+        totals += [_dots(weight, x) if np.ndim(x) else total * x for x in (1, chunk.charge, chunk.mass)]
         if not np.isfinite(sums).all():
             chunk.require_finite()
+    assert origin is not None
     with np.errstate(invalid="ignore", divide="ignore"):
-        (charge, mass), second = totals / sums[-1, -1], sums / sums[-1, -1]
-        if not _is_moving(sample):
-            second[:, [1, 3, 6]] = math.nan
-        covariance = second - np.outer(second[-1], second[-1])
-        mean, rms = origin[:, 0] + second[-1], np.sqrt(covariance.diagonal().clip(0))
-        emittances = ellipse_area(np.array([covariance[:2, :2], covariance[2:4, 2:4]])) / (mass * c)
-    places = [0, 2, 4, 5]
-    values = [totals[0], *mean[places], *rms[places], mean[6], rms[6], *emittances]
+        sums[:, len(origin) :] = math.nan
+        (first, second, mixed), (_, charge, mass) = sums / totals[0], totals / totals[0]
+        variance, correlation = (second - first**2).clip(0), mixed[:2] - first[:2] * first[4:6]
+        covariance = np.array([[variance[:2], correlation], [correlation, variance[4:6]]])
+        emittances = ellipse_area(covariance.T) / (mass * c)
+    mean, rms = first + np.resize(origin, 7), np.sqrt(variance)
+    values = [totals[1], *mean[:4], *rms[:4], mean[6], rms[6], *emittances]
     return Moments(population.name, count, *map(float, values)), float(charge), float(mass)

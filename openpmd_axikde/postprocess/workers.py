@@ -9,6 +9,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
+from threadpoolctl import threadpool_limits
+
 Value = TypeVar("Value")
 
 
@@ -30,6 +32,7 @@ def forked_map(
             other.close()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         with suppress(BrokenPipeError):
+            threadpool_limits(1)
             start()
             for label in share:
                 pipe.send(function(label))
