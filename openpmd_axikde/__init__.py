@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from .extras import installed_names
+from openpmd_axikde.extras import installed_names
 
 # Names are listed in __init__.pyi and load on first use, so importing the package costs nothing.
 _load, _, _NAMES = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,7 @@
 """Writing results as openPMD meshes."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -78,12 +78,10 @@ class MeshWriter(ExitStack):
     its own file at once.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], guard: OutputGuard | Iterable[Path] = ()
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], guard: OutputGuard | None = None) -> None:
         super().__init__()
         self._path = Path(path).expanduser()
-        self._guard = guard if isinstance(guard, OutputGuard) else OutputGuard(guard)
+        self._guard = guard or OutputGuard()
         self._draft: Draft | None = None
         self._guard.check_openpmd(self._path)
 

@@ -69,7 +69,7 @@ class ParticleReader:
             parts = [part for span in spans if (part := self._read([span], momenta, ids, keep))]
             if not parts:
                 raise NoLiveParticles(f"no particle of species {self.name!r} passes the selection")
-            beam = _joined(parts)
+            beam = joined(parts)
         if not len(beam):
             raise self._all_dead()
         return replace(beam, t=np.require(beam.t, requirements=["C", "W"]))
@@ -126,7 +126,7 @@ class ParticleReader:
         stride = math.ceil(live / _SAMPLE_SIZE)
         pieces = self.chunks(momenta, ids=ids)
         # Indices, unlike a slice, copy out of the buffers.
-        beam = _joined([piece.select(np.arange(0, len(piece), stride)) for piece in pieces])
+        beam = joined([piece.select(np.arange(0, len(piece), stride)) for piece in pieces])
         return replace(beam, weight=beam.weight * (live / len(beam)))
 
     def _spans(self, part: int, parts: int) -> Iterator[range]:
@@ -151,12 +151,16 @@ def _wanted(chunk: Chunk, keep: Keep | None) -> Chunk:
     return chunk.select(keep(chunk)) if keep is not None and len(chunk) else chunk
 
 
-def _joined(parts: list[Beam]) -> Beam:
+def joined(parts: list[Beam]) -> Beam:
+    """The pieces as one beam, with one charge and one mass if all share them."""
     if len(parts) == 1:
         return parts[0]
     beam = Beam.join(parts)
     charge, mass = (common_value(np.asarray(one), beam.weight) for one in (beam.charge, beam.mass))
     return replace(beam, charge=charge, mass=mass)
+
+
+_joined = joined
 
 
 def _require_memory(count: int) -> None:
