@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from ..io import NoLiveParticles, OutputGuard
 from ..io.paths import is_pattern, with_iteration
+from ..io.series import listed
 from ..plot.album import Album
 from ..plot.panels import Limits
 from .inputs import Input, Snapshot
@@ -142,6 +143,11 @@ class Frames(Generic[R]):
 
     def __repr__(self) -> str:
         return f"<Frames of {self._job.kind.__name__}: iterate, index, write or plot them>"
+
+    def _repr_html_(self) -> str | None:
+        if str(self._input.path).endswith(".sst"):  # showing a step would use it up
+            return None
+        return f"<p>Iterations {listed(self.iterations)}. The last:</p>{self[-1]._repr_html_()}"
 
     def _make(self, label: int) -> R:
         source, job = self._input, self._job

@@ -1,10 +1,13 @@
 """What every result can do: describe, draw and write itself."""
 
+import base64
+import html
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,7 +30,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A result of post-processing. Printing describes it, and Jupyter draws it."""
+    """A result of post-processing. Printing describes it, and Jupyter draws it too."""
 
     origin: Origin
 
@@ -82,8 +85,16 @@ class Result:
             return "\n".join(self.lines())
         return "\n  ".join([f"Iteration {label}", *self.lines()])
 
-    def _repr_png_(self) -> bytes:
+    @cached_property
+    def _png(self) -> bytes:
         return self.plot()._repr_png_()  # type: ignore[attr-defined]
+
+    def _repr_png_(self) -> bytes:
+        return self._png
+
+    def _repr_html_(self) -> str:
+        picture = f"data:image/png;base64,{base64.b64encode(self._png).decode()}"
+        return f'<pre>{html.escape(repr(self))}</pre><img src="{picture}">'
 
     def _title(self) -> str:
         origin = self.origin

@@ -302,7 +302,9 @@ def _moments(population: Population) -> tuple[Moments, float, float]:
             sums[:2, : len(rows)] += weighted.sum(axis=1), _dots(weighted, rows)
             sums[2, :2] += _dots(weighted[:2], rows[4:6]) if len(rows) > 4 else 0.0
         total, weight = chunk.weight.sum(), chunk.weight
-        totals += [_dots(weight, x) if np.ndim(x) else total * x for x in (1, chunk.charge, chunk.mass)]
+        totals += [
+            _dots(weight, x) if np.ndim(x) else total * x for x in (1, chunk.charge, chunk.mass)
+        ]
         if not np.isfinite(sums).all():
             chunk.require_finite()
     assert origin is not None

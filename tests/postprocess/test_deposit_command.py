@@ -261,3 +261,26 @@ def test_photons_add_nothing_to_the_fields(tmp_path):
 
 def test_two_bandwidths_may_follow_an_equals_sign(deposit):
     assert deposit(gaussian(), "--bandwidth=1e-4", "2e-4").attributes["bandwidth"] == [1e-4, 2e-4]
+
+
+def test_a_picture_inside_the_output_folder(tmp_path):
+    output, picture = tmp_path / "r.bp", tmp_path / "r.bp" / "rho_%T.png"
+    for _ in range(2):
+        done = run("deposit", EXAMPLES / "distgen_fixed_z.h5", "-o", output, "--plot", picture)
+        assert (done.exit_code, (output / "rho_0.png").exists()) == (0, True), done.output
+        assert read_mesh(output).charge == exactly(-50e-12)
+
+
+def test_a_cathode_file(tmp_path):
+    times = np.random.default_rng(1).normal(0, 1e-12, 2000)
+    columns = gaussian(time=times, particleStatus=np.zeros(2000, np.int32)) | {"position/z": 0.0}
+    path = write_species(tmp_path / "cathode.h5", columns)
+    assert "in the cathode" in run("info", path).stdout
+    assert ", t from -" in run("density", "radial", path, "--slices", 9).stdout
+    assert "still in the cathode" in run("deposit", path).stderr
+
+
+def test_a_normalised_file_takes_the_plasma_density(test_data):
+    path = next((test_data / "faults").rglob("*hipace*norm*"))
+    assert "--plasma-density" in run("info", path).stderr
+    assert not run("info", path, "--plasma-density", 1e23).exit_code

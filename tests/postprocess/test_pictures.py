@@ -21,6 +21,7 @@ def test_each_call_takes_a_beam_and_shows_itself(call, tmp_path):
     result = call(ak.read_beam(path), select="x < 1 mm")
     assert list(result.lines())[-1] == list(call(path, select="x < 1 mm").lines())[-1]
     assert result._repr_png_().startswith(b"\x89PNG")
+    assert result._repr_html_().count("<") == 3  # the selection's "<" stays text
     result.write(tmp_path / ("out.csv" if hasattr(result, "table") else "out.h5"))
     assert len(list(tmp_path.iterdir())) == 1
 
