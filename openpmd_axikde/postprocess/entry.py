@@ -58,7 +58,8 @@ def deposit(*arguments: Any, **options: Any) -> Any:
     is not given fits the beam: 129 × 257 points, or up to 513 × 4097 where a halo or a second
     bunch would cost the main bunch its resolution. The mesh leaves out only outliers, which lie
     2.5 widths beyond the central 99% of the weight, and satellites too distant for that many
-    points. They are counted in the report.
+    points. They are counted in the report. For particles on a lattice, the steps are multiples of
+    its pitch.
 
     `center` takes the axis through the centroid. By default that is done unless the radius is
     given, for a beam over 0.3 rms sizes off the axis, and for fields. `modes` is the number of

@@ -68,7 +68,8 @@ class Spread(NamedTuple):
 
     core: tuple[float, float]
     fence: tuple[float, float]
-    detail: float  # the width of the densest third; 0 if that says nothing
+    detail: float = 0.0  # the width of the densest third; 0 if that says nothing
+    pitch: float = 0.0  # of the values, if they are evenly spaced
 
     @classmethod
     def of(cls, values: Floats, weight: Floats, axis: Axis) -> "Spread":
@@ -84,7 +85,7 @@ class Spread(NamedTuple):
             return values[np.minimum(found, len(values) - 1)]
 
         if len(values) < _FEWEST or not running[-1]:
-            return cls((values[0], values[-1]), (-math.inf, math.inf), 0.0)
+            return cls((values[0], values[-1]), (-math.inf, math.inf))
         tail = max(axis.tail, 1.5 / len(values))
         low, high = quantiles([tail, 1 - tail]).tolist()
         low = -high if axis.about_zero else low
@@ -95,13 +96,13 @@ class Spread(NamedTuple):
         detail = float(marks[start + third] - marks[start])
         middle = 0.0 if axis.about_zero else float(marks[start + third // 2])
         if detail <= 1e3 * math.ulp(middle) or not axis.most_points:
-            return cls((low, high), (first, last), 0.0)
+            return cls((low, high), (first, last))
         longest = axis.most_points * detail / _FEWEST_STEPS / (1 if axis.about_zero else 2)
         near = np.abs(values - middle) <= longest
         holds_bunch = marks[start + third] - middle <= longest and weight @ near > running[-1] / 2
         if holds_bunch and max(middle - low, high - middle) > longest:
             return cls.of(values[near], weight[near], axis)
-        return cls((low, high), (first, last), detail)
+        return cls((low, high), (first, last), detail, _pitch(values))
 
     def admits(self, values: Floats) -> NDArray[np.bool_]:
         """Which values are no outliers."""
@@ -116,6 +117,15 @@ class Spread(NamedTuple):
         return low, high
 
 
+def _pitch(values: Floats) -> float:
+    """The spacing of sorted values that lie on a lattice, else 0."""
+    gaps = np.diff(values)
+    gaps = gaps[gaps > gaps.max() / 100]
+    pitch = float(gaps[len(gaps) // 2])
+    even = np.count_nonzero(np.abs(gaps - pitch) < pitch / 100)
+    return pitch if even > max(0.9 * len(gaps), 4) else 0.0
+
+
 def inliers(points: Points, axes: Sequence[Axis]) -> tuple[list[Spread], NDArray[np.bool_]]:
     """The spread along each axis, and which particles are outliers along none, (n,)."""
     pairs = list(zip(points.values, axes, strict=True))
@@ -125,17 +135,19 @@ def inliers(points: Points, axes: Sequence[Axis]) -> tuple[list[Spread], NDArray
 
 def fit_mesh(species: Sequence[Points], axes: Sequence[Axis], complete: bool) -> list[Span]:
     """The mesh for the points of each species, which are `complete` or a sample."""
-    covered, details = [], []
+    covered, details, pitches = [], [], []
     for points in species:
         spreads, kept = inliers(points, axes)
         pairs = zip(spreads, points.values, strict=True)
         covered.append([spread.cover(values[kept], complete) for spread, values in pairs])
         details.append([spread.detail or math.inf for spread in spreads])
+        pitches.append([spread.pitch for spread in spreads])
     lows, highs = np.min(covered, axis=0)[:, 0], np.max(covered, axis=0)[:, 1]
-    return list(map(_span, axes, lows.tolist(), highs.tolist(), np.min(details, axis=0).tolist()))
+    columns = lows, highs, np.min(details, axis=0), np.max(pitches, axis=0)
+    return list(map(_span, axes, *(column.tolist() for column in columns)))
 
 
-def _span(axis: Axis, low: float, high: float, detail: float) -> Span:
+def _span(axis: Axis, low: float, high: float, detail: float, pitch: float) -> Span:
     middle, half = (0.0, high) if axis.about_zero else ((low + high) / 2, (high - low) / 2)
     rounding = 8 * max(axis.points, axis.most_points) * math.ulp(middle) / _MARGIN
     if half <= max(rounding, 1e-60):
@@ -146,6 +158,11 @@ def _span(axis: Axis, low: float, high: float, detail: float) -> Span:
     wanted = min(_WANTED_STEPS * (high - low) / detail + 1, axis.most_points)
     while axis.refine and points < wanted:
         points = 2 * points - 1
+    if pitch and axis.refine and axis.limits is None:
+        # Linear binning of a lattice is flat only where the step is a multiple of its pitch.
+        step = pitch * math.ceil((high - low) / (points - 1) / pitch)
+        points = math.ceil((high - low) / step) + 1
+        high = low + step * (points - 1)
     return Span(low, high, points)
 
 

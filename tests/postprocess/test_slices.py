@@ -109,3 +109,15 @@ def test_the_time_of_emission_stands_in_for_z():
     assert "in the cathode" in str(ak.info(beam))
     with pytest.raises(ValueError, match="still in the cathode"):
         ak.deposit(beam)
+
+
+@pytest.mark.parametrize("planes", [30, 700])
+def test_a_lattice_has_an_even_current(planes):
+    beam = ak.as_beam(GAUSSIAN.group(30 * planes, 6))
+    beam = replace(beam, z=np.repeat(np.arange(planes), 30) * (LENGTH / planes))
+    found, deposit = ak.slices(beam), ak.deposit(beam, scheme="cic")
+    inside = abs(found.position - LENGTH / 2) < 0.3 * LENGTH
+    assert_allclose(found.current[inside], CHARGE * c / LENGTH, rtol=0.05, atol=0)
+    assert_allclose(found.emittance_y[inside], EMITTANCE, rtol=0.15, atol=0)
+    line = (deposit.grid.areas @ deposit.rho)[abs(deposit.grid.z - LENGTH / 2) < 0.3 * LENGTH]
+    assert_allclose(line, -CHARGE / LENGTH, rtol=1e-6, atol=0)
