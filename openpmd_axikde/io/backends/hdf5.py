@@ -17,7 +17,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5f, h5g, h5i, h5o, h5s, h5t
+from h5py import h5a, h5d, h5f, h5g, h5i, h5o, h5p, h5s, h5t
 
 from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredIteration
 from .compressed import WholeBlocks
@@ -25,6 +25,10 @@ from .compressed import WholeBlocks
 Node = Any  # h5py's identifier of a group or a dataset
 _TEXTS = ("particlesPath", "speciesType")
 _FAILURES = (OSError, KeyError, RuntimeError, TypeError, UnicodeError)
+# Without its two buffers HDF5 reads only the rows asked for, and straight into their array.
+_ACCESS = h5p.create(h5p.FILE_ACCESS)
+_ACCESS.set_sieve_buf_size(0)
+_ACCESS.set_cache(0, 0, 0, 0.0)
 
 
 class Hdf5File:
@@ -33,7 +37,7 @@ class Hdf5File:
     def __init__(self, path: Path) -> None:
         self._path = path
         with _reading(path):
-            self._file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY)
+            self._file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY, _ACCESS)
             self._root = h5o.open(self._file, b"/")
             self._has_version = h5a.exists(self._root, b"openPMD")
             self._is_standard = (
@@ -190,10 +194,10 @@ class _Species:
             if out.shape == self.shape(path):
                 dataset.read(h5s.ALL, h5s.ALL, values, kind)
             else:
-                in_file, filled = dataset.get_space(), 0
+                in_file, in_memory, filled = dataset.get_space(), h5s.create_simple((1,)), 0
                 for span in spans:
                     in_file.select_hyperslab((span.start,), (len(span),))
-                    in_memory = h5s.create_simple((len(span),))
+                    in_memory.set_extent_simple((len(span),))
                     dataset.read(in_memory, in_file, values[filled : filled + len(span)], kind)
                     filled += len(span)
         if values is not out:
