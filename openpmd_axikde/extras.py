@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
-_TOMOGRAPHY = ("torch", "zuko", "PIL", "pint", "pandas", "pysdds", "tfs")
+_TOMOGRAPHY = ("torch", "zuko", "PIL", "pint", "pandas", "pysdds", "python_calamine", "tfs")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ WITHOUT_THE_EXTRA = """
 import pydoc, sys
 class Absent:
     def find_spec(name, *others):
-        if name in ("torch", "zuko", "pint", "pandas", "tfs"):
+        if name in ("torch", "zuko", "pint", "pandas", "pysdds", "python_calamine", "tfs"):
             raise ModuleNotFoundError(name, name=name)
 sys.meta_path.insert(0, Absent)
 import openpmd_axikde as ak

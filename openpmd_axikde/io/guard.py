@@ -79,9 +79,5 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     OutputGuard(inputs).check_openpmd(path)
 
 
-def check_folder(path: Path) -> None:
-    OutputGuard().check(path)
-
-
 def protect_inputs(path: Path, inputs: Iterable[Path]) -> None:
     OutputGuard(inputs).protect(path)
