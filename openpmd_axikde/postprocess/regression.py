@@ -15,9 +15,9 @@ import numpy as np
 
 from ..arrays import Floats
 
-_LENGTHS = 2.0 ** np.linspace(-4.5, 0, 7)  # ℓ, over the length of the bunch
+_LENGTHS = 2.0 ** np.linspace(-4.2, -0.7, 6)  # ℓ, over the length of the bunch
 _AMPLITUDES = 2.0 ** np.arange(-2, 32)  # a², over the variance of the bunch's mean
-_WAVES = 48  # sines that stand for the process, on three times the length of the bunch
+_WAVES = 28  # sines that stand for the process, on twice the length of the bunch
 _THRESHOLD = 6.0  # the signal-to-noise ratio, in power, at which a band's gain leaves zero
 _NORMAL_MEDIAN = 0.6745  # of the size of a standard normal number
 
@@ -30,9 +30,9 @@ class SliceSmoother:
         s, self._roots = self._s, np.sqrt(counts)[:, None]
         # Times the roots, the noise is white. The process is fitted beside the line.
         self._line = np.linalg.qr(self._roots * np.vander(s, 2))[0]
-        k = np.pi / 3 * np.arange(1, _WAVES + 1)
+        k = np.pi / 2 * np.arange(1, _WAVES + 1)
         places = np.array([s, (np.cumsum(counts) - counts / 2) / counts.sum()])
-        waves = self._roots * np.sin((places[..., None] + 1) * k) / np.sqrt(counts.sum())
+        waves = self._roots * np.sin((places[..., None] + 0.5) * k) / np.sqrt(counts.sum())
         waves -= self._line @ (self._line.T @ waves)
         spectra = np.sqrt(_LENGTHS[:, None]) * np.exp(-((_LENGTHS[:, None] * k) ** 2) / 4)
         scaled = (waves[:, None] * spectra[:, None, :]).reshape(-1, len(s), _WAVES)
