@@ -160,9 +160,6 @@ def joined(parts: list[Beam]) -> Beam:
     return replace(beam, charge=charge, mass=mass)
 
 
-_joined = joined
-
-
 def _require_memory(count: int) -> None:
     """Unix grants more memory than it has, and kills the process later. Windows refuses at once."""
     needed = count * _BYTES_EACH

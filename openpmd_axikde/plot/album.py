@@ -120,12 +120,14 @@ class Album:
             with atomic_path(self._path) as draft, writer.saving(figure, draft, dpi=100):
                 writer.grab_frame()
                 places = [axes.get_position() for axes in figure.axes]
+                title = figure.texts[0].get_position()
                 for _, picture, views in frames:
                     figure.clear()
                     figure.set_layout_engine("constrained")
                     draw(picture, self._log, self._clim, views, figure)
                     if len(places) == len(figure.axes):  # quicker, and the axes do not jitter
                         figure.set_layout_engine("none")
+                        figure.texts[0].set_position(title)
                         for axes, place in zip(figure.axes, places, strict=True):
                             axes.set_position(place)
                     writer.grab_frame()

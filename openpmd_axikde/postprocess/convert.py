@@ -11,9 +11,9 @@ from ..io.paths import with_iteration
 from ..plot.panels import Picture
 from ..plot.prefixes import quantity
 from .frames import Job, run
+from .info import info
 from .inputs import Choice, Input, Snapshot
 from .results import PathLike, Result
-from .statistics import info
 
 
 @dataclass(frozen=True, eq=False, repr=False)

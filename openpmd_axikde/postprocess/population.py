@@ -9,7 +9,7 @@ import numpy as np
 
 from ..beam import Beam
 from ..io import NoLiveParticles, ParticleReader
-from ..io.reader import Keep, _joined
+from ..io.reader import Keep, joined
 from ..io.stored import CHUNK_SIZE
 from ..ranks import Ranks
 
@@ -59,7 +59,7 @@ class Population:
             shares = ranks.gather(_collect(read()))
             count = sum(seen for _, seen in shares)
             pieces = [piece for held, _ in shares for piece in held]
-            sample = _joined(pieces) if pieces else sample
+            sample = joined(pieces) if pieces else sample
             if len(sample) == count:
                 return cls.of_beam(sample, ranks)
         elif keep is not None:

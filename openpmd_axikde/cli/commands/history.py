@@ -12,7 +12,7 @@ from ..options import choice_options, output_options
 @output_options(table=True, series=False)
 def command(**options: Any) -> None:
     """Tabulate charge, sizes, energy and emittances over the iterations."""
-    from ...postprocess.statistics import History, history
+    from ...postprocess.history import History, history
     from ...postprocess.workers import usable_cores
     from ..progress import printing
 

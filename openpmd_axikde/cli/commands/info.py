@@ -13,7 +13,7 @@ from ..options import choice_options, output_options
 def command(**options: Any) -> None:
     """Show a series' iterations, and each species' charge, size and energy."""
     from ...io.series import listed
-    from ...postprocess.statistics import info
+    from ...postprocess.info import info
     from ..progress import run_series
 
     if (file := options["particles"]).suffix != ".sst":
