@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..arrays import Floats, as_columns
 from ..grid import Grid
 from ..mesh.binning import Binned, bin_particles, particles_inside
-from ..mesh.harmonics import binned_modes, mode_charges, new_mode_sums
+from ..mesh.mode_transfer import binned_modes, mode_charges, new_mode_sums
 from .bandwidth import Bandwidth, checked_bandwidth
 from .modes import checked_modes, smooth_modes
 from .ranks import sum_over_ranks

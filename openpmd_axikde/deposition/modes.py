@@ -22,7 +22,7 @@ MAX_MODES = 64
 _MAX_EIGENMODE_VALUES = 2**25
 # A mode fades in between these two reductions of the field's squared error. Their unit is the
 # noise of one degree of freedom along z, so pure noise seldom reaches the first.
-_FADE_IN = (1.5, 4.0)
+_FADE_IN = (4.0, 8.0)
 # The noise is counted this many times, or the search would favour bandwidths that fit it.
 _NOISE_PENALTY = 1.5
 # Bandwidths whose errors differ by less than this, in the same unit, are averaged.

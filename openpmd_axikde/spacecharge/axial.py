@@ -87,3 +87,42 @@ def _sweep(
             carried[m] = _flushed(decay[m] * carried[m] + far[m] * behind[m] + near[m] * here[m])
             total[m] += carried[m]
         row += direction
+
+
+@kernel
+def sharpened(values: Floats, amount: float) -> Floats:
+    """Take `amount` times the second difference off (batch, nz, modes), mirrored at the ends of z.
+
+    Linear binning and linear interpolation each add a twelfth of it.
+    """
+    result, last = np.empty_like(values), values.shape[1] - 1
+    for k in range(len(values)):
+        for j in range(last + 1):
+            below, here = values[k, abs(j - 1)], values[k, j]
+            above, out = values[k, last - abs(last - j - 1)], result[k, j]
+            for m in range(len(here)):
+                out[m] = here[m] - amount * (below[m] - 2 * here[m] + above[m])
+    return result
+
+
+def falling_slope(values: Floats) -> Floats:
+    """The fall of (batch, nz, modes) over a step in z: to fourth order, but second near the ends."""
+    if values.shape[1] < 5:  # only a coasting beam has so few points
+        return np.zeros_like(values)
+    return _falling_slope(values)
+
+
+@kernel
+def _falling_slope(values: Floats) -> Floats:
+    result = np.empty_like(values)
+    for k in range(len(values)):
+        v, out = values[k], result[k]
+        for j in range(2, len(v) - 2):
+            a, b, c, d, slope = v[j - 2], v[j - 1], v[j + 1], v[j + 2], out[j]
+            for m in range(len(slope)):
+                slope[m] = (b[m] - c[m]) * (2 / 3) - (a[m] - d[m]) * (1 / 12)
+        for m in range(v.shape[1]):
+            out[0, m] = (3 * v[0, m] - 4 * v[1, m] + v[2, m]) / 2
+            out[1, m], out[-2, m] = (v[0, m] - v[2, m]) / 2, (v[-3, m] - v[-1, m]) / 2
+            out[-1, m] = (4 * v[-2, m] - 3 * v[-1, m] - v[-3, m]) / 2
+    return result

@@ -21,7 +21,7 @@ _NARROWEST_RAPIDITY = 0.05
 _FLATTEST = 1e4
 _THINNEST = 1e-9  # the length of a sheet of charge, over its width
 # The search starts from the densest such share of the charge in z, then in rapidity, x and y.
-_SEED_SHARES = (0.2, 0.45, 0.45, 0.45)
+_SEED_SHARES = (0.03, 0.45, 0.45, 0.45)
 _MAX_ROUNDS = 40
 
 
@@ -91,9 +91,7 @@ class Bunch:
     def member_weights(self, columns: list[Floats], mc: float) -> Floats:
         """weight × membership of the particles x, y, z, pz, weight."""
         x, y, z, pz, weight = columns
-        members = np.empty(len(x))
-        weigh_members(self.window(mc), x, y, z, pz, weight, 1.0, members)
-        return members
+        return _weigh_members(self.window(mc), x, y, z, pz, weight)
 
 
 def find_bunch(
@@ -220,6 +218,8 @@ def _moments(window: Window | None, columns: list[Floats]) -> tuple[float, Bunch
         chunks(len(columns[0]), 4 * CHUNK),
     )
     total, *sums = (sum(each) for each in zip(*parts, strict=True))
+    if not math.isfinite(total + sum(sums)):
+        raise FloatingPointError("the particles' second moments are not finite")
     x, y, z, w, xx, xy, yy, zz, ww = (each / (total or 1.0) for each in sums)
     xx, yy, zz, ww = (max(b - a * a, 0.0) for a, b in ((x, xx), (y, yy), (z, zz), (w, ww)))
     centre = (window.x + x, window.y + y, window.z + z)
@@ -227,7 +227,8 @@ def _moments(window: Window | None, columns: list[Floats]) -> tuple[float, Bunch
 
 
 @inline
-def _membership(window: Window, dx: float, dy: float, dz: float, w: float) -> float:
+def membership(window: Window, dx: float, dy: float, dz: float, w: float) -> float:
+    """From 0 to 1, at these distances from the centre and this fourth coordinate."""
     a, b = window.xx * dx + window.xy * dy, window.xy * dx + window.yy * dy
     inside = (REACH**2 - max(a * a + b * b, (window.zz * dz) ** 2)) / (REACH**2 - CORE**2)
     above = (w - window.lowest) / (window.low - window.lowest)
@@ -242,7 +243,7 @@ def _sum_moments(
     total = sx = sy = sz = sw = sxx = sxy = syy = szz = sww = 0.0
     for n in range(len(x)):
         dx, dy, dz, dw = x[n] - window.x, y[n] - window.y, z[n] - window.z, w[n] - w0
-        share = abs(weight[n]) * _membership(window, dx, dy, dz, w[n])
+        share = abs(weight[n]) * membership(window, dx, dy, dz, w[n])
         total += share
         sx += share * dx
         sy += share * dy
@@ -257,21 +258,9 @@ def _sum_moments(
 
 
 @kernel
-def weigh_members(
-    window: Window,
-    x: Floats,
-    y: Floats,
-    z: Floats,
-    w: Floats,
-    weight: Floats,
-    scale: float,
-    out: Floats,
-) -> tuple[float, float]:
-    """Write scale·weight·membership to `out`; return the count and the |weight| left over."""
-    count = left = 0.0
+def _weigh_members(window: Window, x: Floats, y: Floats, z: Floats, w: Floats, weight: Floats) -> Floats:
+    members = np.empty(len(x))
     for n in range(len(x)):
-        member = _membership(window, x[n] - window.x, y[n] - window.y, z[n] - window.z, w[n])
-        out[n] = scale * weight[n] * member
-        count += 1.0 - member if weight[n] != 0.0 else 0.0
-        left += abs(weight[n]) * (1.0 - member)
-    return count, left
+        dx, dy, dz = x[n] - window.x, y[n] - window.y, z[n] - window.z
+        members[n] = weight[n] * membership(window, dx, dy, dz, w[n])
+    return members

@@ -20,7 +20,7 @@ from scipy.constants import epsilon_0
 from ..arrays import Floats
 from ..grid import Grid
 from ..mesh.harmonics import harmonics, orders
-from .axial import mirrored, solve_open
+from .axial import falling_slope, mirrored, sharpened, solve_open
 from .bunch import Bunch
 
 # Wavenumbers are evenly spaced, but below a few steps they fall by this factor of e each.
@@ -84,7 +84,7 @@ class EllipticSolver:
     def __call__(self, density: Floats) -> list[Floats]:
         """−∇φ in V/m, (3, components, nr, nz), of the bunch and then of any image."""
         grid = self._grid
-        waves = sharpened(density, 1 / 6).transpose(0, 2, 1) @ self._to_waves
+        waves = sharpened(density.transpose(0, 2, 1) @ self._to_waves, 1 / 6)
         source = (waves.reshape(len(waves), -1).T @ self._to_angles).reshape(grid.nz, -1)
         if self._coasting:
             return [self._field(source / self._k**2)]
@@ -96,48 +96,21 @@ class EllipticSolver:
         return fields
 
     def transposed(self, field: Floats) -> Floats:
-        """The transpose of the map, without an image, for a density that ends inside the mesh."""
+        """The transpose of the map. It leaves out the image, and the two points at each end of z."""
         nz = self._grid.nz
-        field = field.copy()
-        field[2] = field[2] @ self._derivative.T
         waves = field.transpose(0, 1, 3, 2) @ self._from_waves
+        waves[2] = falling_slope(waves[2]) / (-self._length * self._grid.dz)
         source = (waves.reshape(len(self._from_angles), -1).T @ self._from_angles).reshape(nz, -1)
         potential = source / self._k**2 if self._coasting else solve_open(source, self._k, 0.0)[0]
         waves = self._to_angles @ potential.reshape(-1, self._to_angles.shape[1]).T
-        return sharpened(
-            self._to_waves @ waves.reshape(len(waves), nz, -1).transpose(0, 2, 1), 1 / 6
-        )
-
-    @property
-    def _derivative(self) -> Floats:
-        return falling_slope(self._grid.nz) / (self._length * self._grid.dz)
+        waves = sharpened(waves.reshape(len(waves), nz, -1), 1 / 6)
+        return self._to_waves @ waves.transpose(0, 2, 1)
 
     def _field(self, potential: Floats) -> Floats:
         waves = self._from_angles @ potential.reshape(-1, self._from_angles.shape[1]).T
         waves = waves.reshape(3, self.components, self._grid.nz, -1)
-        field = self._from_waves @ waves.transpose(0, 1, 3, 2)
-        field[2] = field[2] @ self._derivative
-        return field
-
-
-def sharpened(values: Floats, amount: float) -> Floats:
-    """Take `amount` times the second difference off the last axis, mirrored at its ends.
-
-    Linear binning and linear interpolation each add a twelfth of it.
-    """
-    result = (1 + 2 * amount) * values
-    result[..., 1:-1] -= amount * (values[..., 2:] + values[..., :-2])
-    result[..., 0] -= 2 * amount * values[..., 1]
-    result[..., -1] -= 2 * amount * values[..., -2]
-    return result
-
-
-@lru_cache(maxsize=8)
-def falling_slope(count: int) -> Floats:
-    """The matrix that takes a row of `count` values to their fall over a step, to fourth order."""
-    slope = np.array(np.gradient(-np.eye(count), axis=1, edge_order=2 if count > 2 else 1))
-    slope[:, 2:-2] = sharpened(slope, 1 / 6)[:, 2:-2]
-    return slope
+        np.divide(falling_slope(waves[2]), self._length * self._grid.dz, out=waves[2])
+        return self._from_waves @ waves.transpose(0, 1, 3, 2)
 
 
 def _spill(aspect: float) -> int:
@@ -188,6 +161,7 @@ def _wavenumbers(nr: int, r_max: float) -> tuple[Floats, Floats]:
 def _bessel(nr: int, r_max: float, m: int) -> Floats:
     """J_m(kr) at the points, (nr, k), corrected for linear binning or interpolation."""
     r = np.arange(-1, nr + 1) * (r_max / (nr - 1))
-    values = sharpened(special.jv(m, np.outer(_wavenumbers(nr, r_max)[0], r)), 1 / 12).T[1:-1]
+    values = special.jv(m, np.outer(r, _wavenumbers(nr, r_max)[0]))
+    values = sharpened(values[None], 1 / 12)[0, 1:-1]
     values[0] *= m == 0
-    return np.where(np.abs(values) > 1e-60, values, 0.0)  # denormal products are slow
+    return np.where(np.abs(values) > 1e-18, values, 0.0)  # denormal products are slow

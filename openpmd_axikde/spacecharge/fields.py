@@ -9,9 +9,10 @@ from scipy.constants import c
 from ..arrays import Floats, plain
 from ..grid import Grid
 from ..jit import parallel_map
-from ..mesh.harmonics import Placement, cartesian, gather_modes, vector_table
+from ..mesh.harmonics import cartesian
+from ..mesh.mode_transfer import Placement, gather_modes, vector_table
 from .bunch import chunks
-from .push import checked_momenta, checked_numbers, finite_columns, gather_chunk, kick_chunk, push
+from .push import Layout, checked_momenta, checked_numbers, finite_columns, gather_chunk, kick_chunk, push
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +47,12 @@ class Fields:
             angle = np.arctan2(positions[1], positions[0])
             cos, sin = np.cos(angle), np.sin(angle)
             return ex * cos + ey * sin, ez, by * cos - bx * sin
-        placement, mesh = Placement.of(self.grid), self._flattened()
+        layout, mesh = self._mesh()
         values = np.empty((3, len(positions[0])))
 
         def gather(chunk: slice) -> None:
             out = (values[0, chunk], values[1, chunk], values[2, chunk])
-            gather_chunk(placement, mesh, _pieces(positions, chunk), out)
+            gather_chunk(layout, mesh, _pieces(positions, chunk), out)
 
         parallel_map(gather, chunks(len(positions[0])))
         return values[0], values[1], values[2]
@@ -85,21 +86,23 @@ class Fields:
             push(values, pieces[0], pieces[1], pieces[2], impulse, mc)
             px[:], py[:], pz[:] = pieces
             return outside
-        placement, mesh = Placement.of(self.grid), self._flattened()
+        layout, mesh = self._mesh()
 
         def kick(chunk: slice) -> int:
             pieces = _pieces(columns[3:], chunk)
-            outside = kick_chunk(placement, mesh, _pieces(columns[:3], chunk), pieces, impulse, mc)
+            outside = kick_chunk(layout, mesh, _pieces(columns[:3], chunk), pieces, impulse, mc)
             for column, piece in zip(columns[3:], pieces, strict=True):
                 column[chunk] = piece  # free, unless the piece is a converted copy
             return outside
 
         return sum(parallel_map(kick, chunks(len(px))))
 
-    def _flattened(self) -> tuple[Floats, ...]:
-        arrays = (self.Er, self.Ez, self.Btheta)
+    def _mesh(self) -> tuple[Layout, tuple[Floats, ...]]:
+        grid, arrays = self.grid, (self.Er, self.Ez, self.Btheta)
         self._check(arrays)
-        return tuple(np.require(array, float, ["C", "W"]).ravel() for array in arrays)
+        sizes = (grid.r_max, grid.z_min, grid.z_max, grid.dr, grid.dz)
+        layout = Layout(*sizes, *grid.offsets, grid.nr, grid.nz, grid.periodic_z)
+        return layout, tuple(np.require(array, float, ["C", "W"]).ravel() for array in arrays)
 
     def _check(self, arrays: tuple[Floats, ...]) -> None:
         shape = (*np.shape(self.Er)[-3:-2], *self.grid.shape)
@@ -113,7 +116,7 @@ class Fields:
         arrays = tuple(zero if array is None else array for array in named)
         self._check(arrays)
         modes = np.reshape(arrays, (2, 3, -1, *self.grid.shape))
-        tables = [vector_table(cartesian(*vector)) for vector in modes]
+        tables = [vector_table(cartesian(*vector), self.grid) for vector in modes]
         placement, values = Placement.of(self.grid), np.empty((2, 3, len(positions[0])))
 
         def gather(chunk: slice) -> int:

@@ -9,19 +9,12 @@ import math
 
 import numpy as np
 
-from ..arrays import Floats, plain
+from ..arrays import Floats
 from ..grid import Grid
-from ..mesh.harmonics import (
-    Placement,
-    bin_modes,
-    cartesian,
-    harmonics,
-    mode_charges,
-    new_mode_sums,
-    vector_table,
-)
+from ..mesh.harmonics import cartesian, harmonics
+from ..mesh.mode_transfer import Placement, binned_modes, mode_charges, vector_table
 from .bunch import Bunch
-from .elliptic import falling_slope
+from .axial import falling_slope
 from .solver import FieldSolver
 
 _RADIAL_POINTS = 33
@@ -51,15 +44,14 @@ def induced_field(
     filled = (math.hypot(*bunch.centre[:2]) + 2 * bunch.sizes[0]) / radius
     modes = next((count for count in (3, 5, 9) if filled ** (2 * count) < 1e-3), 17)
 
-    sums = new_mode_sums(mesh, modes)
     x, y, z, q = _quadrature(bunch, grid, density, modes)
-    bin_modes(Placement.of(mesh), x, y, z, q, sums)
+    sums = binned_modes(x, y, z, q, mesh, modes)
     rho = mode_charges(sums, mesh, modes)[0] / mesh.volumes
     piped, free = FieldSolver(mesh, pipe_radius=radius)(rho, gamma), FieldSolver(mesh)(rho, gamma)
     assert piped.Etheta is not None and free.Etheta is not None
-    axial = (piped.phi - free.phi) @ falling_slope(mesh.nz) / mesh.dz
+    axial = falling_slope((piped.phi - free.phi).reshape(-1, mesh.nz, 1)).reshape(rho.shape) / mesh.dz
     field = cartesian(piped.Er - free.Er, piped.Etheta - free.Etheta, axial)
-    return Placement.of(mesh), vector_table(field)
+    return Placement.of(mesh), vector_table(field, mesh)
 
 
 def _quadrature(bunch: Bunch, grid: Grid, density: Floats, modes: int) -> list[Floats]:
@@ -74,4 +66,4 @@ def _quadrature(bunch: Bunch, grid: Grid, density: Floats, modes: int) -> list[F
     positions = (
         np.broadcast_to(a + b, q.shape) for a, b in zip(bunch.centre, offsets, strict=True)
     )
-    return [plain(column.ravel()) for column in (*positions, q)]
+    return [column.ravel() for column in (*positions, q)]

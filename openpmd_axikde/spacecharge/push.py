@@ -1,14 +1,13 @@
 """Kernels that interpolate axisymmetric fields to particles, and advance momenta."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.constants import c
 
 from ..arrays import Floats, as_columns, require_finite
 from ..jit import inline, kernel
-from ..mesh.harmonics import Placement, locate
 
 Triple = tuple[Floats, ...]
 
@@ -60,10 +59,27 @@ def _sum(column: Floats) -> float:
     return total
 
 
+class Layout(NamedTuple):
+    """A Grid, in a form that kernels accept."""
+
+    r_max: float
+    z_min: float
+    z_max: float
+    dr: float
+    dz: float
+    r_offset: float
+    z_offset: float
+    nr: int
+    nz: int
+    periodic_z: bool
+
+
 @kernel
-def gather_chunk(grid: Placement, mesh: Triple, positions: Triple, out: Triple) -> int:
+def gather_chunk(grid: Layout, mesh: Triple, positions: Triple, out: Triple) -> int:
     """Fill `out` with the flattened Er, Ez and Btheta of `mesh`; count the particles outside."""
     x, y, z = positions
+    length = grid.z_max - grid.z_min
+    wraps = grid.periodic_z and grid.z_offset > 0
     corners = np.empty((2, _BLOCK), np.uint32)
     shares = np.empty((4, _BLOCK))
     outside = 0
@@ -73,9 +89,22 @@ def gather_chunk(grid: Placement, mesh: Triple, positions: Triple, out: Triple) 
         # Finding the cells is kept apart from reading them, so that it vectorises.
         for n in range(count):
             r = math.sqrt(xs[n] * xs[n] + ys[n] * ys[n])
-            inside, left, right, shares[0, n], shares[1, n] = locate(grid, r, zs[n])
+            along = zs[n] - grid.z_min
+            along -= length * np.floor(along / length) if grid.periodic_z else 0.0
+            within = grid.periodic_z | ((zs[n] >= grid.z_min) & (zs[n] <= grid.z_max))
+            inside = within & (r <= grid.r_max)
             outside += not inside
-            corners[0, n], corners[1, n] = np.int32(left), np.int32(right)
+
+            u = min(max(r / grid.dr - grid.r_offset, 0.0), grid.nr - 1.0)
+            v = along / grid.dz - grid.z_offset
+            v += grid.nz if wraps & (v < 0) else 0.0
+            v = min(max(v, 0.0), grid.nz - 1.0 + wraps)
+            i = min(np.floor(u), grid.nr - 2.0)
+            j = min(np.floor(v), grid.nz - 2.0 + wraps)
+            corners[0, n] = np.int32(i * grid.nz + j)
+            corners[1, n] = np.int32(i * grid.nz + (j + 1 if j + 1 < grid.nz else 0.0))
+            shares[0, n] = u - i
+            shares[1, n] = v - j
             shares[2, n] = inside
             # Er and Btheta fall to zero between the first cell centre and the axis.
             first = grid.r_offset * grid.dr
@@ -100,7 +129,7 @@ def _bilinear(values: Floats, cell: tuple) -> float:
 
 @kernel
 def kick_chunk(
-    grid: Placement, mesh: Triple, positions: Triple, momenta: Triple, impulse: float, mc: float
+    grid: Layout, mesh: Triple, positions: Triple, momenta: Triple, impulse: float, mc: float
 ) -> int:
     """`push` in the axisymmetric fields of `mesh`; count the particles outside."""
     fields = er, ez, bt = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
@@ -115,7 +144,7 @@ def kick_chunk(
             per_r = 1 / r if r > 0 else 0.0
             cos, sin = x[n] * per_r, y[n] * per_r
             electric, magnetic = (er[n] * cos, er[n] * sin, ez[n]), (-bt[n] * sin, bt[n] * cos, 0.0)
-            px[n], py[n], pz[n] = _vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
+            px[n], py[n], pz[n] = vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
     return outside
 
 
@@ -125,11 +154,11 @@ def push(fields: Floats, px: Floats, py: Floats, pz: Floats, impulse: float, mc:
     for n in range(len(px)):
         electric = fields[0, n], fields[1, n], fields[2, n]
         magnetic = fields[3, n], fields[4, n], fields[5, n]
-        px[n], py[n], pz[n] = _vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
+        px[n], py[n], pz[n] = vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
 
 
 @inline
-def _vay(p: tuple, electric: tuple, magnetic: tuple, impulse: float, mc: float) -> tuple:
+def vay(p: tuple, electric: tuple, magnetic: tuple, impulse: float, mc: float) -> tuple:
     """The new momentum by the scheme of J.-L. Vay, Phys. Plasmas 15, 056701 (2008).
 
     Unlike Boris's scheme, it keeps the near cancellation of E and v × B in a relativistic beam.

@@ -2,77 +2,35 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, reduce
 from operator import iadd
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, plain
 from ..deposition.modes import Spectrum
-from ..deposition.schemes import Scheme
 from ..grid import Grid
-from ..jit import parallel_map
+from ..jit import kernel, parallel_map
+from ..mesh import mode_transfer
 from ..mesh.binning import Binned
-from ..mesh.harmonics import Placement, bin_modes, mode_charges, new_mode_sums
-from .bunch import REACH, SAMPLE, Bunch, chunks, refit, sample, seek, weigh_members
-from .energy import EnergyBins
+from ..mesh.mode_transfer import BLOCK, CHARGE, Placement, mode_charges, new_mode_sums, slot
+from .bunch import REACH, SAMPLE, Bunch, Window, chunks, membership, sample
+from .groups import MAX_GROUPS, Group, Particles, Settings, first_group, next_group
 
-_MAX_BUNCHES = 12
-# What a bunch leaves over fades in as a further bunch from this many particles (and this share of
-# them, which Gaussian tails stay below), or from this share of the charge.
-_FEWEST_LEFT, _TAIL_SHARE, _LEAST_CHARGE = 16, 1e-5, 1e-3
-# These many modes are always deposited. A sample shows whether the others are worth their time.
+# The first so many modes are always deposited. A sample shows whether the others are needed.
 _MODES = (4, 16, 32)
-_PILOT_GRID = Grid(REACH, -REACH, REACH, 12, 7)
+_PILOT_GRID = Grid(REACH, -REACH, REACH, 12, 5)
 # The modes up to m = 2 never fade, and their kernels are no wider than this in r and z, in rms
 # sizes. So the field follows the smallest change of the slices' centroids and ovality.
 _WIDEST = [(0.25, 0.3), (1.0, 1.0), (1.0, 1.0)]
+# The mesh is refined in z while its shortest waves hold more than this share of the power of the
+# line charge. The ends of a flat top hold half as much.
+_ROUGHEST = 0.004
+_MOST_POINTS = 2**15  # nz × modes
+_LATTICE = 256  # a sample with fewer distinct z stands for a smooth beam, not for sheets of charge
 _LARGEST_ERROR = 0.1
-
-
-class Particles(NamedTuple):
-    """Contiguous float64 columns in SI, and the charge and m·c of one real particle."""
-
-    x: Floats
-    y: Floats
-    z: Floats
-    px: Floats
-    py: Floats
-    pz: Floats
-    weight: Floats
-    charge: float
-    mc: float
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The checked options of `SpaceCharge`."""
-
-    pipe_radius: float | None
-    cathode_z: float | None
-    coasting_length: float | None
-    scheme: Scheme | None
-    mesh: tuple[int, int] | None
-    modes: int | None
-    energy_bins: int | None
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """A bunch and the particles that it was made from."""
-
-    bunch: Bunch
-    grid: Grid  # in the bunch's own coordinates
-    bins: EnergyBins
-    indices: NDArray[np.intp] | slice  # into the beam's particles
-    columns: list[Floats]  # their x, y, z, pz and weight not yet taken by another bunch
-
-    @property
-    def placement(self) -> Placement:
-        return Placement.of(self.grid, *self.bunch.affine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,85 +39,91 @@ class Source:
 
     group: Group
     bin: int
-    u: tuple[float, float, float]  # p/mc
-    density: Floats  # C per unit volume of the group's grid, (components, nr, nz)
-    gains: Floats  # of the kernels that smoothed it
+    grid: Grid  # in the bunch's own coordinates
+    density: Floats  # C per unit volume of the grid, (components, nr, nz)
+    gains: Floats  # of the kernels that smoothed the modes which the scheme did not
+
+    @cached_property
+    def placement(self) -> Placement:
+        return Placement.of(self.grid, self.group.bunch.affine)
+
+    @cached_property
+    def u(self) -> tuple[float, float, float]:
+        """Its p/mc."""
+        return self.group.u(self.bin)
 
 
 def mesh_shape(count: int) -> tuple[int, int]:
     """(nr, nz) for so many particles: fine enough that their noise outweighs the mesh's error."""
-    nr = 8 * round(0.75 * max(count, 4000) ** (1 / 6) + 0.5)
-    nz = 32 * round(0.3 * max(count, 4000) ** (1 / 5))
-    return nr + 1, nz + 1
+    count = min(max(count, 4000), 10**8)
+    return 1 + 8 * round(0.75 * count ** (1 / 6) + 0.5), 1 + 32 * round(0.3 * count ** (1 / 5))
 
 
 def find_sources(particles: Particles, settings: Settings) -> Iterator[Source]:
     """The densest bunch, then the densest of what that leaves over, and so on."""
-    columns = [*particles[:3], particles.pz, particles.weight]
-    indices: NDArray[np.intp] | slice = slice(None)
-    count, parent, total = len(particles.x), None, None
-    for remaining in range(_MAX_BUNCHES, 0, -1):
-        picked = sample([particles.px[indices], particles.py[indices], *columns], SAMPLE)
-        if not picked[-1].any():
+    group, total = first_group(particles, settings), 0.0
+    for number in range(1, MAX_GROUPS + 1):
+        if group is None:
             return
-        bunch = _fitted(picked[2:], columns, particles.mc, settings, whole=remaining == 1)
-        if parent is not None:
-            bunch = _widened(bunch, parent, len(columns[0]))
-        if not bunch.sizes[0]:
-            if count > 1:
-                raise ValueError(
-                    "the beam has no transverse size, so its own field is infinite: all of its "
-                    "charge has the same x and y"
-                )
-            return
-        members = bunch.member_weights(picked[2:], particles.mc)
-        bins = EnergyBins.fit(picked[5] / particles.mc, members, settings.energy_bins)
-        group = Group(bunch, _grid(bunch, len(columns[0]), settings), bins, indices, columns)
-        drift = [_drift(momentum, members) / particles.mc for momentum in picked[:2]]
-
-        allowed = _allowed_modes(group, particles.mc) if settings.modes is None else None
-        modes = settings.modes or 1 + len(allowed)  # type: ignore[arg-type]
-        shares = bins.shares(columns[3] / particles.mc) if len(bins.u) > 1 else [None]
-        for index, share in enumerate(shares):
-            sums, tallies = _deposited(group, particles, share, modes)
-            density, gains = _smoothed(sums, group.grid, len(columns[0]), modes, allowed, settings)
-            u = bunch.u if share is None else float(bins.u[index])
-            yield Source(group, index, (drift[0], drift[1], u), density, gains)
-
-        left_count, left_weight = tallies
-        if left_count * left_weight == 0:
-            return
-        total = total or float(np.abs(particles.weight).sum())
-        needed = max(
-            left_count / (_FEWEST_LEFT + _TAIL_SHARE * count), left_weight / (_LEAST_CHARGE * total)
-        )
-        if needed <= 1:
-            return
-        taken = bunch.member_weights(columns, particles.mc)
-        left = np.flatnonzero(taken != columns[4])
-        weight = (columns[4][left] - taken[left]) * min(needed - 1, 1.0)
-        columns = [plain(column) for column in (*(each[left] for each in columns[:4]), weight)]
-        indices, parent = left if isinstance(indices, slice) else indices[left], bunch
+        allowed = _allowed_modes(group) if settings.modes is None else np.ones(settings.modes - 1)
+        modes = len(allowed) + 1
+        grid, charge, squares, tallies = _resolved(group, modes, settings)
+        if len(group.bins.u) == 1:
+            yield Source(group, 0, grid, *_smoothed(charge, squares, grid, group, allowed, settings))
+        else:
+            for index, share in enumerate(group.bins.shares(group.particles.pz / particles.mc)):
+                columns = [*group.columns[:4], plain(group.particles.weight * share)]
+                charge, squares, _ = _deposited(group, columns, grid, modes, settings.dtype)
+                smoothed = _smoothed(charge, squares, grid, group, allowed, settings)
+                yield Source(group, index, grid, *smoothed)
+        tallies[2] = total = total or tallies[2]
+        group = next_group(group, tallies, particles, settings, whole=number == MAX_GROUPS - 1)
 
 
-def _fitted(
-    picked: list[Floats], columns: list[Floats], mc: float, settings: Settings, whole: bool
-) -> Bunch:
-    x, y, z, pz, weight = picked
-    if settings.energy_bins == 1:  # then energy does not split the beam either
-        bunch = seek([x, y, z, plain(0 * pz), weight], mc, whole)
-        return refit(Bunch(bunch.centre, bunch.xx, bunch.xy, bunch.yy, bunch.zz), columns, mc)
-    return refit(seek(picked, mc, whole), columns, mc)
+def _allowed_modes(group: Group) -> Floats:
+    """How far each mode from m = 1 on may fade in, judged from a sample on a coarse mesh."""
+    picked = sample(group.columns, min(max(2 * SAMPLE, len(group.particles.x) // 64), 8 * SAMPLE))
+    allowed = np.ones(_MODES[0] - 1)
+    # The upper half of the second set says whether the third is needed too.
+    for modes, first in zip(_MODES[1:], (_MODES[0], _MODES[1] // 2 + 1), strict=True):
+        charge, squares, _ = _deposited(group, picked, _PILOT_GRID, modes, np.float32)
+        presence = Spectrum(charge, _PILOT_GRID, first).presence(squares) if squares.any() else [0]
+        if not (allowance := min(max(presence), allowed[-1])):
+            break
+        allowed = np.append(allowed, np.full(modes - 1 - len(allowed), allowance))
+    return allowed
 
 
-def _widened(bunch: Bunch, parent: Bunch, count: int) -> Bunch:
-    """A few strays have no shape of their own, so they borrow the size of the bunch they left."""
-    across, along = (size**2 / count**3 for size in parent.sizes[1:])
-    return replace(bunch, xx=bunch.xx + across, yy=bunch.yy + across, zz=bunch.zz + along)
+def _resolved(group: Group, modes: int, settings: Settings) -> tuple[Grid, Floats, Floats, Floats]:
+    """A mesh that resolves the bunch along z, and the result of `_deposited` on it."""
+    nr, nz = settings.mesh or mesh_shape(len(group.particles.x))
+    while True:
+        grid = _grid(group.bunch, nr, nz, settings)
+        charge, squares, tallies = _deposited(group, group.columns, grid, modes, settings.dtype)
+        roughness = 0.0 if settings.mesh else _roughness(charge[0], squares, grid)
+        if roughness <= _ROUGHEST or len(np.unique(sample(group.columns, SAMPLE)[2])) < _LATTICE:
+            return grid, charge, squares, tallies
+        steps = 32 * math.ceil((nz - 1) * min(max(roughness / _ROUGHEST, 1.1), 4) / 32)
+        if nz > (most := _MOST_POINTS // max(modes, _MODES[0])):
+            if roughness < _LARGEST_ERROR:
+                return grid, charge, squares, tallies
+            raise ValueError(
+                f"the field of this beam would be over {_LARGEST_ERROR:.0%} off: it has finer "
+                f"structure along z than {nz} points hold. Give mesh=(nr, nz) to average over it"
+            )
+        nz = 1 + min(steps, most)
 
 
-def _grid(bunch: Bunch, count: int, settings: Settings) -> Grid:
-    nr, nz = settings.mesh or mesh_shape(count)
+def _roughness(charge: Floats, squares: Floats, grid: Grid) -> float:
+    """The share of the line charge's power in the mesh's shortest waves, well beyond shot noise."""
+    line = charge.sum(axis=0) * (grid.dz / grid.lengths)
+    ripple = line[2:] - 2 * line[1:-1] + line[:-2]
+    # Of the noise Σq², linear binning and this filter pass a sixth. It is counted thrice.
+    excess = ripple @ ripple / 16 - squares.sum() / 2
+    return excess / (line @ line) if excess > 0 else 0.0
+
+
+def _grid(bunch: Bunch, nr: int, nz: int, settings: Settings) -> Grid:
     if settings.coasting_length:
         return _shared_grid(-0.5, 0.5, nr, 2)
     if settings.cathode_z is None:
@@ -173,77 +137,72 @@ def _shared_grid(z_min: float, z_max: float, nr: int, nz: int) -> Grid:
     return Grid(REACH, z_min, z_max, nr, nz)  # a Grid caches its volumes
 
 
-def _drift(momentum: Floats, members: Floats) -> float:
-    """The mean of a sample, shrunk to zero where it is within three standard errors of it."""
-    shares = np.abs(members) / np.abs(members).sum()
-    mean = float(shares @ momentum)
-    variance = float(np.square(shares * (momentum - mean)).sum())
-    return mean - 9 * variance / mean if mean * mean > 9 * variance else 0.0
-
-
-def _allowed_modes(group: Group, mc: float) -> Floats:
-    """How far each mode from m = 1 on may fade in, judged from a sample on a coarse mesh."""
-    count = len(group.columns[0])
-    picked = sample(group.columns, min(max(2 * SAMPLE, count // 32), 16 * SAMPLE))
-    (x, y, z), q = picked[:3], group.bunch.member_weights(picked, mc)
-    allowed = np.ones(_MODES[0] - 1)
-    for modes in _MODES[1:]:
-        sums = new_mode_sums(_PILOT_GRID, modes)
-        bin_modes(Placement.of(_PILOT_GRID, *group.bunch.affine), x, y, z, q, sums)
-        charge, squares = mode_charges(sums, _PILOT_GRID, modes)
-        # The upper half of the modes so far says whether the next ones will be needed too.
-        first = len(allowed) + 1 if modes == _MODES[1] else len(allowed) // 2 + 2
-        presence = Spectrum(charge, _PILOT_GRID, first).presence(squares)
-        if not (allowance := min(presence.max(), allowed[-1])):
-            break
-        allowed = np.append(allowed, np.full(modes - 1 - len(allowed), allowance))
-    return allowed
-
-
 def _deposited(
-    group: Group, particles: Particles, share: Floats | None, modes: int
-) -> tuple[Floats, Floats]:
-    """The sums of `bin_modes`, and the count and the weight that the bunch leaves over."""
-    window, placement = group.bunch.window(particles.mc), group.placement
-    parts = chunks(len(group.columns[0]))
+    group: Group, columns: list[Floats], grid: Grid, modes: int, dtype: type
+) -> tuple[Floats, Floats, Floats]:
+    """The `mode_charges` of the members among x, y, z, pz, weight, and `_bin_members`' tallies."""
+    window = group.bunch.window(group.particles.mc)
+    placement, count = Placement.of(grid, group.bunch.affine), len(columns[0])
     # The split depends on the input alone, so any number of threads gives the same bits.
-    tasks = 2 ** int(math.log2(max(math.sqrt(len(parts)) / 2, 1)))
+    tasks = 2 ** int(math.log2(max(math.sqrt(count / 2**17), 1)))
 
-    def task(first: int) -> tuple[Floats, Floats]:
-        sums, tallies = new_mode_sums(group.grid, modes), np.zeros(2)
-        for part in parts[first::tasks]:
-            x, y, z, pz, weight = (column[part] for column in group.columns)
-            q = np.empty(len(x))
-            tallies += weigh_members(window, x, y, z, pz, weight, particles.charge, q)
-            bin_modes(placement, x, y, z, q if share is None else q * share[part], sums)
-        return sums, tallies
+    def task(part: slice) -> tuple[NDArray, Floats]:
+        sums, pieces = new_mode_sums(grid, modes, dtype), (column[part] for column in columns)
+        x, y, z, pz, weight = pieces
+        scale = 1 / group.typical_weight  # which keeps q² in the range of single precision
+        return sums, np.array(_bin_members(window, placement, x, y, z, pz, weight, scale, sums))
 
-    sums, tallies = (
-        reduce(iadd, each) for each in zip(*parallel_map(task, range(tasks)), strict=True)
-    )
-    return sums, tallies
+    results = parallel_map(task, chunks(count, -(-count // tasks)))
+    sums, tallies = (reduce(iadd, each) for each in zip(*results, strict=True))
+    return *mode_charges(sums, grid, modes, group.particles.charge * group.typical_weight), tallies
+
+
+@kernel
+def _bin_members(
+    window: Window,
+    mesh: Placement,
+    x: Floats,
+    y: Floats,
+    z: Floats,
+    pz: Floats,
+    weight: Floats,
+    scale: float,
+    sums: NDArray,
+) -> tuple[float, float, float]:
+    """Bin scale·weight·membership. Return the count and |weight| left over, and all |weight|."""
+    block = _, rows, _ = mode_transfer.new_block(sums)
+    count = left = total = 0.0
+    for start in range(0, len(x), BLOCK):
+        part = slice(start, start + BLOCK)
+        xs, ys, zs, ps, weights = x[part], y[part], z[part], pz[part], weight[part]
+        for n in range(len(xs)):
+            member = membership(window, xs[n] - window.x, ys[n] - window.y, zs[n] - window.z, ps[n])
+            rows[slot(CHARGE, n)] = scale * weights[n] * member
+            count += 1.0 - member if weights[n] != 0.0 else 0.0
+            left += abs(weights[n]) * (1.0 - member)
+            total += abs(weights[n])
+        mode_transfer.place_block(mesh, xs, ys, zs, sums, block)
+        mode_transfer.scatter_block(block, len(xs), sums)
+    return count, left, total
 
 
 def _smoothed(
-    sums: Floats, grid: Grid, count: int, modes: int, allowed: Floats | None, settings: Settings
+    charge: Floats, squares: Floats, grid: Grid, group: Group, allowed: Floats, settings: Settings
 ) -> tuple[Floats, Floats]:
     """The density, and the gains of the modes that the scheme does not smooth."""
-    charge, squares = mode_charges(sums, grid, modes)
     first = int(settings.scheme is not None)
     parts, gains = [], np.zeros(0)
     if settings.scheme is not None:
         positive, negative = float(charge[0].clip(0).sum()), float(charge[0].clip(None, 0).sum())
-        binned = Binned(
-            grid, np.array([charge[0], squares]), count, positive=positive, negative=negative
-        )
+        sums, count = np.array([charge[0], squares]), len(group.particles.x)
+        binned = Binned(grid, sums, count, positive=positive, negative=negative)
         parts.append(settings.scheme.smooth(binned, "auto").rho[None])
-    if modes > first and squares.any():
+    if len(allowed) >= first and squares.any():
         spectrum = Spectrum(charge, grid, first)
         gains, presence, energy = spectrum.best_kernels(squares, _WIDEST[first:])
-        if allowed is not None:
-            presence[1 - first :] *= allowed
-            if modes == _MODES[-1]:
-                _require_convergence(energy[1 - first :], charge, squares, grid)
+        presence[1 - first :] *= allowed
+        if settings.modes is None and len(allowed) + 1 == _MODES[-1]:
+            _require_convergence(energy[1 - first :], charge, squares, grid)
         kept = np.flatnonzero(presence)[-1] + 1
         gains = gains[:kept] * presence[:kept, None, None]
         parts.append(spectrum.density(gains))
@@ -256,10 +215,8 @@ def _require_convergence(energy: Floats, charge: Floats, squares: Floats, grid: 
     `energy` is that of the modes from m = 1 on. It falls by about the same factor in each octave.
     """
     total = energy.sum() + Spectrum(charge[:1], grid, 0).best_kernels(squares)[2][0]
-    last, before = (
-        energy[len(energy) // 2 :].sum(),
-        energy[len(energy) // 4 : len(energy) // 2].sum(),
-    )
+    half = len(energy) // 2
+    last, before = energy[half:].sum(), energy[half // 2 : half].sum()
     ratio = min(last / before, 0.5) if before > 0 else 0.5
     if (missing := last * ratio / (1 - ratio)) > _LARGEST_ERROR**2 * total > 0:
         raise ValueError(
