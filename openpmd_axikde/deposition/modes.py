@@ -20,12 +20,11 @@ from ..mesh.harmonics import orders, radial_couplings
 
 MAX_MODES = 64
 _MAX_EIGENMODE_VALUES = 2**25
-# A mode fades in between these two reductions of the field's squared error. Their unit is the
-# noise of one degree of freedom along z, so pure noise seldom reaches the first.
-_FADE_IN = (4.0, 8.0)
+# A mode fades in from this significance on, which noise reaches in one of a few hundred modes.
+SIGNIFICANT = 4.0
 # The noise is counted this many times, or the search would favour bandwidths that fit it.
 _NOISE_PENALTY = 1.5
-# Bandwidths whose errors differ by less than this, in the same unit, are averaged.
+# Bandwidths whose significance differs by less than this are averaged.
 _TEMPERATURE = 0.3
 
 
@@ -57,11 +56,15 @@ def smooth_modes(
 
     `charge` and `squares` are as `mode_charges` gives them.
     """
-    spectrum = Spectrum(charge, grid)
+    spectrum = Spectrum(charge, squares, grid)
     if bandwidth is not None:
         return spectrum.density(spectrum.ring_kernel(bandwidth))
-    gains, presence, _ = spectrum.best_kernels(squares, [_rms_sizes(squares, grid)] * 2)
-    return spectrum.density(gains * presence[:, None, None])
+    return spectrum.density(spectrum.best_kernels([_rms_sizes(squares, grid)] * 2))
+
+
+def fade_in(value: float, start: float) -> float:
+    """0 up to `start`, then rising linearly to 1 at twice that."""
+    return min(max(value / start - 1, 0.0), 1.0)
 
 
 def _rms_sizes(weights: Floats, grid: Grid) -> tuple[float, float]:
@@ -72,83 +75,75 @@ def _rms_sizes(weights: Floats, grid: Grid) -> tuple[float, float]:
 class Spectrum:
     """The modes `first`, `first` + 1, … of binned charge in the eigenmodes of the mesh.
 
-    `charge` holds all components from m = 0 on, in C, (components, nr, nz).
+    `charge` (all components from m = 0 on) and `squares` are as `mode_charges` gives them, and not
+    zero. Only the longest radial `waves` are kept, if that is given.
+
+    A mode's kernel is chosen by an unbiased estimate of the squared error of its field. A gain g
+    lowers that by Σ (2g·(P − N) − g²·P)/k_r², where P is the power of a coefficient and N that of
+    its noise. The candidates are the bias-corrected kernels 1 − (1 − K)³ of a ladder of bandwidths
+    in r and in z. Every choice is continuous in the charge.
     """
 
-    def __init__(self, charge: Floats, grid: Grid, first: int = 1) -> None:
+    def __init__(
+        self, charge: Floats, squares: Floats, grid: Grid, first: int = 1, waves: int | None = None
+    ) -> None:
         self._grid = grid
-        self._basis = _basis(grid, first, len(charge))
-        radial = self._basis.shapes.transpose(0, 2, 1) @ charge[max(2 * first - 1, 0) :]
-        if len(self._basis.roots) < grid.nz:  # the end nodes of a period are one point
-            radial[..., 0] += radial[..., -1]
-            radial = radial[..., :-1]
-        radial /= self._basis.roots
-        self._coefficients = _along_z(radial, grid)
+        self._basis = basis = _basis(grid, first, len(charge), waves)
+        self.coefficients = self.transform(charge[max(2 * first - 1, 0) :])
 
-    def ring_kernel(self, bandwidth: tuple[float, float]) -> Floats:
-        """The gains, (modes, nr, nz), of the plain kernel with (h_r, h_z) in m."""
-        across, along = (
-            self._basis.across * bandwidth[0] ** 2,
-            self._basis.along * bandwidth[1] ** 2,
-        )
-        return np.exp(-np.minimum(across[..., None] + along, 100) / 2)
-
-    def best_kernels(
-        self, squares: Floats, widest: Sequence[tuple[float, float]] = ()
-    ) -> tuple[Floats, Floats, Floats]:
-        """Choose each mode's kernel by an unbiased estimate of the squared error of its field.
-
-        The candidates are the bias-corrected kernels 1 − (1 − K)³ of a ladder of bandwidths in r
-        and in z. A gain g lowers the error by Σ (2g·(P − N) − g²·P)/k_r², where P is the power of a
-        coefficient and N that of its noise, from `squares` (Σq², C², (nr, nz)). Everything is
-        continuous in the charge. The first modes may be given their `widest` (h_r, h_z) in m. They
-        are then always present, and so follow the smallest change of the beam on that scale.
-
-        Return the gains, (modes, nr, nz); each mode's presence from 0 to 1; and its field energy.
-        """
-        basis = self._basis
-        benefit, unit = self._benefits(squares)
-        score = benefit / unit[:, None, None]
-        presence = np.interp(score.max(axis=(1, 2)), _FADE_IN, (0.0, 1.0))
-        for mode, (h_r, h_z) in enumerate(widest[: len(score)]):
-            presence[mode] = 1
-            score[mode, max(np.searchsorted(basis.widths_r, h_r), 1) :] = -np.inf
-            score[mode, :, max(np.searchsorted(basis.widths_z, h_z), 1) :] = -np.inf
-        chance = np.exp(
-            np.maximum((score - score.max(axis=(1, 2), keepdims=True)) / _TEMPERATURE, -50)
-        )
-        chance /= chance.sum(axis=(1, 2), keepdims=True)
-        gains = basis.ladder_r.transpose(0, 2, 1) @ (chance @ basis.ladder_z)
-        return gains, presence, presence * benefit.max(axis=(1, 2)).clip(0)
-
-    def presence(self, squares: Floats) -> Floats:
-        """The presence of each mode alone, as `best_kernels` gives it."""
-        benefit, unit = self._benefits(squares)
-        return np.interp(benefit.max(axis=(1, 2)) / unit, _FADE_IN, (0.0, 1.0))
-
-    def _benefits(self, squares: Floats) -> tuple[Floats, Floats]:
-        """The fall of the error, (modes, h_r, h_z), and the noise of one degree of freedom in z."""
-        basis = self._basis
-        power = basis.pairs @ np.square(self._coefficients).reshape(len(basis.shapes), -1)
-        power = power.reshape(len(basis.across), self._grid.nr, -1) * basis.field[..., None]
+        power = basis.pairs @ np.square(self.coefficients).reshape(len(basis.shapes), -1)
+        power = power.reshape(*basis.across.shape, -1) * basis.field[..., None]
         across, along = squares.sum(axis=1), squares.sum(axis=0)
         noise = across @ basis.noise_across
-        radial_noise = (basis.ladder_r @ noise[..., None])[..., 0]
-        axial_noise = basis.ladder_z @ basis.noise_along
-        benefit = 2 * basis.ladder_r @ power @ basis.ladder_z.T
-        benefit -= basis.ladder_r**2 @ power @ basis.ladder_z.T**2
-        benefit -= 2 * _NOISE_PENALTY * radial_noise[..., None] * axial_noise
-
+        radial_noise = basis.ladder_r @ noise[..., None]
+        benefit = 2 * basis.ladder_r @ (power @ basis.ladder_z.T)
+        benefit -= basis.ladder_r**2 @ (power @ basis.ladder_z.T**2)
+        benefit -= radial_noise * (2 * _NOISE_PENALTY * basis.ladder_z @ basis.noise_along)
         # A beam that fills a share of the mesh's length has that many fewer degrees of freedom.
-        share = along / along.sum()
-        unit = noise.sum(axis=1) * np.sum(share**2 / self._grid.lengths)
-        return benefit, np.maximum(unit, 1e-12 * unit.max() + 1e-300)
+        unit = noise.sum(axis=1) * ((along / along.sum()) ** 2 @ (1 / grid.lengths))
+        unit = np.maximum(unit, 1e-12 * unit.max() + 1e-300)
+        self._scores = benefit / unit[:, None, None]
+        # What each mode's best kernel gains, over the noise of one degree of freedom along z.
+        self.significance = self._scores.max(axis=(1, 2))
+        self.field_energy = unit * self.significance * (self.significance > SIGNIFICANT)
+
+    def transform(self, charge: Floats) -> Floats:
+        """The coefficients of components from the first mode on. `density` is its transpose."""
+        basis = self._basis
+        radial = basis.shapes[: len(charge)].transpose(0, 2, 1) @ charge
+        if len(basis.roots) < self._grid.nz:  # the end nodes of a period are one point
+            radial[..., 0] += radial[..., -1]
+            radial = radial[..., :-1]
+        radial /= basis.roots
+        return _along_z(radial, self._grid)
+
+    def ring_kernel(self, bandwidth: tuple[float, float]) -> Floats:
+        """The gains, (modes, k_r, k_z), of the plain kernel with (h_r, h_z) in m."""
+        across = self._basis.across[..., None] * bandwidth[0] ** 2
+        return np.exp(-np.minimum(across + self._basis.along * bandwidth[1] ** 2, 100) / 2)
+
+    def best_kernels(self, widest: Sequence[tuple[float, float]] = ()) -> Floats:
+        """The gains, (modes, k_r, k_z), of the best kernels; zero for a mode of noise alone.
+
+        The first modes may be given their `widest` (h_r, h_z) in m. Those never fade, and so
+        follow the smallest change of the beam on that scale.
+        """
+        basis, scores = self._basis, self._scores.copy()
+        presence = np.array([fade_in(value, SIGNIFICANT) for value in self.significance])
+        for mode, (h_r, h_z) in enumerate(widest[: len(scores)]):
+            presence[mode] = 1
+            scores[mode, max(basis.widths_r.searchsorted(h_r), 1) :] = -np.inf
+            scores[mode, :, max(basis.widths_z.searchsorted(h_z), 1) :] = -np.inf
+        scores -= scores.max(axis=(1, 2), keepdims=True)
+        chance = np.exp(np.maximum(scores / _TEMPERATURE, -50))
+        chance *= (presence / chance.sum(axis=(1, 2)))[:, None, None]
+        return basis.ladder_r.transpose(0, 2, 1) @ (chance @ basis.ladder_z)
 
     def density(self, gains: Floats) -> Floats:
         """The components in C/m³, (components, nr, nz), of as many modes as there are gains."""
         basis, grid = self._basis, self._grid
         which = basis.pairs[: len(gains)].T.nonzero()[1]
-        radial = _along_z(self._coefficients[: len(which)] * gains[which], grid, inverse=True)
+        radial = _along_z(self.coefficients[: len(which)] * gains[which], grid, inverse=True)
         rho = basis.shapes[: len(which)] @ (radial / basis.roots)
         if len(basis.roots) < grid.nz:
             rho = np.concatenate([rho, rho[..., :1]], axis=2)
@@ -171,11 +166,11 @@ class _Basis(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _basis(grid: Grid, first: int, components: int) -> _Basis:
+def _basis(grid: Grid, first: int, components: int, waves: int | None) -> _Basis:
     m = orders(components)
     m, modes = m[m >= first], np.arange(first, m[-1] + 1)
     across, shapes = _radial_modes(grid.nr, grid.centering[0], first, int(m[-1]))
-    across, shapes = across / grid.dr**2, shapes / grid.dr
+    across, shapes = across[:, :waves] / grid.dr**2, shapes[..., :waves] / grid.dr
     length = grid.z_max - grid.z_min
     if grid.periodic_z:
         lengths = np.full(grid.z_period, grid.dz)

@@ -42,7 +42,9 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = context.get_value_type(signature.return_type).as_pointer()
-        return builder.load(builder.bitcast(_address(context, builder, array, *arguments), pointer), align=4)
+        return builder.load(
+            builder.bitcast(_address(context, builder, array, *arguments), pointer), align=4
+        )
 
     return Lanes(array.dtype)(array, types.intp), generate
 
@@ -66,7 +68,9 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, array, *arguments[:2])
-        builder.store(arguments[2], builder.bitcast(address, arguments[2].type.as_pointer()), align=4)
+        builder.store(
+            arguments[2], builder.bitcast(address, arguments[2].type.as_pointer()), align=4
+        )
 
     return types.void(array, types.intp, Lanes(array.dtype)), generate
 

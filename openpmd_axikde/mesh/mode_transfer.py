@@ -92,7 +92,9 @@ def mode_charges(sums: NDArray, grid: Grid, modes: int, unit: float = 1.0) -> tu
     slots = np.empty((2 * modes, *sums.shape[:2]))
     _unpack(sums, unit, slots)
     if grid.periodic_z:  # the first and the last column are one point
-        slots[..., 0] = slots[..., -1] = (slots[..., 0] + slots[..., -1]) * grid.lengths[0] / grid.dz
+        slots[..., 0] = slots[..., -1] = (
+            (slots[..., 0] + slots[..., -1]) * grid.lengths[0] / grid.dz
+        )
     if grid.centering[0] == "node":
         slots[2:, 0] = 0
     return slots[1:, :, : grid.nz], slots[0, :, : grid.nz]
@@ -156,7 +158,7 @@ def new_block(like: NDArray) -> tuple[NDArray, NDArray, NDArray]:
 
 @kernel
 def place_block(mesh: Placement, x: Floats, y: Floats, z: Floats, on: NDArray, block: Any) -> int:
-    """Fill the block for these particles on the sums or the table `on`; count those off the mesh."""
+    """Fill the block for particles on the sums or the table `on`; count those off the mesh."""
     cells, rows, _ = block
     real = rows.dtype.type
     last_row, last_column = real(on.shape[0] - 1), on.shape[1] - 1.0
@@ -168,7 +170,9 @@ def place_block(mesh: Placement, x: Floats, y: Floats, z: Floats, on: NDArray, b
         rows[slot(COS, n)] = min(max(mesh.xx * dx + mesh.xy * dy, -_FAR), _FAR)
         rows[slot(SIN, n)] = min(max(mesh.xy * dx + mesh.yy * dy, -_FAR), _FAR)
         along = mesh.zz * (z[n] - mesh.z) + mesh.shift
-        rows[slot(ON_MESH, n)] = 1.0 if (mesh.period > 0) | ((along >= 0) & (along <= mesh.z_max)) else 0.0
+        rows[slot(ON_MESH, n)] = (
+            1.0 if (mesh.period > 0) | ((along >= 0) & (along <= mesh.z_max)) else 0.0
+        )
         along -= mesh.z_offset
         along -= mesh.period * np.floor(along * per_period)
         rows[slot(0, n)] = min(along if along > 0.0 else 0.0, last_column)
@@ -181,7 +185,12 @@ def place_block(mesh: Placement, x: Floats, y: Floats, z: Floats, on: NDArray, b
         per_r = one / max(r, first)
         cos, sin = a * per_r, b * per_r
         cos2, sincos = cos * cos - sin * sin, sin * cos
-        rows[slot(COS, n)], rows[slot(SIN, n)], rows[slot(_COS2, n)], rows[slot(_SINCOS, n)] = cos, sin, cos2, sincos
+        rows[slot(COS, n)], rows[slot(SIN, n)], rows[slot(_COS2, n)], rows[slot(_SINCOS, n)] = (
+            cos,
+            sin,
+            cos2,
+            sincos,
+        )
         sin2 = sincos + sincos
         rows[slot(_COS4, n)], rows[slot(_SIN4, n)] = cos2 * cos2 - sin2 * sin2, cos2 * (sin2 + sin2)
         inside = rows[slot(ON_MESH, n)] if r <= r_max else zero
@@ -190,7 +199,11 @@ def place_block(mesh: Placement, x: Floats, y: Floats, z: Floats, on: NDArray, b
         outer, g = inside * (across - i), along - j
         cells[n] = np.int32(np.int32(i) * columns) + np.int32(j)
         rows[slot(0, n)], rows[slot(1, n)] = (inside - outer) * (one - g), (inside - outer) * g
-        rows[slot(2, n)], rows[slot(3, n)], rows[slot(ON_MESH, n)] = outer * (one - g), outer * g, inside
+        rows[slot(2, n)], rows[slot(3, n)], rows[slot(ON_MESH, n)] = (
+            outer * (one - g),
+            outer * g,
+            inside,
+        )
         outside = np.int32(outside + np.int32(inside == zero))
     return int(outside)
 
@@ -282,7 +295,9 @@ def _gather(block: Any, count: int, table: NDArray, groups: int) -> None:
             x = add_product(x, harmonics, _mixed(table, at, point, row, shares))
             y = add_product(y, harmonics, _mixed(table, at + LANES, point, row, shares))
             z = add_product(z, harmonics, _mixed(table, at + 2 * LANES, point, row, shares))
-        rows[slot(VECTOR, n)], rows[slot(VECTOR + 1, n)], rows[slot(VECTOR + 2, n)] = totals(x, y, z)
+        rows[slot(VECTOR, n)], rows[slot(VECTOR + 1, n)], rows[slot(VECTOR + 2, n)] = totals(
+            x, y, z
+        )
 
 
 @inline

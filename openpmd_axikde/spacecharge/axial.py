@@ -106,7 +106,7 @@ def sharpened(values: Floats, amount: float) -> Floats:
 
 
 def falling_slope(values: Floats) -> Floats:
-    """The fall of (batch, nz, modes) over a step in z: to fourth order, but second near the ends."""
+    """The fall of (batch, nz, modes) over a step in z: to fourth order, second near the ends."""
     if values.shape[1] < 5:  # only a coasting beam has so few points
         return np.zeros_like(values)
     return _falling_slope(values)

@@ -258,7 +258,9 @@ def _sum_moments(
 
 
 @kernel
-def _weigh_members(window: Window, x: Floats, y: Floats, z: Floats, w: Floats, weight: Floats) -> Floats:
+def _weigh_members(
+    window: Window, x: Floats, y: Floats, z: Floats, w: Floats, weight: Floats
+) -> Floats:
     members = np.empty(len(x))
     for n in range(len(x)):
         dx, dy, dz = x[n] - window.x, y[n] - window.y, z[n] - window.z

@@ -96,7 +96,7 @@ class EllipticSolver:
         return fields
 
     def transposed(self, field: Floats) -> Floats:
-        """The transpose of the map. It leaves out the image, and the two points at each end of z."""
+        """The transpose of the map, but for the image and the two points at each end of z."""
         nz = self._grid.nz
         waves = field.transpose(0, 1, 3, 2) @ self._from_waves
         waves[2] = falling_slope(waves[2]) / (-self._length * self._grid.dz)

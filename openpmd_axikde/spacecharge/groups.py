@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, plain
+from ..deposition.modes import fade_in
 from ..deposition.schemes import Scheme
 from .bunch import SAMPLE, Bunch, refit, sample, seek
 from .energy import EnergyBins
@@ -86,7 +87,7 @@ def next_group(
     before = group.particles
     weight = before.weight - group.bunch.member_weights(group.columns, before.mc)
     kept = np.flatnonzero(weight)
-    columns = (*(column[kept] for column in before[:6]), weight[kept] * min(needed - 1, 1.0))
+    columns = (*(column[kept] for column in before[:6]), weight[kept] * fade_in(needed, 1))
     particles = Particles._make([*map(plain, columns), *before[7:]])
     indices = kept if isinstance(group.indices, slice) else group.indices[kept]
     return _group(particles, indices, settings, group.bunch, whole)

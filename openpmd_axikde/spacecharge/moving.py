@@ -5,17 +5,22 @@ With G = −∇φ in the lab frame and the source's velocity βc, E = G − β·
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.constants import c
 
 from ..arrays import Floats, plain
-from ..jit import kernel
-from ..mesh.harmonics import Placement, gather_modes, vector_table
+from ..jit import inline, kernel
+from ..mesh import mode_transfer
+from ..mesh.mode_transfer import BLOCK, ON_MESH, VECTOR, Placement, gather_modes, slot, vector_table
 from .elliptic import EllipticSolver
 from .far import far_field
+from .groups import Settings
 from .pipe import induced_field
-from .sources import Settings, Source
+from .push import Triple
+from .sources import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +28,12 @@ class MovingField:
     """The field of a source or, with `mirror_z`, of its image in a grounded plane there."""
 
     source: Source
-    table: Floats  # G on the source's mesh, as a `vector_table`
+    table: NDArray  # G on the source's mesh, as a `vector_table`
     induced: tuple[Placement, Floats] | None  # the pipe's G
     coasting_length: float | None
     mirror_z: float | None = None
 
-    @property
+    @cached_property
     def beta(self) -> tuple[float, float, float]:
         ux, uy, uz = self.source.u
         gamma = math.hypot(1, ux, uy, uz)
@@ -38,7 +43,7 @@ class MovingField:
         """G in V/m at positions in m, and then 1 on the source's mesh or 0 off it: (4, n)."""
         source, group = self.source, self.source.group
         field = np.empty((4, len(x)))
-        outside = gather_modes(group.placement, self.table, x, y, z, field)
+        outside = gather_modes(source.placement, self.table, x, y, z, field)
         if not (outside or self.induced):
             return field
         # An image's field is the source's at the mirrored point, mirrored and with the other sign.
@@ -46,9 +51,11 @@ class MovingField:
         z = z if self.mirror_z is None else plain(2 * self.mirror_z - z)
         if outside:
             off = np.flatnonzero(field[3] == 0)
-            slices = group.grid.areas @ source.density[0] * group.grid.lengths
+            slices = source.grid.areas @ source.density[0] * source.grid.lengths
             gamma, positions = math.hypot(1, source.u[2]), np.array([x[off], y[off], z[off]])
-            far = far_field(group.bunch, group.grid, slices, gamma, positions, self.coasting_length)
+            far = far_field(
+                group.bunch, source.grid, slices, gamma, positions, self.coasting_length
+            )
             field[:3, off] = signs * far
         if self.induced:
             induced = np.empty_like(field)
@@ -57,14 +64,30 @@ class MovingField:
             field[:3] *= induced[3]
         return field
 
-    def add_to(self, fields: Floats, x: Floats, y: Floats, z: Floats) -> None:
+    def add_fields(self, fields: Floats, x: Floats, y: Floats, z: Floats) -> None:
         """Add E and B at these positions to `fields`, (6, n)."""
-        _add_fields(self.gradient(x, y, z), *self.beta, fields)
+        _add_fields(self.gradient(x, y, z), self.beta, fields)
+
+    def add_force(
+        self, force: Floats, x: Floats, y: Floats, z: Floats, momenta: Floats, mc: float
+    ) -> None:
+        """Add E + v × B on particles with these positions and momenta, (3, n), to `force`."""
+        _add_force(self.gradient(x, y, z), self.beta, momenta, mc, force)
+
+    def kick_on_mesh(
+        self, positions: Triple, momenta: Triple, out: Triple, impulse: float, mc: float
+    ) -> NDArray[np.intp]:
+        """Add `impulse` × (E + v × B), without the pipe's; return the particles off the mesh.
+
+        The new momenta go to `out`, which may be `momenta`. Those off the mesh stay as they were.
+        """
+        mesh, table, beta = self.source.placement, self.table, self.beta
+        return _kick_on_mesh(mesh, table, beta, positions, momenta, out, impulse, mc)
 
 
 def solved(source: Source, settings: Settings) -> list[MovingField]:
     """The field of the source, and that of its image if there is a cathode."""
-    bunch, grid, length = source.group.bunch, source.group.grid, settings.coasting_length
+    bunch, grid, length = source.group.bunch, source.grid, settings.coasting_length
     gamma, gap = math.hypot(1, source.u[2]), None
     if settings.cathode_z is not None:
         gap = max(bunch.centre[2] + grid.z_min * bunch.sizes[2] - settings.cathode_z, 0.0)
@@ -73,13 +96,14 @@ def solved(source: Source, settings: Settings) -> list[MovingField]:
     if settings.pipe_radius is not None:
         induced = induced_field(bunch, grid, source.density, gamma, settings.pipe_radius, length)
     return [
-        MovingField(source, vector_table(field), induced, length, mirror_z)
+        MovingField(source, vector_table(field, grid, settings.dtype), induced, length, mirror_z)
         for field, mirror_z in zip(solver(source.density), (None, settings.cathode_z), strict=False)
     ]
 
 
 @kernel
-def _add_fields(gradient: Floats, bx: float, by: float, bz: float, fields: Floats) -> None:
+def _add_fields(gradient: Floats, beta: tuple, fields: Floats) -> None:
+    bx, by, bz = beta
     gx, gy, gz = gradient[0], gradient[1], gradient[2]
     x, y, z = fields[0], fields[1], fields[2]
     for n in range(len(gx)):
@@ -89,6 +113,63 @@ def _add_fields(gradient: Floats, bx: float, by: float, bz: float, fields: Float
         z[n] += gz[n] - bz * along
     x, y, z = fields[3], fields[4], fields[5]
     for n in range(len(gx)):
-        x[n] += (by * gz[n] - bz * gy[n]) * (1 / c)
-        y[n] += (bz * gx[n] - bx * gz[n]) * (1 / c)
-        z[n] += (bx * gy[n] - by * gx[n]) * (1 / c)
+        x[n] += (by * gz[n] - bz * gy[n]) / c
+        y[n] += (bz * gx[n] - bx * gz[n]) / c
+        z[n] += (bx * gy[n] - by * gx[n]) / c
+
+
+@inline
+def _force(gradient: tuple, beta: tuple, px: float, py: float, pz: float, mc: float) -> tuple:
+    """E + v × B = G·(1 − β·v/c) + β·((v/c − β)·G)."""
+    (gx, gy, gz), (bx, by, bz) = gradient, beta
+    per_energy = 1 / math.sqrt(mc * mc + px * px + py * py + pz * pz)
+    across = 1 - (bx * px + by * py + bz * pz) * per_energy
+    along = (gx * px + gy * py + gz * pz) * per_energy - (bx * gx + by * gy + bz * gz)
+    return gx * across + bx * along, gy * across + by * along, gz * across + bz * along
+
+
+@kernel
+def _add_force(gradient: Floats, beta: tuple, momenta: Floats, mc: float, force: Floats) -> None:
+    px, py, pz = momenta[0], momenta[1], momenta[2]
+    for n in range(len(px)):
+        vector = gradient[0, n], gradient[1, n], gradient[2, n]
+        fx, fy, fz = _force(vector, beta, px[n], py[n], pz[n], mc)
+        force[0, n] += fx
+        force[1, n] += fy
+        force[2, n] += fz
+
+
+@kernel
+def _kick_on_mesh(
+    mesh: Placement,
+    table: NDArray,
+    beta: tuple,
+    positions: Triple,
+    momenta: Triple,
+    out: Triple,
+    impulse: float,
+    mc: float,
+) -> NDArray[np.intp]:
+    block = _, rows, _ = mode_transfer.new_block(table)
+    kicked = np.empty(3 * BLOCK)  # writing to `out` at once would not vectorise
+    off, count = np.empty(len(out[0]), np.intp), 0
+    for start in range(0, len(out[0]), BLOCK):
+        part = slice(start, start + BLOCK)
+        x, y, z = positions[0][part], positions[1][part], positions[2][part]
+        if mode_transfer.place_block(mesh, x, y, z, table, block):
+            for n in range(len(x)):
+                off[count] = start + n
+                count += rows[slot(ON_MESH, n)] == 0
+        mode_transfer.gather_block(block, len(x), table)
+        px, py, pz = momenta[0][part], momenta[1][part], momenta[2][part]
+        for n in range(len(x)):
+            gradient = rows[slot(VECTOR, n)], rows[slot(VECTOR + 1, n)], rows[slot(VECTOR + 2, n)]
+            fx, fy, fz = _force(gradient, beta, px[n], py[n], pz[n], mc)
+            kicked[slot(0, n)] = px[n] + impulse * fx
+            kicked[slot(1, n)] = py[n] + impulse * fy
+            kicked[slot(2, n)] = pz[n] + impulse * fz
+        for axis in range(3):
+            target = out[axis][part]
+            for n in range(len(x)):
+                target[n] = kicked[slot(axis, n)]
+    return off[:count]

@@ -13,8 +13,8 @@ from ..arrays import Floats
 from ..grid import Grid
 from ..mesh.harmonics import cartesian, harmonics
 from ..mesh.mode_transfer import Placement, binned_modes, mode_charges, vector_table
-from .bunch import Bunch
 from .axial import falling_slope
+from .bunch import Bunch
 from .solver import FieldSolver
 
 _RADIAL_POINTS = 33
@@ -49,7 +49,9 @@ def induced_field(
     rho = mode_charges(sums, mesh, modes)[0] / mesh.volumes
     piped, free = FieldSolver(mesh, pipe_radius=radius)(rho, gamma), FieldSolver(mesh)(rho, gamma)
     assert piped.Etheta is not None and free.Etheta is not None
-    axial = falling_slope((piped.phi - free.phi).reshape(-1, mesh.nz, 1)).reshape(rho.shape) / mesh.dz
+    axial = (
+        falling_slope((piped.phi - free.phi).reshape(-1, mesh.nz, 1)).reshape(rho.shape) / mesh.dz
+    )
     field = cartesian(piped.Er - free.Er, piped.Etheta - free.Etheta, axial)
     return Placement.of(mesh), vector_table(field, mesh)
 

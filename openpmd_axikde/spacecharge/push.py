@@ -144,7 +144,7 @@ def kick_chunk(
             per_r = 1 / r if r > 0 else 0.0
             cos, sin = x[n] * per_r, y[n] * per_r
             electric, magnetic = (er[n] * cos, er[n] * sin, ez[n]), (-bt[n] * sin, bt[n] * cos, 0.0)
-            px[n], py[n], pz[n] = vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
+            px[n], py[n], pz[n] = _vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
     return outside
 
 
@@ -154,11 +154,11 @@ def push(fields: Floats, px: Floats, py: Floats, pz: Floats, impulse: float, mc:
     for n in range(len(px)):
         electric = fields[0, n], fields[1, n], fields[2, n]
         magnetic = fields[3, n], fields[4, n], fields[5, n]
-        px[n], py[n], pz[n] = vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
+        px[n], py[n], pz[n] = _vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
 
 
 @inline
-def vay(p: tuple, electric: tuple, magnetic: tuple, impulse: float, mc: float) -> tuple:
+def _vay(p: tuple, electric: tuple, magnetic: tuple, impulse: float, mc: float) -> tuple:
     """The new momentum by the scheme of J.-L. Vay, Phys. Plasmas 15, 056701 (2008).
 
     Unlike Boris's scheme, it keeps the near cancellation of E and v × B in a relativistic beam.

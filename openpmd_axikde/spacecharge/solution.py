@@ -9,7 +9,7 @@ from ..jit import parallel_map
 from .bunch import chunks
 from .groups import Particles, Settings
 from .moving import MovingField, solved
-from .push import Triple, finite_columns, push
+from .push import Triple, finite_columns
 from .sources import find_sources
 
 _CHUNK = 2**14  # the fields of so many particles stay in the cache
@@ -29,13 +29,13 @@ class Solution:
         if settings.coasting_length:
             particles = particles._replace(z=plain(np.zeros(len(particles.z))))
         self.particles = sources = particles
-        present = np.True_
+        present = np.ones((), bool)
         if settings.pipe_radius is not None:
-            present &= ~(particles.x**2 + particles.y**2 > settings.pipe_radius**2)
+            present = ~(particles.x**2 + particles.y**2 > settings.pipe_radius**2)
         if settings.cathode_z is not None:
             present = present & ~(particles.z < settings.cathode_z)
         if not present.all():
-            self.present = np.asarray(present)
+            self.present = present
             kept = (plain(column[present]) for column in particles[:7])
             sources = Particles._make([*kept, *particles[7:]])
 
@@ -52,19 +52,15 @@ class Solution:
         if self.present is not None or not self.parts:
             finite_columns(**named)
 
-    def at(self, which: slice | NDArray[np.intp]) -> Floats:
-        """E and B at some of the particles, (6, n)."""
-        x, y, z = (plain(column[which]) for column in self.particles[:3])
-        fields = np.zeros((6, len(x)))
-        for part in self.parts:
-            part.add_to(fields, x, y, z)
-        return fields if self.present is None else fields * self.present[which]
-
     def fill(self, fields: Floats) -> None:
-        """Write E and B at all particles to `fields`, (6, n)."""
+        """Write E and B at the particles to `fields`, (6, n)."""
 
         def fill(chunk: slice) -> None:
-            fields[:, chunk] = self.at(chunk)
+            x, y, z = (column[chunk] for column in self.particles[:3])
+            total = np.zeros((6, len(x)))
+            for part in self.parts:
+                part.add_fields(total, x, y, z)
+            fields[:, chunk] = total if self.present is None else total * self.present[chunk]
 
         parallel_map(fill, chunks(fields.shape[1], _CHUNK))
 
@@ -83,9 +79,14 @@ class Solution:
                 which = chunk.start + self.parts[0].kick_on_mesh(at, old, new, impulse, mc)
                 if not len(which):
                     return
-            px, py, pz = (np.array(column[which]) for column in particles[3:6])
-            fields = self.at(which) if factors is None else self.at(which) * factors[which]
-            push(fields, px, py, pz, impulse, mc)
-            out[0][which], out[1][which], out[2][which] = px, py, pz
+            x, y, z = (plain(column[which]) for column in particles[:3])
+            momenta = np.array([column[which] for column in particles[3:6]])
+            force = np.zeros_like(momenta)
+            for part in self.parts:
+                part.add_force(force, x, y, z, momenta, mc)
+            for factor in (factors, self.present):
+                if factor is not None:
+                    force *= factor[which]
+            out[0][which], out[1][which], out[2][which] = momenta + impulse * force
 
         parallel_map(kick, chunks(len(particles.x), _LONG_CHUNK if simple else _CHUNK))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, plain
-from ..deposition.modes import Spectrum
+from ..deposition.modes import SIGNIFICANT, Spectrum, fade_in
 from ..grid import Grid
 from ..jit import kernel, parallel_map
 from ..mesh import mode_transfer
@@ -19,8 +19,9 @@ from ..mesh.mode_transfer import BLOCK, CHARGE, Placement, mode_charges, new_mod
 from .bunch import REACH, SAMPLE, Bunch, Window, chunks, membership, sample
 from .groups import MAX_GROUPS, Group, Particles, Settings, first_group, next_group
 
-# The first so many modes are always deposited. A sample shows whether the others are needed.
-_MODES = (4, 16, 32)
+# The first set of modes is always deposited. The next one fades in if the upper half of a set has
+# this significance, or if a sample shows a symmetry of high order.
+_MODES, _STRONG = (4, 16, 32), 16.0
 _PILOT_GRID = Grid(REACH, -REACH, REACH, 12, 5)
 # The modes up to m = 2 never fade, and their kernels are no wider than this in r and z, in rms
 # sizes. So the field follows the smallest change of the slices' centroids and ovality.
@@ -41,7 +42,8 @@ class Source:
     bin: int
     grid: Grid  # in the bunch's own coordinates
     density: Floats  # C per unit volume of the grid, (components, nr, nz)
-    gains: Floats  # of the kernels that smoothed the modes which the scheme did not
+    spectrum: Spectrum | None  # of the modes that the scheme did not smooth
+    gains: Floats  # of their kernels
 
     @cached_property
     def placement(self) -> Placement:
@@ -65,53 +67,88 @@ def find_sources(particles: Particles, settings: Settings) -> Iterator[Source]:
     for number in range(1, MAX_GROUPS + 1):
         if group is None:
             return
-        allowed = _allowed_modes(group) if settings.modes is None else np.ones(settings.modes - 1)
-        modes = len(allowed) + 1
-        grid, charge, squares, tallies = _resolved(group, modes, settings)
+        pilot = _pilot(group) if settings.modes is None else 0.0
         if len(group.bins.u) == 1:
-            yield Source(group, 0, grid, *_smoothed(charge, squares, grid, group, allowed, settings))
+            source, tallies = _source(group, 0, group.columns, pilot, settings)
+            yield source
         else:
             for index, share in enumerate(group.bins.shares(group.particles.pz / particles.mc)):
                 columns = [*group.columns[:4], plain(group.particles.weight * share)]
-                charge, squares, _ = _deposited(group, columns, grid, modes, settings.dtype)
-                smoothed = _smoothed(charge, squares, grid, group, allowed, settings)
-                yield Source(group, index, grid, *smoothed)
+                yield _source(group, index, columns, pilot, settings)[0]
+            tallies = _deposited(group, group.columns, _PILOT_GRID, 1, np.float32)[2]
         tallies[2] = total = total or tallies[2]
         group = next_group(group, tallies, particles, settings, whole=number == MAX_GROUPS - 1)
 
 
-def _allowed_modes(group: Group) -> Floats:
-    """How far each mode from m = 1 on may fade in, judged from a sample on a coarse mesh."""
+def _pilot(group: Group) -> float:
+    """How far the second set of modes may fade in, judged from a sample on a coarse mesh."""
     picked = sample(group.columns, min(max(2 * SAMPLE, len(group.particles.x) // 64), 8 * SAMPLE))
-    allowed = np.ones(_MODES[0] - 1)
-    # The upper half of the second set says whether the third is needed too.
-    for modes, first in zip(_MODES[1:], (_MODES[0], _MODES[1] // 2 + 1), strict=True):
-        charge, squares, _ = _deposited(group, picked, _PILOT_GRID, modes, np.float32)
-        presence = Spectrum(charge, _PILOT_GRID, first).presence(squares) if squares.any() else [0]
-        if not (allowance := min(max(presence), allowed[-1])):
-            break
-        allowed = np.append(allowed, np.full(modes - 1 - len(allowed), allowance))
-    return allowed
+    charge, squares, _ = _deposited(group, picked, _PILOT_GRID, _MODES[1], np.float32)
+    if not squares.any():
+        return 0.0
+    return fade_in(Spectrum(charge, squares, _PILOT_GRID, _MODES[0]).significance.max(), SIGNIFICANT)
 
 
-def _resolved(group: Group, modes: int, settings: Settings) -> tuple[Grid, Floats, Floats, Floats]:
-    """A mesh that resolves the bunch along z, and the result of `_deposited` on it."""
-    nr, nz = settings.mesh or mesh_shape(len(group.particles.x))
+def _source(
+    group: Group, index: int, columns: list[Floats], pilot: float, settings: Settings
+) -> tuple[Source, Floats]:
+    """Deposit on finer meshes and with more modes until the bunch is resolved, then smooth.
+
+    Also return the tallies of `_bin_members`.
+    """
+    nr, nz = settings.mesh or mesh_shape(len(columns[0]))
+    first = int(settings.scheme is not None)
+    allowed = np.ones(settings.modes or _MODES[0])  # how far each mode may fade in
     while True:
-        grid = _grid(group.bunch, nr, nz, settings)
-        charge, squares, tallies = _deposited(group, group.columns, grid, modes, settings.dtype)
-        roughness = 0.0 if settings.mesh else _roughness(charge[0], squares, grid)
-        if roughness <= _ROUGHEST or len(np.unique(sample(group.columns, SAMPLE)[2])) < _LATTICE:
-            return grid, charge, squares, tallies
-        steps = 32 * math.ceil((nz - 1) * min(max(roughness / _ROUGHEST, 1.1), 4) / 32)
-        if nz > (most := _MOST_POINTS // max(modes, _MODES[0])):
-            if roughness < _LARGEST_ERROR:
-                return grid, charge, squares, tallies
-            raise ValueError(
-                f"the field of this beam would be over {_LARGEST_ERROR:.0%} off: it has finer "
-                f"structure along z than {nz} points hold. Give mesh=(nr, nz) to average over it"
-            )
-        nz = 1 + min(steps, most)
+        grid, modes = _grid(group.bunch, nr, nz, settings), len(allowed)
+        charge, squares, tallies = _deposited(group, columns, grid, modes, settings.dtype)
+        if not settings.mesh and (finer := _finer(charge[0], squares, grid, modes, columns)):
+            nz = finer
+            continue
+        if modes <= first or not squares.any():
+            spectrum = None
+            break
+        # Fine detail in r would show in the higher modes too, and so ask for the next set.
+        waves = nr // 3 if first and modes == _MODES[0] and not settings.modes else None
+        spectrum = Spectrum(charge, squares, grid, first, waves)
+        if settings.modes:
+            break
+        if modes == _MODES[-1]:
+            _require_convergence(Spectrum(charge, squares, grid, 0).field_energy)
+            break
+        highest = spectrum.significance[modes // 2 - first :].max()
+        if not (more := allowed[-1] * max(pilot, fade_in(highest, _STRONG))):
+            break
+        allowed, pilot = np.append(allowed, [more] * (_MODES[_MODES.index(modes) + 1] - modes)), 0
+
+    parts, gains = [], np.zeros(0)
+    if settings.scheme is not None:
+        positive, negative = float(charge[0].clip(0).sum()), float(charge[0].clip(None, 0).sum())
+        sums = np.array([charge[0], squares])
+        binned = Binned(grid, sums, len(columns[0]), positive=positive, negative=negative)
+        parts.append(settings.scheme.smooth(binned, "auto").rho[None])
+    if spectrum is not None:
+        gains = spectrum.best_kernels(_WIDEST[first:]) * allowed[first:, None, None]
+        gains = gains[: np.flatnonzero(gains[:, 0, 0])[-1] + 1]
+        parts.append(spectrum.density(gains))
+    density = np.concatenate(parts or [np.zeros((1, *grid.shape))])
+    return Source(group, index, grid, density, spectrum, gains), tallies
+
+
+def _finer(charge: Floats, squares: Floats, grid: Grid, modes: int, columns: list[Floats]) -> int:
+    """The nz that this charge needs, or 0 if the grid will do."""
+    roughness, most = _roughness(charge, squares, grid), _MOST_POINTS // max(modes, _MODES[0])
+    if roughness <= _ROUGHEST or len(np.unique(sample(columns, SAMPLE)[2])) < _LATTICE:
+        return 0
+    if grid.nz <= most:
+        factor = min(max(roughness / _ROUGHEST, 1.1), 4)
+        return 1 + min(32 * math.ceil((grid.nz - 1) * factor / 32), most)
+    if roughness > _LARGEST_ERROR:
+        raise ValueError(
+            f"the field of this beam would be over {_LARGEST_ERROR:.0%} off: it has finer structure "
+            f"along z than {grid.nz} points hold. Give mesh=(nr, nz) to average over it"
+        )
+    return 0
 
 
 def _roughness(charge: Floats, squares: Floats, grid: Grid) -> float:
@@ -186,42 +223,18 @@ def _bin_members(
     return count, left, total
 
 
-def _smoothed(
-    charge: Floats, squares: Floats, grid: Grid, group: Group, allowed: Floats, settings: Settings
-) -> tuple[Floats, Floats]:
-    """The density, and the gains of the modes that the scheme does not smooth."""
-    first = int(settings.scheme is not None)
-    parts, gains = [], np.zeros(0)
-    if settings.scheme is not None:
-        positive, negative = float(charge[0].clip(0).sum()), float(charge[0].clip(None, 0).sum())
-        sums, count = np.array([charge[0], squares]), len(group.particles.x)
-        binned = Binned(grid, sums, count, positive=positive, negative=negative)
-        parts.append(settings.scheme.smooth(binned, "auto").rho[None])
-    if len(allowed) >= first and squares.any():
-        spectrum = Spectrum(charge, grid, first)
-        gains, presence, energy = spectrum.best_kernels(squares, _WIDEST[first:])
-        presence[1 - first :] *= allowed
-        if settings.modes is None and len(allowed) + 1 == _MODES[-1]:
-            _require_convergence(energy[1 - first :], charge, squares, grid)
-        kept = np.flatnonzero(presence)[-1] + 1
-        gains = gains[:kept] * presence[:kept, None, None]
-        parts.append(spectrum.density(gains))
-    return np.concatenate(parts or [np.zeros((1, *grid.shape))]), gains
+def _require_convergence(energy: Floats) -> None:
+    """Refuse a beam whose modes beyond the last would still hold much of its field's energy.
 
-
-def _require_convergence(energy: Floats, charge: Floats, squares: Floats, grid: Grid) -> None:
-    """Refuse a beam whose modes beyond the last would still hold much of its field.
-
-    `energy` is that of the modes from m = 1 on. It falls by about the same factor in each octave.
+    That falls by about the same factor in each octave of m.
     """
-    total = energy.sum() + Spectrum(charge[:1], grid, 0).best_kernels(squares)[2][0]
-    half = len(energy) // 2
+    total, half = energy.sum(), len(energy) // 2
     last, before = energy[half:].sum(), energy[half // 2 : half].sum()
     ratio = min(last / before, 0.5) if before > 0 else 0.5
     if (missing := last * ratio / (1 - ratio)) > _LARGEST_ERROR**2 * total > 0:
         raise ValueError(
             f"the field of this beam would be about {math.sqrt(missing / total):.0%} off: it has "
-            f"finer structure around its centroid than {len(energy) + 1} azimuthal modes hold, as "
+            f"finer structure around its centroid than {len(energy)} azimuthal modes hold, as "
             "a thin bunch that is strongly tilted or bent has, or particles on a few spokes. Give "
             "modes=64 for more, or modes=1 to average over the angle"
         )

@@ -1,7 +1,6 @@
 """The space charge of a whole beam in one call."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -10,21 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.constants import c
 
-from ..arrays import Floats, plain
+from ..arrays import Floats, as_columns, plain
 from ..beam import Beam, as_beam
-from ..blas import one_blas_thread
 from ..deposition.modes import checked_modes
 from ..deposition.registry import find_scheme
 from ..grid import Grid
-from ..jit import parallel_map
-from .bunch import chunks
 from .energy import MAX_BINS
-from .moving import MovingField, solved
-from .push import checked_momenta, checked_numbers, finite_columns, push
-from .sources import Particles, Settings, find_sources
+from .groups import Particles, Settings
+from .push import checked_momenta, checked_numbers
+from .solution import Solution
 
-_CHUNK = 2**13  # the fields of so many particles stay in the second-level cache
-_MESH_LIMITS = (8, 513), (8, 2049)
+_MESH_LIMITS = (8, 513), (8, 8193)
 
 
 class SpaceCharge:
@@ -91,36 +86,25 @@ class SpaceCharge:
         first drifted to their mean time.
         """
         beam = as_beam(beam)
-        particles = _particles_of(beam)
         values = np.empty((6, len(beam)))
-
-        def keep(chunk: slice, fields: Floats) -> None:
-            values[:, chunk] = fields
-
-        self._visit(particles, keep)
+        Solution(_particles_of(beam), self._settings).fill(values)
         return values[:3], values[3:]
 
     def kick(self, beam: Any, dt: float) -> Beam:
         """The beam after the Lorentz force of its own fields has acted for `dt` s of lab time.
 
-        Only the momenta change. The new beam shares its other arrays with the old one.
+        Only the momenta change, by q·(E + v × B)·dt with the velocities before the kick.
+        The new beam shares its other arrays with the old one.
         """
         checked_numbers(dt=dt)
         beam = as_beam(beam)
-        particles = _particles_of(beam)
+        solution = Solution(_particles_of(beam), self._settings)
         momenta = np.empty((3, len(beam)))
-        ratio = beam.charge / beam.mass if np.ndim(beam.charge) or np.ndim(beam.mass) else None
-
-        def kick(chunk: slice, fields: Floats) -> None:
-            px, py, pz = momenta[:, chunk]
-            px[:], py[:], pz[:] = (column[chunk] for column in particles[3:6])
-            if ratio is not None:
-                fields *= ratio[chunk]
-            push(fields, px, py, pz, particles.charge * float(dt), particles.mc)
-
-        self._visit(particles, kick)
-        if ratio is not None:
+        if np.ndim(beam.charge) or np.ndim(beam.mass):
+            solution.kick(tuple(momenta), float(dt), np.divide(beam.charge, beam.mass))
             momenta *= beam.mass
+        else:
+            solution.kick(tuple(momenta), float(dt))
         return replace(beam, px=momenta[0], py=momenta[1], pz=momenta[2])
 
     def kick_in_place(
@@ -145,55 +129,14 @@ class SpaceCharge:
         checked_momenta(px=px, py=py, pz=pz)
         checked_numbers(dt=dt)
         particles = _particles(charge, mass, x=x, y=y, z=z, px=px, py=py, pz=pz, weight=weight)
-
-        def kick(chunk: slice, fields: Floats) -> None:
-            a, b, d = (np.ascontiguousarray(column[chunk], float) for column in (px, py, pz))
-            push(fields, a, b, d, particles.charge * float(dt), particles.mc)
-            px[chunk], py[chunk], pz[chunk] = a, b, d  # free, unless they are converted copies
-
-        self._visit(particles, kick)
-
-    def _solve(self, particles: Particles) -> tuple[Particles, Any, list[MovingField]]:
-        """The particles as the solver sees them, those that take part (None: all), the fields."""
-        settings, present = self._settings, None
-        if settings.coasting_length:
-            particles = particles._replace(z=plain(np.zeros(len(particles.z))))
-        if settings.pipe_radius is not None:
-            present = particles.x**2 + particles.y**2 <= settings.pipe_radius**2
-        if settings.cathode_z is not None:
-            ahead = particles.z >= settings.cathode_z
-            present = ahead if present is None else present & ahead
-        sources = particles
-        if present is None or present.all():
-            present = None
-        else:
-            kept = (plain(column[present]) for column in particles[:7])
-            sources = Particles._make([*kept, *particles[7:]])
-        if not (len(sources.x) and particles.charge):
-            return particles, present, []
-        with one_blas_thread():
-            parts = [solved(source, settings) for source in find_sources(sources, settings)]
-        return particles, present, [field for part in parts for field in part]
-
-    def _visit(self, particles: Particles, use: Callable[[slice, Floats], None]) -> None:
-        """Hand each chunk of particles and its E and B, (6, n), to `use`."""
-        particles, present, moving = self._solve(particles)
-
-        def visit(chunk: slice) -> None:
-            x, y, z = (column[chunk] for column in particles[:3])
-            fields = np.zeros((6, len(x)))
-            for field in moving:
-                field.add_to(fields, x, y, z)
-            if present is not None:
-                fields *= present[chunk]
-            use(chunk, fields)
-
-        parallel_map(visit, chunks(len(particles.x), _CHUNK))
+        out = tuple(np.ascontiguousarray(momentum, float) for momentum in (px, py, pz))
+        Solution(particles, self._settings).kick(out, float(dt))
+        px[:], py[:], pz[:] = out  # free, unless they are converted copies
 
 
 def _particles(charge: float, mass: float, **named: Any) -> Particles:
     checked_numbers(charge=charge, mass=mass)
-    columns = (plain(column) for column in finite_columns(**named))
+    columns = (plain(column) for column in as_columns(**named))
     return Particles._make([*columns, float(charge), float(mass) * c])
 
 
