@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from ..arrays import Floats, as_columns
 from ..grid import Grid
 from ..mesh.binning import Binned, bin_particles, particles_inside
+from ..mesh.harmonics import checked_modes
 from ..mesh.mode_transfer import binned_modes, mode_charges, new_mode_sums
 from .bandwidth import Bandwidth, checked_bandwidth
-from .modes import checked_modes, smooth_modes
 from .ranks import sum_over_ranks
 from .registry import find_scheme
 from .schemes import Smoothed
@@ -163,6 +163,8 @@ class Depositor:
         rho = np.zeros(self._shape)
         rho[0] = smoothed.rho
         if modes > 1:
+            from .modes import smooth_modes  # it loads SciPy, which is slow
+
             sums = new_mode_sums(self.grid, modes) if sums is None else sums
             if self.comm is not None:
                 self.comm.Allreduce(sums.copy(), sums)

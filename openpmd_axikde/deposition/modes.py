@@ -7,46 +7,22 @@ K = exp(−(k_r²h_r² + k_z²h_z²)/2), and the shot noise of every coefficient
 
 from collections.abc import Sequence
 from functools import lru_cache
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 from scipy.linalg import eigh_tridiagonal
 
 from ..arrays import Floats
-from ..grid import MAX_POINTS, Grid
+from ..grid import Grid
 from ..mesh.harmonics import orders, radial_couplings
 
-MAX_MODES = 64
-_MAX_EIGENMODE_VALUES = 2**25
 # A mode fades in from this significance on, which noise reaches in one of a few hundred modes.
 SIGNIFICANT = 4.0
 # The noise is counted this many times, or the search would favour bandwidths that fit it.
 _NOISE_PENALTY = 1.5
 # Bandwidths whose significance differs by less than this are averaged.
 _TEMPERATURE = 0.3
-
-
-def checked_modes(modes: Any, grid: Grid | None = None) -> int:
-    """The number of modes, if it is valid and they fit the memory on this grid."""
-    if (
-        not isinstance(modes, Integral)
-        or isinstance(modes, bool)
-        or not 1 <= int(modes) <= MAX_MODES
-    ):
-        raise ValueError(
-            f"modes must be an integer from 1 (m = 0 alone) to {MAX_MODES}, not {modes!r}"
-        )
-    count = int(modes)
-    if grid and count > 1:
-        points, values = (2 * count - 1) * grid.nr * grid.nz, count * grid.nr**2
-        if points > MAX_POINTS or values > _MAX_EIGENMODE_VALUES:
-            raise ValueError(
-                f"{count} modes on {grid.nr} × {grid.nz} points are over the limits: (2·modes − 1)"
-                f"·nr·nz ≤ {MAX_POINTS} and modes·nr² ≤ {_MAX_EIGENMODE_VALUES}"
-            )
-    return count
 
 
 def smooth_modes(

@@ -4,11 +4,38 @@ A quantity with the modes m = 0 … M has 2M + 1 real components, in openPMD's o
 f(θ) = f[0] + Σ (f[2m − 1]·cos mθ + f[2m]·sin mθ).
 """
 
+from numbers import Integral
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..grid import Grid
+from ..grid import MAX_POINTS, Grid
+
+MAX_MODES = 64
+_MAX_EIGENMODE_VALUES = 2**25
+
+
+def checked_modes(modes: Any, grid: Grid | None = None) -> int:
+    """The number of modes, if it is valid and they fit the memory on this grid."""
+    if (
+        not isinstance(modes, Integral)
+        or isinstance(modes, bool)
+        or not 1 <= int(modes) <= MAX_MODES
+    ):
+        raise ValueError(
+            f"modes must be an integer from 1 (m = 0 alone) to {MAX_MODES}, not {modes!r}"
+        )
+    count = int(modes)
+    if grid and count > 1:
+        points, values = (2 * count - 1) * grid.nr * grid.nz, count * grid.nr**2
+        if points > MAX_POINTS or values > _MAX_EIGENMODE_VALUES:
+            raise ValueError(
+                f"{count} modes on {grid.nr} × {grid.nz} points are over the limits: (2·modes − 1)"
+                f"·nr·nz ≤ {MAX_POINTS} and modes·nr² ≤ {_MAX_EIGENMODE_VALUES}"
+            )
+    return count
 
 
 def orders(components: int) -> NDArray[np.intp]:

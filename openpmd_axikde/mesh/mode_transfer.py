@@ -20,6 +20,7 @@ from .lanes import LANES, add_product, load, repeat, store, swap_pairs, times, t
 # would compete for the same lines of it.
 BLOCK = 336
 _SLICE = 2**15  # particles converted to float64 at a time
+_IDENTITY = (0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1)
 _FAR = 1e9  # steps; the square of this fits single precision
 # The rows of a block. The first four are the shares of a cell's corners.
 COS, SIN, ON_MESH, CHARGE, VECTOR = 4, 5, 6, 7, 8
@@ -42,7 +43,7 @@ _COS2, _SINCOS, _COS4, _SIN4, _ROWS = 11, 12, 13, 14, 15
 class Placement(NamedTuple):
     """The affine map from particles to the steps of a mesh, and the mesh's limits in steps.
 
-    The mesh sees (xx·Δx + xy·Δy, xy·Δx + yy·Δy, zz·Δz + shift), with Δ measured from (x, y, z).
+    The mesh sees the matrix xx … zz times the distance from (x, y, z), plus `shift` along z.
     """
 
     x: float
@@ -50,7 +51,12 @@ class Placement(NamedTuple):
     z: float
     xx: float
     xy: float
+    xz: float
+    yx: float
     yy: float
+    yz: float
+    zx: float
+    zy: float
     zz: float
     shift: float
     r_offset: float
@@ -60,10 +66,10 @@ class Placement(NamedTuple):
     period: float  # 0 for none
 
     @classmethod
-    def of(cls, grid: Grid, affine: tuple[float, ...] = (0, 0, 0, 1, 0, 1, 1)) -> "Placement":
-        """`affine` holds x, y, z, xx, xy, yy and zz of the map to the grid's own coordinates."""
-        across = (value / grid.dr for value in affine[3:6])
-        along = affine[6] / grid.dz, -grid.z_min / grid.dz
+    def of(cls, grid: Grid, affine: tuple[float, ...] = _IDENTITY) -> "Placement":
+        """`affine` holds x, y, z and xx … zz of the map to the grid's own coordinates."""
+        across = (value / grid.dr for value in affine[3:9])
+        along = *(value / grid.dz for value in affine[9:]), -grid.z_min / grid.dz
         limits = grid.r_max / grid.dr, grid.z_period, grid.z_period * grid.periodic_z
         return cls._make(map(float, (*affine[:3], *across, *along, *grid.offsets, *limits)))
 
@@ -100,13 +106,22 @@ def mode_charges(sums: NDArray, grid: Grid, modes: int, unit: float = 1.0) -> tu
     return slots[1:, :, : grid.nz], slots[0, :, : grid.nz]
 
 
-def vector_table(components: Floats, grid: Grid, dtype: DTypeLike = float) -> NDArray:
-    """The modes of x, y and z components, (3, components, nr, nz), packed for `gather_modes`."""
+def vector_table(
+    components: Floats, grid: Grid, dtype: DTypeLike = float, turn: Floats | None = None
+) -> NDArray:
+    """The modes of x, y and z components, (3, components, nr, nz), packed for `gather_modes`.
+
+    The vector is first multiplied by the matrix `turn`, if that is given.
+    """
     if _columns(grid) > grid.nz:
         components = np.concatenate([components, components[..., :1]], axis=3)
     groups = components.shape[1] // LANES + 1
     table = _aligned_zeros((*components.shape[2:], groups, 3, LANES), dtype)
-    _pack(np.ascontiguousarray(components), table)
+    _pack(
+        np.ascontiguousarray(components),
+        np.eye(3) if turn is None else np.ascontiguousarray(turn),
+        table,
+    )
     return table
 
 
@@ -134,13 +149,15 @@ def _unpack(sums: NDArray, unit: float, slots: Floats) -> None:
 
 
 @kernel
-def _pack(components: Floats, table: NDArray) -> None:
+def _pack(components: Floats, turn: Floats, table: NDArray) -> None:
     for i in range(table.shape[0]):
         for k in range(components.shape[1]):
             group, lane = np.uint64((k + 1) // LANES), np.uint64((k + (k > 0)) % LANES)
-            for j in range(table.shape[1]):
-                for axis in range(3):
-                    table[i, j, group, axis, lane] = components[axis, k, i, j]
+            x, y, z = components[0, k, i], components[1, k, i], components[2, k, i]
+            for axis in range(3):
+                a, b, c = turn[axis, 0], turn[axis, 1], turn[axis, 2]
+                for j in range(table.shape[1]):
+                    table[i, j, group, axis, lane] = a * x[j] + b * y[j] + c * z[j]
 
 
 @inline
@@ -166,10 +183,10 @@ def place_block(mesh: Placement, x: Floats, y: Floats, z: Floats, on: NDArray, b
     per_period = 1 / mesh.period if mesh.period else 0.0
     count = np.uint64(len(x))
     for n in range(count):
-        dx, dy = x[n] - mesh.x, y[n] - mesh.y
-        rows[slot(COS, n)] = min(max(mesh.xx * dx + mesh.xy * dy, -_FAR), _FAR)
-        rows[slot(SIN, n)] = min(max(mesh.xy * dx + mesh.yy * dy, -_FAR), _FAR)
-        along = mesh.zz * (z[n] - mesh.z) + mesh.shift
+        dx, dy, dz = x[n] - mesh.x, y[n] - mesh.y, z[n] - mesh.z
+        rows[slot(COS, n)] = min(max(mesh.xx * dx + mesh.xy * dy + mesh.xz * dz, -_FAR), _FAR)
+        rows[slot(SIN, n)] = min(max(mesh.yx * dx + mesh.yy * dy + mesh.yz * dz, -_FAR), _FAR)
+        along = mesh.zx * dx + mesh.zy * dy + mesh.zz * dz + mesh.shift
         rows[slot(ON_MESH, n)] = (
             1.0 if (mesh.period > 0) | ((along >= 0) & (along <= mesh.z_max)) else 0.0
         )

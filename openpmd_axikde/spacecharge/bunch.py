@@ -1,7 +1,7 @@
 """Finding a bunch among satellites, strays and other energy groups, and its own coordinates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -14,74 +14,92 @@ from ..jit import inline, kernel, parallel_map
 # Membership of a bunch falls from 1 to 0 between these many rms sizes from its centroid.
 CORE, REACH = 4.75, 5.5
 SAMPLE = 2048
-CHUNK = 2**15
+_CHUNK = 2**16
 _FEWEST = 16  # particles whose second moments mean something
 # A smaller spread of rapidity counts as this one: so small a difference never splits a bunch.
 _NARROWEST_RAPIDITY = 0.05
+_ANY_ENERGY = (-2e100, -1e100, 1e100, 2e100)
 _FLATTEST = 1e4
 _THINNEST = 1e-9  # the length of a sheet of charge, over its width
 # The search starts from the densest such share of the charge in z, then in rapidity, x and y.
 _SEED_SHARES = (0.03, 0.45, 0.45, 0.45)
 _MAX_ROUNDS = 40
+# A bunch whose variances at rest differ by less than this share has no axis of its own.
+_SPHERICAL = 0.3
 
 
 class Window(NamedTuple):
-    """The centre, the symmetric map to unit sizes, and the limits of a fourth coordinate."""
+    """A centre, the rows of the map to unit sizes, and the limits of a fourth coordinate."""
 
     x: float
     y: float
     z: float
     xx: float
     xy: float
+    xz: float
+    yx: float
     yy: float
+    yz: float
+    zx: float
+    zy: float
     zz: float
-    lowest: float = -2e100
-    low: float = -1e100
-    high: float = 1e100
-    highest: float = 2e100
+    lowest: float
+    low: float
+    high: float
+    highest: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bunch:
-    """The first and second moments of a bunch, in m and m². `u` is its mean pz/mc."""
+    """The moments of a bunch, and the coordinates in which it is round, upright and of unit size.
 
-    centre: tuple[float, float, float]
-    xx: float
-    xy: float
-    yy: float
-    zz: float
-    u: float = 0.0
-    u_limits: tuple[float, ...] = Window(*[0.0] * 7)[7:]
+    Those are diag(A, 1/σz)·turn·(x − centre). `turn` is a rotation in the rest frame that takes z
+    to the bunch's own axis, so it leaves Poisson's equation as it is. A = Σ⊥^(−1/2) follows it.
+    """
+
+    centre: tuple[float, float, float]  # m
+    covariance: Floats  # (3, 3), m², in the lab frame
+    u: float = 0.0  # the mean pz/mc
+    u_limits: tuple[float, ...] = _ANY_ENERGY  # where membership starts, is full and ends
+    upright: bool = False  # keep the lab's z axis
 
     @cached_property
+    def _frame(self) -> tuple[Floats, Floats, tuple[float, float, float], float]:
+        return _own_frame(self.covariance, math.hypot(1, self.u), self.upright)
+
+    @property
+    def turn(self) -> Floats:
+        """(3, 3), with the determinant 1."""
+        return self._frame[0]
+
+    @property
+    def matrix(self) -> Floats:
+        """The whole map from x − centre to the bunch's own coordinates, (3, 3), 1/m."""
+        return self._frame[1]
+
+    @property
     def sizes(self) -> tuple[float, float, float]:
-        """The rms sizes along the long and the short transverse axis, and along z, m."""
-        mean, half = (self.xx + self.yy) / 2, math.hypot((self.xx - self.yy) / 2, self.xy)
-        long = math.sqrt(mean + half)
-        short = math.sqrt(max(mean - half, (long / _FLATTEST) ** 2))
-        return long, short, max(math.sqrt(self.zz), _THINNEST * long)
+        """The rms sizes along the long and the short transverse axis, and along its own z, m."""
+        return self._frame[2]
+
+    @property
+    def tilt(self) -> float:
+        """The angle from the x axis to the long axis, rad."""
+        return self._frame[3]
 
     @property
     def aspect(self) -> float:
         """The long transverse size over the short one."""
         return self.sizes[0] / self.sizes[1]
 
-    @property
-    def tilt(self) -> float:
-        """The angle from the x axis to the long axis, rad."""
-        return math.atan2(2 * self.xy, self.xx - self.yy) / 2
-
     @cached_property
     def affine(self) -> tuple[float, ...]:
-        """The centre, then xx, xy, yy and zz of the map Σ^(−1/2) that makes the bunch round."""
-        long, short, length = (1 / size for size in self.sizes)
-        mean, half = (long + short) / 2, (long - short) / 2
-        cos, sin = half * math.cos(2 * self.tilt), half * math.sin(2 * self.tilt)
-        return *self.centre, mean + cos, sin, mean - cos, length
+        """The centre, then the rows of `matrix`."""
+        return *self.centre, *self.matrix.ravel().tolist()
 
     def window(self, mc: float = 1.0) -> Window:
         """For kernels whose fourth coordinate is mc·u."""
-        return Window(*self.affine, *(mc * limit for limit in self.u_limits))
+        return Window._make([*self.affine, *(mc * limit for limit in self.u_limits)])
 
     def membership(self, x: ArrayLike, y: ArrayLike, z: ArrayLike, u: ArrayLike) -> Floats:
         """How much each particle belongs to the bunch, from 0 to 1, (n,)."""
@@ -97,14 +115,14 @@ class Bunch:
 def find_bunch(
     x: Floats, y: Floats, z: Floats, pz: Floats, weight: Floats, mc: float = 1.0
 ) -> Bunch:
-    """The densest connected bunch of these particles, with |weight| as their weights.
+    """The densest connected bunch of these particles, kept upright, with |weight| as weights.
 
     x, y and z are in m, and pz/mc is γβz; all are (n,). The search starts from the densest spot of
     a sample, and repeats "take the moments of what lies within five rms sizes" until that settles.
     One pass over all particles then gives the moments.
     """
     columns = [plain(column) for column in as_columns(x=x, y=y, z=z, pz=pz, weight=weight)]
-    return refit(seek(sample(columns, SAMPLE), mc), columns, mc)
+    return refit(seek(sample(columns, SAMPLE), mc, upright=True), columns, mc)
 
 
 def sample(columns: list[Floats], count: int) -> list[Floats]:
@@ -112,46 +130,46 @@ def sample(columns: list[Floats], count: int) -> list[Floats]:
     if len(columns[0]) <= count:
         return columns
     chosen = _spread_indices(len(columns[0]), count)
-    picked = [plain(column[chosen]) for column in columns]
+    picked = np.empty((len(columns), count))
+    for column, row in zip(columns, picked, strict=True):
+        column.take(chosen, out=row, mode="clip")
+    picked.flags.writeable = False
     weight = np.abs(picked[-1])
-    return picked if weight.sum() > 4 * _FEWEST * weight.max() else columns
+    return list(picked) if weight.sum() > 4 * _FEWEST * weight.max() else columns
 
 
 @lru_cache(maxsize=8)
 def _spread_indices(total: int, count: int) -> NDArray[np.intp]:
     """One index from each of `count` equal stretches, placed so as to match no lattice."""
-    steps = np.arange(count)
     inside = np.random.default_rng(0).random(count)
-    return np.minimum((steps + inside) * (total / count), total - 1).astype(np.intp)
+    return ((np.arange(count) + inside) * (total / count)).astype(np.intp)
 
 
-def seek(particles: list[Floats], mc: float, whole: bool = False) -> Bunch:
+def seek(particles: list[Floats], mc: float, upright: bool, whole: bool = False) -> Bunch:
     """The iteration of `find_bunch`. With `whole` it starts from all particles instead."""
     x, y, z, pz, weight = particles
     columns = [x, y, z, plain(np.arcsinh(pz / mc)), weight]
     window = None if whole else _seed(*columns)
     settled = 0.0
     for _ in range(_MAX_ROUNDS):
-        total, bunch, spread = _moments(window, columns)
+        total, centre, covariance, rapidity, spread = _moments(window, columns)
+        bunch = Bunch(centre, covariance, math.sinh(rapidity), upright=upright)
         long, short, length = bunch.sizes
         if whole and not long:
             return bunch
-        if not whole and not (total and long < _FLATTEST * short and length > _THINNEST * long):
-            # The seed was one row or plane of a lattice.
-            return seek(particles, mc, whole=True)
-        spread = max(spread, _NARROWEST_RAPIDITY)
-        limits = [bunch.u + step * spread for step in (-REACH, -CORE, CORE, REACH)]
-        if abs(total - settled) <= 1e-4 * total:
+        if not (whole or (total and long < _FLATTEST * short and length > _THINNEST * long)):
+            return seek(particles, mc, upright, whole=True)  # it began in one plane of a lattice
+        limits = _limits(rapidity, spread)
+        if abs(total - settled) <= 1e-3 * total:
             break
-        window, settled = Window(*bunch.affine, *limits), total
-    u_limits = tuple(math.sinh(min(max(limit, -200), 200)) for limit in limits)
-    return Bunch(bunch.centre, bunch.xx, bunch.xy, bunch.yy, bunch.zz, math.sinh(bunch.u), u_limits)
+        window, settled = Window._make([*bunch.affine, *limits]), total
+    return replace(bunch, u_limits=tuple(math.sinh(min(max(end, -200), 200)) for end in limits))
 
 
 def refit(bunch: Bunch, columns: list[Floats], mc: float) -> Bunch:
     """The moments of all members of `bunch` among the particles x, y, z, pz, weight."""
-    fit = _moments(bunch.window(mc) if bunch.sizes[0] else None, columns)[1]
-    return Bunch(fit.centre, fit.xx, fit.xy, fit.yy, fit.zz, fit.u / mc, bunch.u_limits)
+    _, centre, covariance, pz, _ = _moments(bunch.window(mc) if bunch.sizes[0] else None, columns)
+    return Bunch(centre, covariance, pz / mc, bunch.u_limits, bunch.upright)
 
 
 def modes_needed(aspect: float, offset: float = 0.0) -> int:
@@ -166,26 +184,30 @@ def modes_needed(aspect: float, offset: float = 0.0) -> int:
     return 1 + oval + shifted
 
 
-def chunks(count: int, size: int = CHUNK) -> list[slice]:
+def chunks(count: int, size: int = _CHUNK) -> list[slice]:
     """Slices that cover `count` particles."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _limits(rapidity: float, spread: float) -> list[float]:
+    spread = max(spread, _NARROWEST_RAPIDITY)
+    return [rapidity + step * spread for step in (-REACH, -CORE, CORE, REACH)]
 
 
 def _seed(x: Floats, y: Floats, z: Floats, rapidity: Floats, weight: Floats) -> Window | None:
     chosen = np.arange(len(x))
     spans = []
     for values, share in zip((z, rapidity, x, y), _SEED_SHARES, strict=True):
-        chosen = chosen[np.argsort(values[chosen])]
+        chosen = chosen[values[chosen].argsort()]
         start, stop = _shortest_span(values[chosen], np.abs(weight[chosen]), share)
         chosen = chosen[start:stop]
         low, high = float(values[chosen[0]]), float(values[chosen[-1]])
         spans.append(((low + high) / 2, high - low))
-    (z0, length), (middle, spread), (x0, width), (y0, height) = spans
+    (z0, length), energy, (x0, width), (y0, height) = spans
     if not (width and height and length):
         return None
-    spread = max(spread, _NARROWEST_RAPIDITY)
-    limits = (middle + step * spread for step in (-REACH, -CORE, CORE, REACH))
-    return Window(x0, y0, z0, 1 / width, 0.0, 1 / height, 1 / length, *limits)
+    matrix = np.diag([1 / width, 1 / height, 1 / length]).ravel().tolist()
+    return Window._make([x0, y0, z0, *matrix, *_limits(*energy)])
 
 
 @kernel
@@ -205,32 +227,93 @@ def _shortest_span(values: Floats, weight: Floats, share: float) -> tuple[int, i
     return best
 
 
-def _moments(window: Window | None, columns: list[Floats]) -> tuple[float, Bunch, float]:
-    """The members' weight, their moments and the rms of their fourth coordinate.
+@kernel
+def _own_frame(
+    covariance: Floats, gamma: float, upright: bool
+) -> tuple[Floats, Floats, tuple[float, float, float], float]:
+    """`turn`, `matrix`, `sizes` and `tilt` of a Bunch."""
+    turn, moments = np.eye(3), covariance.copy()
+    # Jacobi's rotations between z and each transverse axis.
+    for step in range(0 if upright else 4):
+        angle = math.atan2(2 * moments[0, 1], moments[0, 0] - moments[1, 1]) / 2
+        axis = np.array([math.cos(angle), math.sin(angle)])
+        if step % 2:
+            axis[0], axis[1] = -axis[1], axis[0]
+        across = axis[0] ** 2 * moments[0, 0] + axis[1] ** 2 * moments[1, 1]
+        across += 2 * axis[0] * axis[1] * moments[0, 1]
+        along = gamma**2 * moments[2, 2]
+        mixed = gamma * (axis[0] * moments[0, 2] + axis[1] * moments[1, 2])
+        doubt = _SPHERICAL**2 * max(across * along - mixed**2, 0.0)
+        angle = math.atan2(2 * mixed * (along - across), (along - across) ** 2 + doubt) / 2
+        rotation = np.eye(3)
+        rotation[2, 2] = math.cos(angle)
+        for i in range(2):
+            rotation[i, 2] = -axis[i] * math.sin(angle) * gamma
+            rotation[2, i] = axis[i] * math.sin(angle) / gamma
+            for j in range(2):
+                rotation[i, j] += axis[i] * axis[j] * (math.cos(angle) - 1)
+        turn = _product(rotation, turn)
+        moments = _product(rotation, _product(rotation, moments).T.copy())
+
+    xx, xy, yy = moments[0, 0], moments[0, 1], moments[1, 1]
+    mean, half = max((xx + yy) / 2, 0.0), math.hypot((xx - yy) / 2, xy)
+    long, tilt = math.sqrt(mean + half), math.atan2(2 * xy, xx - yy) / 2
+    short = max(math.sqrt(max(mean - half, 0.0)), long / _FLATTEST)
+    length = max(math.sqrt(max(moments[2, 2], 0.0)), _THINNEST * long)
+    mean, half = (1 / long + 1 / short) / 2, (1 / long - 1 / short) / 2
+    scaling = np.zeros((3, 3))
+    scaling[0, 0], scaling[1, 1] = (
+        mean + half * math.cos(2 * tilt),
+        mean - half * math.cos(2 * tilt),
+    )
+    scaling[0, 1] = scaling[1, 0] = half * math.sin(2 * tilt)
+    scaling[2, 2] = 1 / length
+    return turn, _product(scaling, turn), (long, short, length), tilt
+
+
+@kernel
+def _product(left: Floats, right: Floats) -> Floats:
+    result = np.zeros((3, 3))  # `@` would make numba load SciPy's BLAS
+    for i in range(3):
+        for k in range(3):
+            for j in range(3):
+                result[i, j] += left[i, k] * right[k, j]
+    return result
+
+
+def _moments(
+    window: Window | None, columns: list[Floats]
+) -> tuple[float, tuple[float, float, float], Floats, float, float]:
+    """The members' weight, centre and covariance, and the mean and rms of the fourth coordinate.
 
     Without a window all particles are members.
     """
-    x0, y0, z0, w0 = (float(column[0]) for column in columns[:4])
-    if window is None:
-        window = Window(x0, y0, z0, 0.0, 0.0, 0.0, 0.0)
-    parts = parallel_map(
-        lambda part: _sum_moments(window, w0, *(column[part] for column in columns)),
-        chunks(len(columns[0]), 4 * CHUNK),
+    x, y, z, w, weight = columns
+    first = float(w[0])
+    window = window or Window._make(
+        [float(x[0]), float(y[0]), float(z[0]), *[0.0] * 9, *_ANY_ENERGY]
     )
-    total, *sums = (sum(each) for each in zip(*parts, strict=True))
+    parts = parallel_map(
+        lambda part: _sum_moments(window, first, x[part], y[part], z[part], w[part], weight[part]),
+        chunks(len(x), 2 * _CHUNK),
+    )
+    total, *sums = parts[0] if len(parts) == 1 else map(sum, zip(*parts, strict=True))
     if not math.isfinite(total + sum(sums)):
         raise FloatingPointError("the particles' second moments are not finite")
-    x, y, z, w, xx, xy, yy, zz, ww = (each / (total or 1.0) for each in sums)
-    xx, yy, zz, ww = (max(b - a * a, 0.0) for a, b in ((x, xx), (y, yy), (z, zz), (w, ww)))
-    centre = (window.x + x, window.y + y, window.z + z)
-    return total, Bunch(centre, xx, xy - x * y, yy, zz, w0 + w), math.sqrt(ww)
+    a, b, c, d, aa, ab, ac, bb, bc, cc, dd = (each / (total or 1.0) for each in sums)
+    ab, ac, bc = ab - a * b, ac - a * c, bc - b * c
+    covariance = np.array([[aa - a * a, ab, ac], [ab, bb - b * b, bc], [ac, bc, cc - c * c]])
+    centre = window.x + a, window.y + b, window.z + c
+    return total, centre, covariance, first + d, math.sqrt(max(dd - d * d, 0.0))
 
 
 @inline
 def membership(window: Window, dx: float, dy: float, dz: float, w: float) -> float:
     """From 0 to 1, at these distances from the centre and this fourth coordinate."""
-    a, b = window.xx * dx + window.xy * dy, window.xy * dx + window.yy * dy
-    inside = (REACH**2 - max(a * a + b * b, (window.zz * dz) ** 2)) / (REACH**2 - CORE**2)
+    a = window.xx * dx + window.xy * dy + window.xz * dz
+    b = window.yx * dx + window.yy * dy + window.yz * dz
+    c = window.zx * dx + window.zy * dy + window.zz * dz
+    inside = (REACH**2 - max(a * a + b * b, c * c)) / (REACH**2 - CORE**2)
     above = (w - window.lowest) / (window.low - window.lowest)
     below = (window.highest - w) / (window.highest - window.high)
     return max(min(min(inside, 1.0), min(above, below)), 0.0)
@@ -238,11 +321,11 @@ def membership(window: Window, dx: float, dy: float, dz: float, w: float) -> flo
 
 @kernel
 def _sum_moments(
-    window: Window, w0: float, x: Floats, y: Floats, z: Floats, w: Floats, weight: Floats
+    window: Window, first: float, x: Floats, y: Floats, z: Floats, w: Floats, weight: Floats
 ) -> tuple[float, ...]:
-    total = sx = sy = sz = sw = sxx = sxy = syy = szz = sww = 0.0
+    total = sx = sy = sz = sw = sxx = sxy = sxz = syy = syz = szz = sww = 0.0
     for n in range(len(x)):
-        dx, dy, dz, dw = x[n] - window.x, y[n] - window.y, z[n] - window.z, w[n] - w0
+        dx, dy, dz, dw = x[n] - window.x, y[n] - window.y, z[n] - window.z, w[n] - first
         share = abs(weight[n]) * membership(window, dx, dy, dz, w[n])
         total += share
         sx += share * dx
@@ -251,10 +334,12 @@ def _sum_moments(
         sw += share * dw
         sxx += share * dx * dx
         sxy += share * dx * dy
+        sxz += share * dx * dz
         syy += share * dy * dy
+        syz += share * dy * dz
         szz += share * dz * dz
         sww += share * dw * dw
-    return total, sx, sy, sz, sw, sxx, sxy, syy, szz, sww
+    return total, sx, sy, sz, sw, sxx, sxy, sxz, syy, syz, szz, sww
 
 
 @kernel

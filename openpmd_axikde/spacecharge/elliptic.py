@@ -15,9 +15,9 @@ from functools import lru_cache
 
 import numpy as np
 from scipy import special
-from scipy.constants import epsilon_0
 
 from ..arrays import Floats
+from ..constants import epsilon_0
 from ..grid import Grid
 from ..mesh.harmonics import harmonics, orders
 from .axial import falling_slope, mirrored, sharpened, solve_open
@@ -33,8 +33,8 @@ _LONGEST = 50.0
 class EllipticSolver:
     """The linear map from the modes of a bunch's density to the modes of −∇φ in the lab frame.
 
-    `grid` is in the bunch's own coordinates. The density is in C per unit volume of them, with
-    `components` components. A coasting beam has the `length` in m that its charge fills.
+    `grid` is in the bunch's own coordinates, and −∇φ along its turned axes. The density is in C per
+    unit volume of the grid. A coasting beam has the `length` in m that its charge fills.
     """
 
     def __init__(
@@ -65,17 +65,15 @@ class EllipticSolver:
 
         psi, steps = _directions(bunch.aspect, components // 2 + highest)
         angles = psi + bunch.tilt
-        xx, xy, yy = bunch.affine[3:6]
-        cos, sin = np.cos(angles), np.sin(angles)
-        wave = np.array([xx * cos + xy * sin, xy * cos + yy * sin])
+        wave = np.exp(1j * bunch.tilt) * (np.cos(psi) / long + 1j * np.sin(psi) / short)  # A e_ψ
         stretch = 1.0 if length else gamma * self._length * grid.dz
-        self._k = stretch * np.outer(k[:kept], np.tile(np.hypot(*wave), 2)).ravel()
+        self._k = stretch * np.outer(k[:kept], np.tile(np.abs(wave), 2)).ravel()
 
         m = orders(self.components)
         phases = 1j ** m[:, None] * harmonics(angles, self.components)
         scale = stretch**2 / (epsilon_0 * long * short * self._length)
         self._to_angles = scale * np.hstack([phases.real, -phases.imag])[:components]
-        back = np.array([-1j * wave[0], -1j * wave[1], np.ones(len(psi))])[:, None] * phases
+        back = np.array([-1j * wave.real, -1j * wave.imag, np.ones(len(psi))])[:, None] * phases
         back *= steps * np.where(m, 2, 1)[:, None] / (2 * np.pi**2)
         self._from_angles = np.concatenate([back.real, -back.imag], axis=2).reshape(
             -1, 2 * len(psi)

@@ -12,9 +12,9 @@ where Λ_s is the line charge smoothed over s.
 import math
 
 import numpy as np
-from scipy.constants import epsilon_0
 
 from ..arrays import Floats
+from ..constants import epsilon_0
 from ..grid import Grid
 from ..jit import kernel
 from .bunch import Bunch
@@ -41,7 +41,7 @@ def far_field(
     """
     long, short, size = bunch.sizes
     cos, sin = math.cos(bunch.tilt), math.sin(bunch.tilt)
-    turn = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 0 if length else gamma]])
+    turn = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 0 if length else gamma]]) @ bunch.turn
     at_rest = turn @ (positions - np.array(bunch.centre)[:, None])
     field = np.empty_like(at_rest)
     if length:

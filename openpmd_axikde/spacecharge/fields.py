@@ -4,15 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.constants import c
 
 from ..arrays import Floats, plain
+from ..constants import c
 from ..grid import Grid
 from ..jit import parallel_map
 from ..mesh.harmonics import cartesian
 from ..mesh.mode_transfer import Placement, gather_modes, vector_table
 from .bunch import chunks
-from .push import Layout, checked_momenta, checked_numbers, finite_columns, gather_chunk, kick_chunk, push
+from .push import (
+    Layout,
+    checked_momenta,
+    checked_numbers,
+    finite_columns,
+    gather_chunk,
+    kick_chunk,
+    push,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -104,15 +104,17 @@ def _group(
     if not weight.any():
         return None
     mc = particles.mc
+    upright = settings.cathode_z is not None  # the image needs the mesh square to the cathode
     if settings.energy_bins == 1:  # then energy does not split the beam either
-        bunch = replace(seek([x, y, z, plain(0 * pz), weight], mc, whole), u_limits=Bunch.u_limits)
+        bunch = seek([x, y, z, plain(0 * pz + pz.mean()), weight], mc, upright, whole)
+        bunch = replace(bunch, u_limits=Bunch.u_limits)
     else:
-        bunch = seek([x, y, z, pz, weight], mc, whole)
+        bunch = seek([x, y, z, pz, weight], mc, upright, whole)
     bunch = refit(bunch, [*particles[:3], particles.pz, particles.weight], mc)
     if parent is not None:
         # A few strays have no shape of their own, so they borrow that of the bunch that they left.
-        across, along = (size**2 / len(particles.x) ** 3 for size in parent.sizes[1:])
-        bunch = replace(bunch, xx=bunch.xx + across, yy=bunch.yy + across, zz=bunch.zz + along)
+        borrowed = parent.covariance / len(particles.x) ** 3
+        bunch = replace(bunch, covariance=bunch.covariance + borrowed)
     if not bunch.sizes[0]:
         if np.count_nonzero(particles.weight) == 1:
             return None

@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.constants import c
 
 from ..arrays import Floats, plain
+from ..constants import c
 from ..jit import inline, kernel
 from ..mesh import mode_transfer
 from ..mesh.mode_transfer import BLOCK, ON_MESH, VECTOR, Placement, gather_modes, slot, vector_table
@@ -96,7 +96,13 @@ def solved(source: Source, settings: Settings) -> list[MovingField]:
     if settings.pipe_radius is not None:
         induced = induced_field(bunch, grid, source.density, gamma, settings.pipe_radius, length)
     return [
-        MovingField(source, vector_table(field, grid, settings.dtype), induced, length, mirror_z)
+        MovingField(
+            source,
+            vector_table(field, grid, settings.dtype, bunch.turn.T),
+            induced,
+            length,
+            mirror_z,
+        )
         for field, mirror_z in zip(solver(source.density), (None, settings.cathode_z), strict=False)
     ]
 

@@ -41,7 +41,9 @@ def induced_field(
         low = first - before * coarse
         mesh = Grid(radius, low, low + count * coarse, _RADIAL_POINTS, count + 1)
     # Mode m of the induced field falls as (r/radius)^2m, with r the radius of the charge.
-    filled = (math.hypot(*bunch.centre[:2]) + 2 * bunch.sizes[0]) / radius
+    filled = (
+        math.hypot(*bunch.centre[:2]) + 2 * math.sqrt(bunch.covariance.diagonal()[:2].max())
+    ) / radius
     modes = next((count for count in (3, 5, 9) if filled ** (2 * count) < 1e-3), 17)
 
     x, y, z, q = _quadrature(bunch, grid, density, modes)
@@ -61,11 +63,6 @@ def _quadrature(bunch: Bunch, grid: Grid, density: Floats, modes: int) -> list[F
     count = len(density) // 2 + modes + 1
     angles = 2 * np.pi * np.arange(count) / count
     q = np.tensordot(harmonics(angles, len(density)) / count, density * grid.volumes, (0, 0))
-    xx, xy, yy = bunch.affine[3:6]
-    directions = np.linalg.solve([[xx, xy], [xy, yy]], [np.cos(angles), np.sin(angles)])
-    x, y = directions[:, :, None, None] * grid.r[:, None]
-    offsets = (x, y, grid.z * bunch.sizes[2])
-    positions = (
-        np.broadcast_to(a + b, q.shape) for a, b in zip(bunch.centre, offsets, strict=True)
-    )
-    return [column.ravel() for column in (*positions, q)]
+    x, y = (np.outer(part(angles), grid.r)[..., None] for part in (np.cos, np.sin))
+    own = np.reshape(np.broadcast_arrays(x, y, grid.z), (3, -1))
+    return [*(np.linalg.inv(bunch.matrix) @ own + np.array(bunch.centre)[:, None]), q.ravel()]

@@ -4,9 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.constants import c
 
 from ..arrays import Floats, as_columns, require_finite
+from ..constants import c
 from ..jit import inline, kernel
 
 Triple = tuple[Floats, ...]

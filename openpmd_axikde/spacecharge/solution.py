@@ -49,7 +49,7 @@ class Solution:
         except FloatingPointError as error:
             require_finite(**named)
             raise ValueError(f"{error}: a position, momentum or weight overflows") from None
-        if self.present is not None or not self.parts:
+        if self.present is not None or settings.coasting_length or not self.parts:
             finite_columns(**named)
 
     def fill(self, fields: Floats) -> None:

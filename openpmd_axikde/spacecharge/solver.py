@@ -9,13 +9,12 @@ from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.constants import c, epsilon_0
 
 from ..arrays import Floats, require_finite
 from ..blas import product
-from ..deposition.modes import checked_modes
+from ..constants import c, epsilon_0
 from ..grid import Grid
-from ..mesh.harmonics import orders
+from ..mesh.harmonics import checked_modes, orders
 from .axial import mirrored, solve_open, solve_periodic
 from .fields import Fields
 from .radial import radial_modes

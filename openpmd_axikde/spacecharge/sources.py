@@ -86,7 +86,9 @@ def _pilot(group: Group) -> float:
     charge, squares, _ = _deposited(group, picked, _PILOT_GRID, _MODES[1], np.float32)
     if not squares.any():
         return 0.0
-    return fade_in(Spectrum(charge, squares, _PILOT_GRID, _MODES[0]).significance.max(), SIGNIFICANT)
+    return fade_in(
+        Spectrum(charge, squares, _PILOT_GRID, _MODES[0]).significance.max(), SIGNIFICANT
+    )
 
 
 def _source(
@@ -145,8 +147,8 @@ def _finer(charge: Floats, squares: Floats, grid: Grid, modes: int, columns: lis
         return 1 + min(32 * math.ceil((grid.nz - 1) * factor / 32), most)
     if roughness > _LARGEST_ERROR:
         raise ValueError(
-            f"the field of this beam would be over {_LARGEST_ERROR:.0%} off: it has finer structure "
-            f"along z than {grid.nz} points hold. Give mesh=(nr, nz) to average over it"
+            f"the field of this beam would be over {_LARGEST_ERROR:.0%} off: it has finer "
+            f"structure along z than {grid.nz} points hold. Give mesh=(nr, nz) to average over it"
         )
     return 0
 
@@ -235,6 +237,6 @@ def _require_convergence(energy: Floats) -> None:
         raise ValueError(
             f"the field of this beam would be about {math.sqrt(missing / total):.0%} off: it has "
             f"finer structure around its centroid than {len(energy)} azimuthal modes hold, as "
-            "a thin bunch that is strongly tilted or bent has, or particles on a few spokes. Give "
+            "a thin bunch that is strongly bent has, or particles on a few spokes. Give "
             "modes=64 for more, or modes=1 to average over the angle"
         )

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.constants import c
 
 from ..arrays import Floats, as_columns, plain
 from ..beam import Beam, as_beam
-from ..deposition.modes import checked_modes
+from ..constants import c
 from ..deposition.registry import find_scheme
 from ..grid import Grid
+from ..mesh.harmonics import checked_modes
 from .energy import MAX_BINS
 from .groups import Particles, Settings
 from .push import checked_momenta, checked_numbers
