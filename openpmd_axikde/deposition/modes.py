@@ -81,7 +81,6 @@ class Spectrum:
         self._scores = benefit / unit[:, None, None]
         # What each mode's best kernel gains, over the noise of one degree of freedom along z.
         self.significance = self._scores.max(axis=(1, 2))
-        self.field_energy = unit * self.significance * (self.significance > SIGNIFICANT)
 
     def transform(self, charge: Floats) -> Floats:
         """The coefficients of components from the first mode on. `density` is its transpose."""

@@ -122,7 +122,7 @@ def _directions(aspect: float, degree: int) -> tuple[Floats, Floats]:
     It is the midpoint rule in a·ψ + b·F(ψ | 1 − aspect²), with F the elliptic integral. The first
     term resolves the harmonics, and the second the peak of width 1/aspect at ψ = 0.
     """
-    even, peaked = degree // 4 + 1, math.ceil(1.6 * math.log(aspect) - 0.05)
+    even, peaked = (degree + 1) // 4 + 1, math.ceil(1.6 * math.log(aspect) - 0.05)
     parameter = 1 - aspect**2
     a, b = even / (np.pi / 2), peaked / special.ellipk(parameter)
     targets = np.arange(even + peaked) + 0.5

@@ -15,12 +15,16 @@ from ..constants import c
 from ..jit import inline, kernel
 from ..mesh import mode_transfer
 from ..mesh.mode_transfer import BLOCK, ON_MESH, VECTOR, Placement, gather_modes, slot, vector_table
+from .bunch import SAMPLE, sample
 from .elliptic import EllipticSolver
 from .far import far_field
 from .groups import Settings
 from .pipe import induced_field
 from .push import Triple
-from .sources import Source
+from .sources import MODES, Source
+
+# With this share of the rms field in the last set of modes, the field is over 10% off.
+_UNCONVERGED = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +99,7 @@ def solved(source: Source, settings: Settings) -> list[MovingField]:
     induced = None
     if settings.pipe_radius is not None:
         induced = induced_field(bunch, grid, source.density, gamma, settings.pipe_radius, length)
-    return [
+    parts = [
         MovingField(
             source,
             vector_table(field, grid, settings.dtype, bunch.turn.T),
@@ -105,6 +109,29 @@ def solved(source: Source, settings: Settings) -> list[MovingField]:
         )
         for field, mirror_z in zip(solver(source.density), (None, settings.cathode_z), strict=False)
     ]
+    if settings.modes is None and len(source.density) >= 2 * MODES[-2]:
+        _require_convergence(parts[0], solver)
+    return parts
+
+
+def _require_convergence(field: MovingField, solver: EllipticSolver) -> None:
+    """Refuse a beam whose particles owe much of their field to the last set of modes."""
+    source, group = field.source, field.source.group
+    highest = source.density.copy()
+    highest[: 2 * MODES[-2] - 1] = 0
+    tables = field.table, vector_table(solver(highest)[0], source.grid, field.table.dtype, group.bunch.turn.T)
+    x, y, z, _, weight = sample(group.columns, SAMPLE)
+    values, squares = np.empty((4, len(x))), []
+    for table in tables:
+        gather_modes(source.placement, table, x, y, z, values)
+        squares.append(np.square(values[:2]).sum(axis=0) @ np.abs(weight))
+    if squares[1] > _UNCONVERGED**2 * squares[0]:
+        raise ValueError(
+            "the field of this beam would be over 10% off: it has finer structure around its "
+            f"centroid than {MODES[-1]} azimuthal modes hold, as a thin bunch that is strongly "
+            "bent has, or particles on a few spokes. Give modes=64 for more, or modes=1 to average "
+            "over the angle"
+        )
 
 
 @kernel

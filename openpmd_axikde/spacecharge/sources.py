@@ -21,17 +21,18 @@ from .groups import MAX_GROUPS, Group, Particles, Settings, first_group, next_gr
 
 # The first set of modes is always deposited. The next one fades in if the upper half of a set has
 # this significance, or if a sample shows a symmetry of high order.
-_MODES, _STRONG = (4, 16, 32), 16.0
+MODES, _STRONG = (4, 16, 32), 16.0
 _PILOT_GRID = Grid(REACH, -REACH, REACH, 12, 5)
 # The modes up to m = 2 never fade, and their kernels are no wider than this in r and z, in rms
 # sizes. So the field follows the smallest change of the slices' centroids and ovality.
-_WIDEST = [(0.25, 0.3), (1.0, 1.0), (1.0, 1.0)]
-# The mesh is refined in z while its shortest waves hold more than this share of the power of the
-# line charge. The ends of a flat top hold half as much.
-_ROUGHEST = 0.004
-_MOST_POINTS = 2**15  # nz × modes
-_LATTICE = 256  # a sample with fewer distinct z stands for a smooth beam, not for sheets of charge
-_LARGEST_ERROR = 0.1
+_WIDEST = [(0.25, 0.3), (0.65, 0.7), (0.65, 0.7)]
+# The mesh is refined in r or z while its shortest waves hold more than this share of the power of
+# the charge's profiles. A hard edge holds half as much.
+_ROUGHEST = (0.02, 0.004)
+_LONGEST, _MOST_POINTS = (256, 8192), 2**21  # steps; nr × nz × modes
+# With this share of the power in the finest waves, the field is 10% off or more.
+_UNRESOLVED = 0.1
+_LATTICE = 256  # fewer distinct values than this in a sample make a lattice
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +84,11 @@ def find_sources(particles: Particles, settings: Settings) -> Iterator[Source]:
 def _pilot(group: Group) -> float:
     """How far the second set of modes may fade in, judged from a sample on a coarse mesh."""
     picked = sample(group.columns, min(max(2 * SAMPLE, len(group.particles.x) // 64), 8 * SAMPLE))
-    charge, squares, _ = _deposited(group, picked, _PILOT_GRID, _MODES[1], np.float32)
+    charge, squares, _ = _deposited(group, picked, _PILOT_GRID, MODES[1], np.float32)
     if not squares.any():
         return 0.0
     return fade_in(
-        Spectrum(charge, squares, _PILOT_GRID, _MODES[0]).significance.max(), SIGNIFICANT
+        Spectrum(charge, squares, _PILOT_GRID, MODES[0]).significance.max(), SIGNIFICANT
     )
 
 
@@ -100,28 +101,26 @@ def _source(
     """
     nr, nz = settings.mesh or mesh_shape(len(columns[0]))
     first = int(settings.scheme is not None)
-    allowed = np.ones(settings.modes or _MODES[0])  # how far each mode may fade in
+    allowed = np.ones(settings.modes or MODES[0])  # how far each mode may fade in
     while True:
         grid, modes = _grid(group.bunch, nr, nz, settings), len(allowed)
         charge, squares, tallies = _deposited(group, columns, grid, modes, settings.dtype)
-        if not settings.mesh and (finer := _finer(charge[0], squares, grid, modes, columns)):
-            nz = finer
-            continue
+        if not settings.mesh:
+            nr, nz = _shape_needed(charge, squares, grid, columns)
+            if (nr, nz) != grid.shape:
+                continue
         if modes <= first or not squares.any():
             spectrum = None
             break
         # Fine detail in r would show in the higher modes too, and so ask for the next set.
-        waves = nr // 3 if first and modes == _MODES[0] and not settings.modes else None
+        waves = nr // 3 if first and modes == MODES[0] and not settings.modes else None
         spectrum = Spectrum(charge, squares, grid, first, waves)
-        if settings.modes:
-            break
-        if modes == _MODES[-1]:
-            _require_convergence(Spectrum(charge, squares, grid, 0).field_energy)
+        if settings.modes or modes == MODES[-1]:
             break
         highest = spectrum.significance[modes // 2 - first :].max()
         if not (more := allowed[-1] * max(pilot, fade_in(highest, _STRONG))):
             break
-        allowed, pilot = np.append(allowed, [more] * (_MODES[_MODES.index(modes) + 1] - modes)), 0
+        allowed, pilot = np.append(allowed, [more] * (MODES[MODES.index(modes) + 1] - modes)), 0
 
     parts, gains = [], np.zeros(0)
     if settings.scheme is not None:
@@ -137,29 +136,36 @@ def _source(
     return Source(group, index, grid, density, spectrum, gains), tallies
 
 
-def _finer(charge: Floats, squares: Floats, grid: Grid, modes: int, columns: list[Floats]) -> int:
-    """The nz that this charge needs, or 0 if the grid will do."""
-    roughness, most = _roughness(charge, squares, grid), _MOST_POINTS // max(modes, _MODES[0])
-    if roughness <= _ROUGHEST or len(np.unique(sample(columns, SAMPLE)[2])) < _LATTICE:
-        return 0
-    if grid.nz <= most:
-        factor = min(max(roughness / _ROUGHEST, 1.1), 4)
-        return 1 + min(32 * math.ceil((grid.nz - 1) * factor / 32), most)
-    if roughness > _LARGEST_ERROR:
-        raise ValueError(
-            f"the field of this beam would be over {_LARGEST_ERROR:.0%} off: it has finer "
-            f"structure along z than {grid.nz} points hold. Give mesh=(nr, nz) to average over it"
-        )
-    return 0
+def _shape_needed(
+    charge: Floats, squares: Floats, grid: Grid, columns: list[Floats]
+) -> tuple[int, int]:
+    """(nr, nz) for this charge: the grid's own if that will do, or cannot be refined."""
+    profiles = charge.sum(axis=2), charge.sum(axis=1) * (grid.dz / grid.lengths)
+    noise, shape, modes = len(charge) * squares.sum(), list(grid.shape), len(charge) // 2 + 1
+    for axis, profile in enumerate(profiles):
+        profile[1:] /= math.sqrt(2)  # the rms of a harmonic
+        ripple = profile[:, 2:] - 2 * profile[:, 1:-1] + profile[:, :-2]
+        # Of the noise Σq², linear binning and this filter pass a sixth. It is counted thrice.
+        excess, power = np.vdot(ripple, ripple) / 16 - noise / 2, np.vdot(profile, profile)
+        if excess <= _ROUGHEST[axis] * power or _is_lattice(columns, axis):
+            continue
+        points = _MOST_POINTS // (max(modes, MODES[0]) * shape[1 - axis])
+        most = min(points, _LONGEST[axis]) // 16 * 16
+        if shape[axis] <= most:
+            factor = min(max(excess / (_ROUGHEST[axis] * power), 1.1), 4)
+            shape[axis] = 1 + min(16 * math.ceil((shape[axis] - 1) * factor / 16), most)
+        elif excess > _UNRESOLVED * power:
+            raise ValueError(
+                f"the field of this beam would be over 10% off: it has finer structure in "
+                f"{'rz'[axis]} than {shape[axis]} points hold. Give mesh=(nr, nz) to average over it"
+            )
+    return shape[0], shape[1]
 
 
-def _roughness(charge: Floats, squares: Floats, grid: Grid) -> float:
-    """The share of the line charge's power in the mesh's shortest waves, well beyond shot noise."""
-    line = charge.sum(axis=0) * (grid.dz / grid.lengths)
-    ripple = line[2:] - 2 * line[1:-1] + line[:-2]
-    # Of the noise Σq², linear binning and this filter pass a sixth. It is counted thrice.
-    excess = ripple @ ripple / 16 - squares.sum() / 2
-    return excess / (line @ line) if excess > 0 else 0.0
+def _is_lattice(columns: list[Floats], axis: int) -> bool:
+    """Whether the particles lie on a few rings or planes, which stand for a smooth beam."""
+    x, y, z = sample(columns, SAMPLE)[:3]
+    return len(np.unique(z if axis else np.hypot(x, y).astype(np.float32))) < _LATTICE
 
 
 def _grid(bunch: Bunch, nr: int, nz: int, settings: Settings) -> Grid:
@@ -223,20 +229,3 @@ def _bin_members(
         mode_transfer.place_block(mesh, xs, ys, zs, sums, block)
         mode_transfer.scatter_block(block, len(xs), sums)
     return count, left, total
-
-
-def _require_convergence(energy: Floats) -> None:
-    """Refuse a beam whose modes beyond the last would still hold much of its field's energy.
-
-    That falls by about the same factor in each octave of m.
-    """
-    total, half = energy.sum(), len(energy) // 2
-    last, before = energy[half:].sum(), energy[half // 2 : half].sum()
-    ratio = min(last / before, 0.5) if before > 0 else 0.5
-    if (missing := last * ratio / (1 - ratio)) > _LARGEST_ERROR**2 * total > 0:
-        raise ValueError(
-            f"the field of this beam would be about {math.sqrt(missing / total):.0%} off: it has "
-            f"finer structure around its centroid than {len(energy)} azimuthal modes hold, as "
-            "a thin bunch that is strongly bent has, or particles on a few spokes. Give "
-            "modes=64 for more, or modes=1 to average over the angle"
-        )
