@@ -65,9 +65,9 @@ class Spectrum:
     ) -> None:
         self._grid = grid
         self._basis = basis = _basis(grid, first, len(charge), waves)
-        self.coefficients = self.transform(charge[max(2 * first - 1, 0) :])
+        self._coefficients = self._transform(charge[max(2 * first - 1, 0) :])
 
-        power = basis.pairs @ np.square(self.coefficients).reshape(len(basis.shapes), -1)
+        power = basis.pairs @ np.square(self._coefficients).reshape(len(basis.shapes), -1)
         power = power.reshape(*basis.across.shape, -1) * basis.field[..., None]
         across, along = squares.sum(axis=1), squares.sum(axis=0)
         noise = across @ basis.noise_across
@@ -78,12 +78,13 @@ class Spectrum:
         # A beam that fills a share of the mesh's length has that many fewer degrees of freedom.
         unit = noise.sum(axis=1) * ((along / along.sum()) ** 2 @ (1 / grid.lengths))
         unit = np.maximum(unit, 1e-12 * unit.max() + 1e-300)
+        self._noise, self._line = (unit, noise), along
         self._scores = benefit / unit[:, None, None]
         # What each mode's best kernel gains, over the noise of one degree of freedom along z.
         self.significance = self._scores.max(axis=(1, 2))
 
-    def transform(self, charge: Floats) -> Floats:
-        """The coefficients of components from the first mode on. `density` is its transpose."""
+    def _transform(self, charge: Floats) -> Floats:
+        """The coefficients of components from the first mode on."""
         basis = self._basis
         radial = basis.shapes[: len(charge)].transpose(0, 2, 1) @ charge
         if len(basis.roots) < self._grid.nz:  # the end nodes of a period are one point
@@ -111,16 +112,58 @@ class Spectrum:
             scores[mode, :, max(basis.widths_z.searchsorted(h_z), 1) :] = -np.inf
         scores -= scores.max(axis=(1, 2), keepdims=True)
         chance = np.exp(np.maximum(scores / _TEMPERATURE, -50))
-        chance *= (presence / chance.sum(axis=(1, 2)))[:, None, None]
-        return basis.ladder_r.transpose(0, 2, 1) @ (chance @ basis.ladder_z)
+        chance /= chance.sum(axis=(1, 2), keepdims=True)
+        self._choice = chance, presence
+        return basis.ladder_r.swapaxes(1, 2) @ (chance * presence[:, None, None] @ basis.ladder_z)
 
     def density(self, gains: Floats) -> Floats:
         """The components in C/m³, (components, nr, nz), of as many modes as there are gains."""
-        basis, grid = self._basis, self._grid
-        which = basis.pairs[: len(gains)].T.nonzero()[1]
-        radial = _along_z(self.coefficients[: len(which)] * gains[which], grid, inverse=True)
-        rho = basis.shapes[: len(which)] @ (radial / basis.roots)
-        if len(basis.roots) < grid.nz:
+        which = self._basis.pairs[: len(gains)].T.nonzero()[1]
+        return self._transform_back(self._coefficients[: len(which)] * gains[which])
+
+    def pull_back(self, gains: Floats, density_bar: Floats) -> tuple[Floats, Floats]:
+        """The adjoint of `best_kernels` and `density`, for gains scaled mode by mode.
+
+        It takes the gradient by the density to those by the charge and by the squares.
+        """
+        basis, modes, count = self._basis, len(gains), len(density_bar)
+        pairs, across, along = basis.pairs[:modes, :count], basis.ladder_r[:modes], basis.ladder_z
+        which, (chance, presence) = pairs.T.nonzero()[1], (part[:modes] for part in self._choice)
+        coefficients, smoothed_bar = self._coefficients[:count], self._transform(density_bar)
+        gains_bar = np.tensordot(pairs, smoothed_bar * coefficients, 1)
+        unscaled = (across[..., :1] * chance).sum(axis=(1, 2))  # the gain of the longest wave
+        chance_bar = across @ gains_bar @ along.T * (gains[:, 0, 0] / unscaled)[:, None, None]
+        mean = (chance * chance_bar).sum(axis=(1, 2))
+        scores, line = self._scores[:modes], self._line
+        unit, noise = (part[:modes] for part in self._noise)
+        scores_bar = chance * (chance_bar - mean[:, None, None]) / _TEMPERATURE
+        for mode in np.flatnonzero((presence > 0) & (presence < 1)):
+            scores_bar[mode].flat[scores[mode].argmax()] += (
+                mean[mode] / presence[mode] / SIGNIFICANT
+            )
+
+        benefit_bar = scores_bar / unit[:, None, None]
+        power_bar = (
+            2 * across.swapaxes(1, 2) @ benefit_bar @ along
+            - across.swapaxes(1, 2) ** 2 @ benefit_bar @ along**2
+        )
+        power_bar *= basis.field[:modes, :, None]
+        charge_bar = gains[which] * smoothed_bar + 2 * coefficients * power_bar[which]
+        log_unit_bar = -(scores_bar * scores).sum(axis=(1, 2))
+        noise_bar = (
+            across.swapaxes(1, 2) @ benefit_bar @ (-2 * _NOISE_PENALTY * along @ basis.noise_along)
+        )
+        noise_bar += (log_unit_bar / noise.sum(axis=1))[:, None]
+        rings_bar = np.einsum("mik,mk->i", basis.noise_across[:modes], noise_bar)
+        peaked = line / self._grid.lengths
+        line_bar = 2 * log_unit_bar.sum() * (peaked / (peaked @ line) - 1 / line.sum())
+        return self._transform_back(charge_bar), rings_bar[:, None] + line_bar
+
+    def _transform_back(self, coefficients: Floats) -> Floats:
+        basis = self._basis
+        radial = _along_z(coefficients, self._grid, inverse=True)
+        rho = basis.shapes[: len(radial)] @ (radial / basis.roots)
+        if len(basis.roots) < self._grid.nz:
             rho = np.concatenate([rho, rho[..., :1]], axis=2)
         return rho
 

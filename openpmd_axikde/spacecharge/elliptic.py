@@ -11,7 +11,9 @@ along z, and the same steps in reverse give the modes of −∇φ.
 """
 
 import math
+from bisect import bisect
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -28,13 +30,25 @@ _LOG_STEP = 0.8
 _LOWEST = 1e-14
 # Waves this much longer than the bunch in its rest frame add nothing to the field.
 _LONGEST = 50.0
+# At each of these aspect ratios the field needs two more modes.
+_OVALITIES = (1.02, 1.3, 2.2, 5.0)
+
+
+class Quadrature(NamedTuple):
+    """How many terms each of the solver's sums has."""
+
+    components: int  # of the field
+    wavenumbers: int
+    even: int  # directions in a quadrant that resolve the harmonics
+    peaked: int  # and those that resolve the operator of a flat bunch
 
 
 class EllipticSolver:
     """The linear map from the modes of a bunch's density to the modes of −∇φ in the lab frame.
 
     `grid` is in the bunch's own coordinates, and −∇φ along its turned axes. The density is in C per
-    unit volume of the grid. A coasting beam has the `length` in m that its charge fills.
+    unit volume of the grid, with `components` components. `gap` is the distance in m from the grid
+    to a cathode. A coasting beam has the `length` in m that its charge fills.
     """
 
     def __init__(
@@ -45,25 +59,20 @@ class EllipticSolver:
         components: int,
         gap: float | None = None,
         length: float | None = None,
+        quadrature: Quadrature | None = None,
     ) -> None:
         long, short, self._length = bunch.sizes
         self._coasting = length is not None
         self._length = length or self._length
         self._grid, self._gap = grid, gap
-        highest = components // 2 + 1 + _spill(bunch.aspect)
-        self.components = 2 * highest + 1
+        # The transverse field of a longer bunch is that of an endless one.
+        extent = _LONGEST if length else max(gamma * (self._length + (gap or 0.0)) / long, 1.0)
+        self.quadrature = terms = quadrature or _quadrature(grid, bunch.aspect, extent, components)
+        self.components, kept = terms.components, terms.wavenumbers
+        k, to_waves, from_waves = _hankel(grid.nr, grid.r_max, components, self.components)
+        self._to_waves, self._from_waves = to_waves[..., :kept], from_waves[..., :kept]
 
-        extent = math.inf if length else gamma * (self._length + (gap or 0.0))
-        k, self._to_waves, self._from_waves = _hankel(
-            grid.nr, grid.r_max, components, self.components
-        )
-        kept = np.count_nonzero(
-            k > min(long / extent, 1.0) / _LONGEST if extent < math.inf else k > 1e-3
-        )
-        self._to_waves = self._to_waves[..., :kept]
-        self._from_waves = self._from_waves[..., :kept]
-
-        psi, steps = _directions(bunch.aspect, components // 2 + highest)
+        psi, steps = _directions(bunch.aspect, terms.even, terms.peaked)
         angles = psi + bunch.tilt
         wave = np.exp(1j * bunch.tilt) * (np.cos(psi) / long + 1j * np.sin(psi) / short)  # A e_ψ
         stretch = 1.0 if length else gamma * self._length * grid.dz
@@ -111,18 +120,23 @@ class EllipticSolver:
         return self._from_waves @ waves.transpose(0, 1, 3, 2)
 
 
-def _spill(aspect: float) -> int:
-    """How many more modes the field of an oval bunch needs than that of a round one."""
-    return 2 * int(np.searchsorted([1.02, 1.3, 2.2, 5.0], aspect))
+def _quadrature(grid: Grid, aspect: float, extent: float, components: int) -> Quadrature:
+    """Enough terms for about 0.1% of the field. `extent` is the length at rest over the width."""
+    highest = components // 2 + 1 + 2 * bisect(_OVALITIES, aspect)
+    wavenumbers = np.count_nonzero(_wavenumbers(grid.nr, grid.r_max)[0] > 1 / (extent * _LONGEST))
+    even = (components // 2 + highest + 1) // 4 + 1
+    peaked = math.ceil(1.6 * math.log(aspect) - 0.05)
+    return Quadrature(2 * highest + 1, int(wavenumbers), even, peaked)
 
 
-def _directions(aspect: float, degree: int) -> tuple[Floats, Floats]:
-    """Nodes and weights on 0 < ψ < π for harmonics up to `degree` over cos²ψ + aspect²·sin²ψ.
+def _directions(aspect: float, even: int, peaked: int) -> tuple[Floats, Floats]:
+    """Nodes and weights on 0 < ψ < π for harmonics over cos²ψ + aspect²·sin²ψ.
 
     It is the midpoint rule in a·ψ + b·F(ψ | 1 − aspect²), with F the elliptic integral. The first
     term resolves the harmonics, and the second the peak of width 1/aspect at ψ = 0.
     """
-    even, peaked = (degree + 1) // 4 + 1, math.ceil(1.6 * math.log(aspect) - 0.05)
+    if not peaked:
+        return (np.arange(2 * even) + 0.5) * (np.pi / 2 / even), np.full(2 * even, np.pi / 2 / even)
     parameter = 1 - aspect**2
     a, b = even / (np.pi / 2), peaked / special.ellipk(parameter)
     targets = np.arange(even + peaked) + 0.5
@@ -147,6 +161,7 @@ def _hankel(nr: int, r_max: float, sources: int, fields: int) -> tuple[Floats, F
     return k, bessel[:sources] * areas[:, None], back
 
 
+@lru_cache(maxsize=16)
 def _wavenumbers(nr: int, r_max: float) -> tuple[Floats, Floats]:
     step = np.pi / r_max
     t = _LOG_STEP * np.arange(nr - 1, math.log(_LOWEST) / _LOG_STEP, -1)

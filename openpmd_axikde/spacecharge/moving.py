@@ -32,6 +32,7 @@ class MovingField:
     """The field of a source or, with `mirror_z`, of its image in a grounded plane there."""
 
     source: Source
+    solver: EllipticSolver
     table: NDArray  # G on the source's mesh, as a `vector_table`
     induced: tuple[Placement, Floats] | None  # the pipe's G
     coasting_length: float | None
@@ -55,10 +56,9 @@ class MovingField:
         z = z if self.mirror_z is None else plain(2 * self.mirror_z - z)
         if outside:
             off = np.flatnonzero(field[3] == 0)
-            slices = source.grid.areas @ source.density[0] * source.grid.lengths
             gamma, positions = math.hypot(1, source.u[2]), np.array([x[off], y[off], z[off]])
             far = far_field(
-                group.bunch, source.grid, slices, gamma, positions, self.coasting_length
+                group.bunch, source.grid, source.slices, gamma, positions, self.coasting_length
             )
             field[:3, off] = signs * far
         if self.induced:
@@ -102,6 +102,7 @@ def solved(source: Source, settings: Settings) -> list[MovingField]:
     parts = [
         MovingField(
             source,
+            solver,
             vector_table(field, grid, settings.dtype, bunch.turn.T),
             induced,
             length,
@@ -110,16 +111,19 @@ def solved(source: Source, settings: Settings) -> list[MovingField]:
         for field, mirror_z in zip(solver(source.density), (None, settings.cathode_z), strict=False)
     ]
     if settings.modes is None and len(source.density) >= 2 * MODES[-2]:
-        _require_convergence(parts[0], solver)
+        _require_convergence(parts[0])
     return parts
 
 
-def _require_convergence(field: MovingField, solver: EllipticSolver) -> None:
+def _require_convergence(field: MovingField) -> None:
     """Refuse a beam whose particles owe much of their field to the last set of modes."""
     source, group = field.source, field.source.group
     highest = source.density.copy()
     highest[: 2 * MODES[-2] - 1] = 0
-    tables = field.table, vector_table(solver(highest)[0], source.grid, field.table.dtype, group.bunch.turn.T)
+    tables = (
+        field.table,
+        vector_table(field.solver(highest)[0], source.grid, field.table.dtype, group.bunch.turn.T),
+    )
     x, y, z, _, weight = sample(group.columns, SAMPLE)
     values, squares = np.empty((4, len(x))), []
     for table in tables:

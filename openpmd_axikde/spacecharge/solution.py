@@ -64,6 +64,16 @@ class Solution:
 
         parallel_map(fill, chunks(fields.shape[1], _CHUNK))
 
+    def force(self, which: slice | NDArray[np.intp] = slice(None)) -> Floats:
+        """The Lorentz force on some of the particles, N, (3, n)."""
+        x, y, z = (plain(column[which]) for column in self.particles[:3])
+        momenta = np.array([column[which] for column in self.particles[3:6]])
+        force = np.zeros_like(momenta)
+        for part in self.parts:
+            part.add_force(force, x, y, z, momenta, self.particles.mc)
+        force *= self.particles.charge * (1.0 if self.present is None else self.present[which])
+        return force
+
     def kick(self, out: Triple, dt: float, factors: Floats | None = None) -> None:
         """Write the momenta after `dt` s to `out`, with the fields times `factors`, (n,)."""
         particles = self.particles
@@ -79,14 +89,8 @@ class Solution:
                 which = chunk.start + self.parts[0].kick_on_mesh(at, old, new, impulse, mc)
                 if not len(which):
                     return
-            x, y, z = (plain(column[which]) for column in particles[:3])
-            momenta = np.array([column[which] for column in particles[3:6]])
-            force = np.zeros_like(momenta)
-            for part in self.parts:
-                part.add_force(force, x, y, z, momenta, mc)
-            for factor in (factors, self.present):
-                if factor is not None:
-                    force *= factor[which]
-            out[0][which], out[1][which], out[2][which] = momenta + impulse * force
+            change = dt * self.force(which) * (1.0 if factors is None else factors[which])
+            for new_column, old_column, step in zip(out, particles[3:6], change, strict=True):
+                new_column[which] = old_column[which] + step
 
         parallel_map(kick, chunks(len(particles.x), _LONG_CHUNK if simple else _CHUNK))

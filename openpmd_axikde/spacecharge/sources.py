@@ -25,7 +25,7 @@ MODES, _STRONG = (4, 16, 32), 16.0
 _PILOT_GRID = Grid(REACH, -REACH, REACH, 12, 5)
 # The modes up to m = 2 never fade, and their kernels are no wider than this in r and z, in rms
 # sizes. So the field follows the smallest change of the slices' centroids and ovality.
-_WIDEST = [(0.25, 0.3), (0.65, 0.7), (0.65, 0.7)]
+_WIDEST = [(0.4, 0.5), (1.0, 1.0), (1.0, 1.0)]
 # The mesh is refined in r or z while its shortest waves hold more than this share of the power of
 # the charge's profiles. A hard edge holds half as much.
 _ROUGHEST = (0.02, 0.004)
@@ -49,6 +49,11 @@ class Source:
     @cached_property
     def placement(self) -> Placement:
         return Placement.of(self.grid, self.group.bunch.affine)
+
+    @cached_property
+    def slices(self) -> Floats:
+        """The charge at each z of the grid, C."""
+        return self.grid.areas @ self.density[0] * self.grid.lengths
 
     @cached_property
     def u(self) -> tuple[float, float, float]:
@@ -87,9 +92,7 @@ def _pilot(group: Group) -> float:
     charge, squares, _ = _deposited(group, picked, _PILOT_GRID, MODES[1], np.float32)
     if not squares.any():
         return 0.0
-    return fade_in(
-        Spectrum(charge, squares, _PILOT_GRID, MODES[0]).significance.max(), SIGNIFICANT
-    )
+    return fade_in(Spectrum(charge, squares, _PILOT_GRID, MODES[0]).significance.max(), SIGNIFICANT)
 
 
 def _source(
@@ -157,7 +160,8 @@ def _shape_needed(
         elif excess > _UNRESOLVED * power:
             raise ValueError(
                 f"the field of this beam would be over 10% off: it has finer structure in "
-                f"{'rz'[axis]} than {shape[axis]} points hold. Give mesh=(nr, nz) to average over it"
+                f"{'rz'[axis]} than {shape[axis]} points hold. Give mesh=(nr, nz) to average "
+                "over it"
             )
     return shape[0], shape[1]
 

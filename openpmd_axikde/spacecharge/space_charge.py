@@ -1,7 +1,9 @@
 """The space charge of a whole beam in one call."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +16,7 @@ from ..constants import c
 from ..deposition.registry import find_scheme
 from ..grid import Grid
 from ..mesh.harmonics import checked_modes
+from .adjoint import pull_back
 from .energy import MAX_BINS
 from .groups import Particles, Settings
 from .push import checked_momenta, checked_numbers
@@ -132,6 +135,29 @@ class SpaceCharge:
         out = tuple(np.ascontiguousarray(momentum, float) for momentum in (px, py, pz))
         Solution(particles, self._settings).kick(out, float(dt))
         px[:], py[:], pz[:] = out  # free, unless they are converted copies
+
+    def differentiable_force(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        z: ArrayLike,
+        pz: ArrayLike,
+        weight: ArrayLike,
+        *,
+        charge: float,
+        mass: float,
+    ) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """The force in N, (3, n), on particles that move along z in open space, and its adjoint.
+
+        The arguments are those of `kick_in_place`. The adjoint takes the gradient of any number
+        with respect to the force, (3, n), to that with respect to x, y, z, pz and weight, (5, n).
+        Here every mode has one ring kernel, as with `scheme=None`.
+        """
+        if self._settings.pipe_radius is not None or self._settings.cathode_z is not None:
+            raise ValueError("the force is differentiable only without a pipe and a cathode")
+        particles = _particles(charge, mass, x=x, y=y, z=z, px=0, py=0, pz=pz, weight=weight)
+        solution = Solution(particles, replace(self._settings, scheme=None, dtype=float))
+        return solution.force(), partial(pull_back, solution)
 
 
 def _particles(charge: float, mass: float, **named: Any) -> Particles:

@@ -171,7 +171,11 @@ def test_a_small_ovality_has_its_linear_response(shape):
 
     def response(amount):
         stretch = 1 + amount * np.clip(shape(position[2] / MM), -3, 3)
-        changed = position * [stretch + 0 * position[0], 1 / stretch + 0 * position[0], 1 + 0 * position[0]]
+        changed = position * [
+            stretch + 0 * position[0],
+            1 / stretch + 0 * position[0],
+            1 + 0 * position[0],
+        ]
         return ak.SpaceCharge().fields(electrons(changed, 1000.0))[0][:2]
 
     round_ = response(0.0)
@@ -180,7 +184,9 @@ def test_a_small_ovality_has_its_linear_response(shape):
     # Each slice of so long a bunch is a 2D Gaussian.
     stretch = np.broadcast_to(np.clip(shape(position[2] / MM), -3, 3), position[2].shape)[:CHECKED]
     both = [
-        gaussian_gradient(position[:, :CHECKED] * column(a, 1 / a, 1), CHARGE, column(a, 1 / a, 1) * MM, 1e3)
+        gaussian_gradient(
+            position[:, :CHECKED] * column(a, 1 / a, 1), CHARGE, column(a, 1 / a, 1) * MM, 1e3
+        )
         for a in (1.001, 1.0)
     ]
     assert error(small[:, :CHECKED], stretch * (both[0] - both[1])[:2] / 1e-3) < 0.3
@@ -211,12 +217,18 @@ def test_a_cathode_is_a_mirrored_bunch_that_moves_the_other_way(distance, length
     assert not fields[..., 0].any()
 
 
-@pytest.mark.parametrize(("u", "radius", "cathode"), [(0, 6, None), (50, 10, None), (1, 7, -6 * MM)])
+@pytest.mark.parametrize(
+    ("u", "radius", "cathode"), [(0, 6, None), (50, 10, None), (1, 7, -6 * MM)]
+)
 def test_a_centred_bunch_in_a_pipe_agrees_with_the_r_z_solver(u, radius, cathode):
     # FieldSolver is itself tested against series of Bessel functions.
     position, grid = quiet() * MM, ak.Grid(6 * MM, -6 * MM, 6 * MM, 121, 241)
     walls = {"pipe_radius": radius * MM, "cathode_z": cathode}
-    rho = np.exp(-0.5 * np.add.outer(grid.r**2, grid.z**2) / MM**2) * CHARGE / (2 * np.pi * MM**2) ** 1.5
+    rho = (
+        np.exp(-0.5 * np.add.outer(grid.r**2, grid.z**2) / MM**2)
+        * CHARGE
+        / (2 * np.pi * MM**2) ** 1.5
+    )
     exact = ak.space_charge_fields(rho, grid, np.hypot(1, u), **walls).at(*position)[0]
     found = ak.SpaceCharge(**walls).fields(electrons(position, u))[0]
     assert max(map(error, found, exact)) < 0.015
@@ -297,7 +309,9 @@ def test_a_lattice_and_a_sheet_get_their_smooth_field():
 @pytest.mark.parametrize("options", [{}, {"pipe_radius": 0.1}, {"coasting_length": 1.0}])
 def test_a_value_that_is_not_finite_is_named_and_changes_nothing(name, bad, options):
     names = ["x", "y", "z", "px", "py", "pz", "weight"]
-    arrays = dict(zip(names, [*normal(9000) * MM, *np.full((3, 9000), 1e-22), np.ones(9000)], strict=True))
+    arrays = dict(
+        zip(names, [*normal(9000) * MM, *np.full((3, 9000), 1e-22), np.ones(9000)], strict=True)
+    )
     arrays[name][4321] = bad
     with pytest.raises(ValueError, match=f"{name} must be finite.*4321"):
         ak.SpaceCharge(**options).kick_in_place(**arrays, charge=-e, mass=m_e, dt=1.0)
