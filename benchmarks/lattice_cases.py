@@ -86,7 +86,7 @@ def ocelot_kick(process, coordinates, charge, reference, length):
 
 @contextmanager
 def impactx_simulation(reference, cells=None, model="3D"):
-    """With `cells`, ImpactX's own solver is on: FFT, linear shapes, a mesh that follows the beam."""
+    """With `cells`, ImpactX's own solver is on: FFT, linear shapes, a fitted mesh."""
     from impactx import ImpactX
 
     sim = ImpactX()
@@ -186,7 +186,7 @@ def envelope(channel, charge=None):
 
 
 def impactx_track(sim, channel, count, slices):
-    """The final rms x, y and τ, in about so many slices. The beam has exactly its stated moments."""
+    """The final rms x, y and τ, in about so many slices, from exactly the stated moments."""
     from impactx import distribution, elements
 
     names = [f"lambda{axis}" for axis in ("X", "Y", "T", "Px", "Py", "Pt")]

@@ -60,7 +60,11 @@ class Hook:
 
     def _take_over(self, sim: Any) -> None:
         """Turn ImpactX's own solver off, whenever the script turned it on."""
-        if (model := str(sim.space_charge).lower()) != "false":
+        try:
+            model = str(sim.space_charge).lower()
+        except RuntimeError:  # it was never set
+            return
+        if model != "false":
             self._coasting = model == "2d"
             sim.space_charge = False
 

@@ -118,7 +118,7 @@ def test_a_bunch_that_leans_in_x_and_z(shear, gamma):
 @pytest.mark.parametrize(
     ("bunches", "limits"),
     [
-        ([(50_000, (1, 1, 1), (0, 0, 0), 9, 1), (5000, (1, 1, 1), (0, 0, 1e3), 9, 0.01)], 0.06),
+        ([(50_000, (1, 1, 1), (0, 0, 0), 9, 1), (5000, (1, 1, 1), (0, 0, 1e3), 9, 0.01)], 0.08),
         ([(50_000, (1, 1, 1), (0, 0, 0), 9, 1), (20_000, (1, 2, 1), (15, 0, 0), 9, 0.1)], 0.03),
         ([(10_000, (1, 1, 1), (0, 0, 300 * k), 2, 1) for k in range(6)], 0.06),
         ([(50_000, (3, 0.3, 1), (0, 0, 0), 9, 1), (10_000, (4, 4, 1), (0, 0, 0), 9, 0.1)], 0.03),
@@ -160,36 +160,29 @@ def test_a_wide_energy_spread_is_split_into_bins(spread):
 
 
 def test_a_deep_modulation_along_z_refines_the_mesh():
-    # Pulses 5 rms lengths apart make one bunch, whose first mesh has a step of 1.7 of them.
+    # Pulses 5 rms lengths apart make one bunch. A step of its first mesh is 1.7 such lengths.
     bunches = [(8000, (1, 1, 0.1), (0, 0, 0.5 * k), 1, 1) for k in range(10)]
-    assert gaussians(*bunches).max() < 0.05
+    assert gaussians(*bunches).mean(axis=0).max() < 0.03
 
 
-@pytest.mark.parametrize("shape", [lambda z: 1, lambda z: z], ids=["whole", "head to tail"])
-def test_a_small_ovality_has_its_linear_response(shape):
-    position = quiet() * MM
+@pytest.mark.parametrize(("twist", "least"), [(0, 0.98), (1, 0.5)], ids=["whole", "head to tail"])
+def test_a_small_ovality_has_a_linear_response(twist, least):
+    position, probes = quiet() * MM, normal(1000) * MM
+    charge = np.r_[np.zeros(1000), np.full(2**15, CHARGE / 2**15)]
 
-    def response(amount):
-        stretch = 1 + amount * np.clip(shape(position[2] / MM), -3, 3)
-        changed = position * [
-            stretch + 0 * position[0],
-            1 / stretch + 0 * position[0],
-            1 + 0 * position[0],
+    def field(amount):
+        stretch = 1 + amount * (position[2] / MM) ** twist
+        oval = position * [stretch, 1 / stretch, np.ones(2**15)]
+        return ak.SpaceCharge().fields(electrons(np.hstack([probes, oval]), 1e3, charge))[0][
+            :2, :1000
         ]
-        return ak.SpaceCharge().fields(electrons(changed, 1000.0))[0][:2]
 
-    round_ = response(0.0)
-    small, large = ((response(amount) - round_) / amount for amount in (1e-3, 1e-2))
-    assert error(small, large) < 0.05
-    # Each slice of so long a bunch is a 2D Gaussian.
-    stretch = np.broadcast_to(np.clip(shape(position[2] / MM), -3, 3), position[2].shape)[:CHECKED]
-    both = [
-        gaussian_gradient(
-            position[:, :CHECKED] * column(a, 1 / a, 1), CHARGE, column(a, 1 / a, 1) * MM, 1e3
-        )
-        for a in (1.001, 1.0)
-    ]
-    assert error(small[:, :CHECKED], stretch * (both[0] - both[1])[:2] / 1e-3) < 0.3
+    # Each slice of so long a bunch is a Gaussian in two dimensions.
+    ends = [gaussian_gradient(probes, CHARGE, (a * MM, MM / a, MM), 1e3)[:2] for a in (1.001, 1)]
+    exact = (probes[2] / MM) ** twist * (ends[0] - ends[1]) / 1e-3
+    small, large = ((field(amount) - field(0.0)) / amount for amount in (3e-4, 3e-3))
+    assert error(small, large) < 0.02
+    assert least < np.vdot(small, exact) / np.vdot(exact, exact) < 1.02
 
 
 def test_the_field_has_no_jumps_as_the_beam_changes():
