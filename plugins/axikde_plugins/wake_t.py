@@ -9,7 +9,7 @@ Wake-T has no callback, so the hook replaces its deposit in the modules that cal
 import inspect
 import sys
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from importlib.metadata import version
 from typing import NoReturn, Self
@@ -32,6 +32,7 @@ _OTHER_MODELS = {
     "cold_fluid_1d": _MODELS + "qs_cold_fluid_1x3p",
 }
 _GUARDS = 2
+_MOST_GRIDS = 16  # whose depositors are kept: the base grid, and an adaptive one for each bunch
 
 
 class Hook:
@@ -39,10 +40,18 @@ class Hook:
 
     def __init__(self, scheme: str, bandwidth: ak.Bandwidth) -> None:
         self.deposits = 0  # how many it has served
-        self._scheme, self._bandwidth = scheme, bandwidth
+
+        @lru_cache(maxsize=_MOST_GRIDS)
+        def depositor(
+            r_max: float, xi_min: float, xi_max: float, n_r: int, n_xi: int
+        ) -> ak.Depositor:
+            grid = ak.Grid(r_max, xi_min, xi_max, n_r, n_xi, ("cell", "node"))
+            return ak.Depositor(grid, scheme, bandwidth)
+
+        self._depositor = depositor
         self._undo = ExitStack()
         _check_layout()
-        ak.Depositor(ak.Grid(1, 0, 1, 2, 2), scheme, bandwidth)  # a mistake shows before tracking
+        depositor(1, 0, 1, 2, 2)  # a mistake shows before tracking
         for module in _CALLED_IN:
             self._replace(module, _DEPOSIT, self._deposit)
         for model, module in _OTHER_MODELS.items():
@@ -85,10 +94,13 @@ class Hook:
         if r_min_deposit:  # the rest is on the bunch's adaptive grid
             beyond = np.hypot(x, y) >= r_min_deposit
             x, y, z, q = x[beyond], y[beyond], z[beyond], q[beyond]
-        grid = ak.Grid(n_r * dr, xi_grid[0], xi_grid[n_xi - 1], n_r, n_xi, ("cell", "node"))
-        depositor = ak.Depositor(grid, self._scheme, self._bandwidth)
-        charge = _ring_charges(depositor(x, y, z, q), grid)
-        q_bunch[_GUARDS:, _GUARDS:][:n_xi, :n_r] += charge.T / _charge_unit(n_p, dr, dxi)
+        depositor = self._depositor(n_r * dr, xi_grid[0], xi_grid[n_xi - 1], n_r, n_xi)
+        rho = depositor(x, y, z, q)
+        if (slices := np.flatnonzero(rho.any(axis=0))).size:  # a bunch fills a small part of a wake
+            part = slice(slices[0], slices[-1] + 1)
+            charge = _ring_charges(rho[:, part], depositor.grid, part)
+            charge /= _charge_unit(n_p, dr, dxi)
+            q_bunch[_GUARDS:, _GUARDS:][part, :n_r] += charge.T
         self.deposits += 1
         return len(x) == count and not depositor.report.outside_count
 
@@ -101,16 +113,16 @@ def install(scheme: str = "axikde", bandwidth: ak.Bandwidth = "auto") -> Hook:
     return Hook(scheme, bandwidth)
 
 
-def _ring_charges(rho: Floats, grid: ak.Grid) -> Floats:
-    """The charge in each of Wake-T's cells, C, (nr, nz).
+def _ring_charges(rho: Floats, grid: ak.Grid, part: slice) -> Floats:
+    """The charge in each of Wake-T's cells, C, from the density in this `part` of the slices.
 
     Those cells are geometric rings, while linear binning gives the first one 1/12 more. Handing
     that share outward from ring to ring keeps both the total charge and a uniform beam flat.
     """
-    charge = rho * grid.volumes
+    charge = rho * grid.volumes[:, part]
     # The smaller of two neighbours, so that no ring hands on charge that it does not have.
     shared = np.clip(rho[1:], np.minimum(rho[:-1], 0), np.maximum(rho[:-1], 0))
-    handed = shared * (np.pi * grid.dr**2 / 12 * grid.lengths)
+    handed = shared * (np.pi * grid.dr**2 / 12 * grid.lengths[part])
     charge[:-1] -= handed
     charge[1:] += handed
     return charge

@@ -6,10 +6,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from scipy.constants import e
 
 PYTHON = os.environ.get("AXIKDE_WARPX_PYTHON")
 pytestmark = pytest.mark.usefixtures("warpx_python")
 
+FIELDS = "Er", "Ez", "Bt"
 CIC, DEFAULT = {"hook": {"scheme": "cic"}}, {"hook": {}}
 RELATIVISTIC = {"relativistic": True, "gamma": 3}
 INPUTS = """
@@ -21,6 +23,7 @@ amr.max_level = 0
 boundary.field_lo = none pec
 boundary.field_hi = pec pec
 warpx.do_electrostatic = Relativistic
+my_constants.n0 = (149/100)*1e6
 warpx.const_dt = 1e-12
 warpx.use_filter = 0
 warpx.random_seed = 1
@@ -38,13 +41,15 @@ electrons.attribute.first_z(x,y,z,ux,uy,uz,t) = z
 """
 
 
-def start(folder, *cases):
+def start(folder, *cases, launcher=()):
     command = [
+        *launcher,
         Path(PYTHON).absolute(),
+        *["-m", "mpi4py"] * bool(launcher),  # an error on one rank then ends them all
         Path(__file__).with_name("warpx_cases.py"),
         json.dumps(cases),
     ]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": "300"}
     return subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
     )
@@ -57,7 +62,7 @@ def run(folder, *cases):
 
 
 def assert_same(actual, expected, tolerance):
-    for name in ("Er", "Ez", "Bt"):
+    for name in FIELDS:
         atol = tolerance * np.abs(expected[name]).max()
         np.testing.assert_allclose(actual[name], expected[name], rtol=0, atol=atol, err_msg=name)
 
@@ -101,6 +106,11 @@ def test_cic_gives_warpx_its_own_fields_and_particles(compared, setup):
 
 def test_each_species_is_reported(compared):
     assert compared["two species"][1]["counts"].tolist() == [3000, 0, 2000]
+    _, hooked = compared["ionisable"]
+    electrons, absent, ions = hooked["charges"]
+    np.testing.assert_allclose(electrons, -e * hooked["particles"][3].sum(), rtol=1e-12, atol=0)
+    # 1e8 ions, of which half weigh 1.5 times more, each charged twice.
+    np.testing.assert_allclose([absent, ions], [0, 2.5e8 * e], rtol=0.02, atol=0)
 
 
 def test_the_users_callbacks_see_the_real_particles(compared):
@@ -142,6 +152,39 @@ def test_a_run_from_an_inputs_file(tmp_path):
     assert_same(after, before, 1e-3)
 
 
+def test_a_solver_name_with_a_dash(tmp_path):
+    (tmp_path / "inputs").write_text(INPUTS.replace("Relativistic", "lab-frame"))
+    native, cic = run(tmp_path, {"inputs": "inputs"}, {"inputs": "inputs"} | CIC)
+    assert_same(cic, native, 1e-8)
+
+
+def test_new_owners_of_the_boxes_change_nothing(tmp_path):
+    setup = {"window": True, "box": 16, "second": "ionisable"} | RELATIVISTIC
+    native, hooked = run(tmp_path, setup, setup | CIC | {"mock": "rebalance_at_every_solve"})
+    assert_same(hooked, native, 1e-8)
+
+
+def test_serial_processes_under_mpirun_share_the_charge_as_ranks_would(tmp_path, mpirun):
+    """The field is linear in the charge, so the processes' fields must add up to one run's."""
+    if subprocess.run([PYTHON, "-c", "import mpi4py"], capture_output=True).returncode:
+        pytest.skip("needs mpi4py in WarpX's Python: see .ci/install-hosts")
+    # The second rank has no particles. The runs take no step, since each feels only its own part.
+    ranks = {"shares": [[-1, 5e-4], [2, 3], [5e-4, 1]]}
+    setups = [setup | DEFAULT | {"steps": 0, "box": 16} for setup in ({}, RELATIVISTIC)]
+    apart = {"ranks": {"shares": [None] * 3, "joined": False}}
+    cases = setups[0] | apart, *(setup | {"ranks": ranks} for setup in setups)
+    process = start(tmp_path, *cases, launcher=[mpirun, "-n", "3"])
+    assert process.returncode == 0, process.stderr[-3000:]
+    alone, *joined = ([np.load(tmp_path / f"{i}_{k}.npz") for k in range(3)] for i in range(3))
+    wholes = run(tmp_path, *setups)
+    for parts, whole in zip(joined, wholes, strict=True):
+        assert_same({name: sum(part[name] for part in parts) for name in FIELDS}, whole, 1e-6)
+        assert [part["counts"][0] for part in parts] == [3000] * 3
+        assert parts[1]["particles"].size == 0
+    for part in alone:  # a serial WarpX knows nothing of the other processes, so nor must the hook
+        assert_same(part, wholes[0], 1e-9)
+
+
 @pytest.mark.parametrize("setup", [{}, RELATIVISTIC])
 def test_diagnostics_and_checkpoints_hold_the_real_particles(tmp_path, setup):
     restart = {"simulation": {"warpx_amr_restart": "hooked_saved000002"}, "steps": 1}
@@ -172,6 +215,7 @@ def test_diagnostics_and_checkpoints_hold_the_real_particles(tmp_path, setup):
         ({"grid": {"lower_bound": [1e-3, -5e-3]}}, "start on the axis"),
         ({"hook": {"scheme": "cloud"}}, "unknown scheme"),
         ({"hook": {"species": "muons"}}, "no species 'muons'"),
+        ({"mock": "lose_stand_ins", "box": 16}, "but WarpX received"),
         ({"inputs": "inputs"}, "electromagnetic solvers"),
         ({"inputs": "inputs", "late": True}, "electromagnetic solvers"),
     ],

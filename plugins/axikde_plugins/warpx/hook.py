@@ -6,7 +6,7 @@ from typing import Any
 
 import openpmd_axikde as ak
 
-from .setups import Setup, check_build, check_version, refuse
+from .setups import Setup, check_build, check_version, communicator, refuse
 from .stand_ins import StandIns
 
 
@@ -20,7 +20,8 @@ def install(
 
     `sim` is a PICMI Simulation, or `pywarpx.warpx` for a run from an inputs file. `species` is a
     name, a PICMI Species or a list of them, all by default; the others keep WarpX's deposit.
-    `bandwidth` is as for `Depositor`. A set-up that the hook cannot serve is refused.
+    `bandwidth` is as for `Depositor`. A set-up that the hook cannot serve is refused. Under MPI
+    every rank calls this, and mpi4py must be built on the same MPI library as WarpX.
     """
     import pywarpx
 
@@ -81,9 +82,9 @@ class Hook:
 
     @property
     def reports(self) -> dict[str, ak.DepositReport]:
-        """The last deposit of each species. Its "charge" is counted in real particles."""
+        """The last deposit of each species, over all ranks, with charges in C."""
         deposited = self._stand_ins if self._stand_ins and self.solves else {}
-        return {name: each.depositor.report for name, each in deposited.items()}
+        return {name: each.report for name, each in deposited.items()}
 
     def attach(self) -> None:
         """Add the callbacks to WarpX's lists."""
@@ -102,8 +103,7 @@ class Hook:
         library = self._library
         setup = Setup.of_run(library)
         setup.check()
-        if library.amr.ParallelDescriptor.NProcs() > 1:
-            raise refuse("more than one MPI rank")
+        comm = communicator(library)
         known = list(setup.species or [])
         names = [getattr(each, "name", each) for each in self._species or known]
         if unknown := [name for name in names if name not in known]:
@@ -118,8 +118,9 @@ class Hook:
         self._stand_ins = {
             name: StandIns(
                 particles.get(name),
-                ak.Depositor(grid, self._scheme, self._bandwidth),
+                ak.Depositor(grid, self._scheme, self._bandwidth, comm),
                 moving=setup.solver == "relativistic",
+                embedded=setup.embedded,
             )
             for name in names
         }
@@ -134,9 +135,10 @@ class Hook:
 
     def _swap_in(self) -> None:
         stand_ins = self.start() if self._stand_ins is None else self._stand_ins
-        z_min = self._library.warpx.Geom(0).ProbLo()[1]
+        warpx = self._library.warpx
+        z_min, owners = warpx.Geom(0).ProbLo()[1], list(warpx.DistributionMap(0).ProcessorMap())
         for each in stand_ins.values():
-            each.swap_in(z_min)
+            each.swap_in(z_min, owners)
         self.solves += 1
 
     def _swap_out(self) -> None:

@@ -1,6 +1,9 @@
 """Which WarpX builds and set-ups the hook can serve."""
 
+import io
+import shlex
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, Self
@@ -26,16 +29,45 @@ def check_build(config: Any) -> None:
         raise refuse("single-precision builds")
 
 
+def communicator(library: Any) -> Any:
+    """The mpi4py communicator of WarpX's ranks, or None if it runs on one.
+
+    WarpX is asked, not the launcher: a serial build under mpirun runs whole, separate simulations.
+    """
+    ranks = library.amr.ParallelDescriptor
+    if ranks.NProcs() == 1:
+        return None
+    try:
+        from mpi4py.MPI import COMM_WORLD as comm
+    except ImportError as error:
+        raise refuse("several MPI ranks without mpi4py: install it") from error
+    if (comm.rank, comm.size) != (ranks.MyProc(), ranks.NProcs()):
+        raise refuse(
+            f"WarpX on {ranks.NProcs()} ranks while mpi4py sees {comm.size}: "
+            "they must use one MPI library"
+        )
+    return comm
+
+
+def _inputs(library: Any) -> dict[str, str]:
+    """WarpX's inputs as text. `ParmParse.to_dict` would evaluate them all, and aborts on some."""
+    with redirect_stdout(io.StringIO()) as table:
+        library.amr.ParmParse("").pretty_print_table()
+    pairs = (line.partition(" = ") for line in table.getvalue().splitlines())
+    return {name: value.strip() for name, _, value in pairs}
+
+
 @dataclass(frozen=True)
 class Setup:
     """The settings of a run that matter to the hook."""
 
     cylindrical: bool
-    solver: str  # a value of warpx.do_electrostatic, in lower case
+    solver: str  # a value of warpx.do_electrostatic, in lower case and without dashes
     modes: int
     refined: bool
     r_min: float
     species: Sequence[str] | None  # None while more may be added
+    embedded: bool = False  # whether there is an embedded boundary
 
     @classmethod
     def of_script(cls, sim: Any) -> Self:
@@ -48,9 +80,9 @@ class Setup:
         elif solver.relativistic:
             name = "relativistic"
         elif solver.magnetostatic:
-            name = "labframe-electromagnetostatic"
+            name = "labframeelectromagnetostatic"
         else:
-            name = "labframe-effective-potential" if solver.effective_potential else "labframe"
+            name = "labframeeffectivepotential" if solver.effective_potential else "labframe"
         return cls(
             cylindrical=isinstance(grid, picmi.CylindricalGrid),
             solver=name,
@@ -63,15 +95,17 @@ class Setup:
     @classmethod
     def of_run(cls, library: Any) -> Self:
         """Read the running simulation, however it was described."""
-        inputs = library.amr.ParmParse("").to_dict()
-        warpx, names = inputs["warpx"], inputs["particles"].get("species_names", [])
+        inputs, warpx = _inputs(library), library.warpx
+        solver = inputs.get("warpx.do_electrostatic", "none").strip('"')
+        field = warpx.multifab_register().get("Efield_fp", dir="z", level=0)
         return cls(
             cylindrical=library.geometry_dim == "rz",
-            solver=warpx.get("do_electrostatic", "none").lower(),
-            modes=int(warpx.get("n_rz_azimuthal_modes", 1)),
-            refined=library.warpx.max_level > 0,
-            r_min=library.warpx.Geom(0).ProbLo()[0],
-            species=[names] if isinstance(names, str) else names,
+            solver=solver.lower().replace("-", "").replace("_", ""),
+            modes=(field.n_comp + 1) // 2,
+            refined=warpx.max_level > 0,
+            r_min=warpx.Geom(0).ProbLo()[0],
+            species=shlex.split(inputs.get("particles.species_names", "")),
+            embedded="warpx.eb_implicit_function" in inputs or "eb2.geom_type" in inputs,
         )
 
     def check(self) -> None:
