@@ -2,13 +2,14 @@
 
 python benchmarks/density.py [accuracy] [speed] [scaling] [commands] [--quick] [--folder KEEP_HERE]
 
-The full `commands` table writes 6 GB of scratch files. They are read from the page cache.
+The full `commands` table writes 600 MB of scratch files. They are read from the page cache.
 """
 
 import argparse
 import math
 import sys
 import tempfile
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import numpy as np
 from commands import AXIKDE, READ, Input, measure
 from density_beams import BEAMS, SHEARED, relative_error
 from KDEpy import FFTKDE
-from timing import best_times, print_table, threads
+from timing import best_times, print_table, published, threads
 
 import openpmd_axikde as ak
 
@@ -54,8 +55,11 @@ def mean_errors(beam, count, repeats, radial):
 
 
 def accuracy(quick, folder):
-    repeats, header = 2 if quick else 32, ["1/r histogram", "Scott", "auto"]
-    counts = [30, 100, 1000, 10_000, 50_000] + [1_000_000] * (not quick)
+    """The mean over 16 draws of Σ(estimate − truth)²/Σtruth² on 64 × 64 points in (r, r′), or on 64
+    radii. The constants of `auto` were chosen on these kinds of beam, with other draws.
+    """
+    repeats, header = 2 if quick else 16, ["1/r histogram", "Scott", "auto"]
+    counts = [100, 1000, 10_000] + [1_000_000] * (not quick)
     print_table(
         ["samples of the sheared beam", *header],
         ([count, *mean_errors(SHEARED, count, repeats, False)] for count in counts),
@@ -117,6 +121,9 @@ def papers_way(columns, h_r, h_rp):
 
 
 def speed(quick, folder):
+    """A million weighted particles on 64 × 64 points or 64 radii, beside NumPy's `histogram2d` and
+    KDEpy's `FFTKDE` on one thread, and beside the paper's direct sum with a tabulated kernel.
+    """
     count, rows = 100_000 if quick else 1_000_000, []
     weights = np.random.default_rng(0).uniform(0.5, 1.5, count)
     for name, rules in [
@@ -178,6 +185,8 @@ def speed(quick, folder):
 
 
 def scaling(quick, folder):
+    """Milliseconds on one thread, for a Gaussian beam and 16 slices."""
+
     def row(count):
         x, y, xp, yp, z = np.random.default_rng(0).standard_normal((5, count))
         particles, places = {"x": x, "y": y, "xp": xp, "yp": yp, "z": z}, np.linspace(-3, 3, 16)
@@ -196,6 +205,10 @@ def scaling(quick, folder):
 
 
 def commands(quick, folder):
+    """Whole commands on HDF5 files, start-up included. "Viewer" is a histogram script that uses
+    openPMD-viewer, and "read" only loads the records.
+    """
+
     def row(kind, data, peer):
         path = data.path(folder)
         records = ["position", "weighting"] + ["momentum"] * (kind == "phase-space")
@@ -216,11 +229,11 @@ def commands(quick, folder):
             seconds / peer_seconds,
         ]
 
-    scale = 10**6 if quick else 10**8
+    scale = 10**5 if quick else 10**7
     cases = [
         (Input(5000, momenta=True), "viewer"),
         (Input(5000, iterations=20 if quick else 200, momenta=True), "viewer"),
-        (Input(scale // 10, momenta=True), "viewer"),
+        (Input(scale, momenta=True), "viewer"),
         (Input(scale, momenta=True), "read"),
     ]
     print_table(
@@ -240,7 +253,10 @@ def main():
         folder = (arguments.folder or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         for name in arguments.tables:
-            tables[name](arguments.quick, folder)
+            with nullcontext() if arguments.quick else published(f"density-{name}"):
+                print(f"## Densities: {name}\n\n`python benchmarks/density.py {name}`.", end=" ")
+                print(" ".join(tables[name].__doc__.split()))
+                tables[name](arguments.quick, folder)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from axikde_plugins import wake_t
-from timing import best_times, print_table, threads
+from timing import best_times, print_table, published, threads
 from wake_t import PlasmaStage
 
 example = runpy.run_path(str(Path(__file__).parents[1] / "examples/wake_t_hook.py"))
@@ -30,6 +30,10 @@ def row(count, adaptive):
 
 
 if __name__ == "__main__":
-    with threads(1):
+    with threads(1), published("wake-t"):
+        print(
+            "## A step of Wake-T\n\n`python benchmarks/wake_t_step.py`: one wakefield calculation "
+            "on 160 × 200 cells, on one thread, beside Wake-T's default cubic shapes."
+        )
         rows = (row(*case) for case in [(10**6, False), (10**6, True), (10**4, False)])
         print_table(["particles", "grid", "native, ms", "hooked, ms", "speed-up"], rows)

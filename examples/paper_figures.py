@@ -9,11 +9,17 @@ from pathlib import Path
 import numpy as np
 
 import openpmd_axikde as ak
-from openpmd_axikde.plot.density import draw_mirrored
 from openpmd_axikde.plot.style import DENSITY_COLORMAP, new_figure, save_figure
 
 R, RP = np.linspace(0, 3, 64), np.linspace(-1.5, 1.5, 64)
 SPREAD = 0.2
+
+
+def draw_mirrored(axes, values, r, rp, peak=None):
+    """Draw a map and its image under (r, r′) → (−r, −r′)."""
+    scale = {"cmap": DENSITY_COLORMAP, "vmin": 0, "vmax": peak or values.max()}
+    axes.pcolormesh(-r, -rp, values.T, rasterized=True, **scale)
+    return axes.pcolormesh(r, rp, values.T, rasterized=True, **scale)
 
 
 def shear_over_radius(r):

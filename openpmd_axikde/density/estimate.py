@@ -30,9 +30,9 @@ class Density:
     """The density of an axisymmetric beam, as a function of its `coordinates`.
 
     `particles` is anything that `as_beam` takes, or a mapping of (n,) arrays: x and y in m and, as
-    needed, xp, yp, z in m and weights.
-    `coordinates` is "r", "r rp" or "r rp thetap", each with or without a final "z".
-    The density integrates to one with 2πr dr, times dr′, r dθ′ and dz for those that it has.
+    needed, xp, yp, z in m and weights. `coordinates` is "r", "r rp" or "r rp thetap", each with or
+    without a final "z". The density integrates to one with 2πr dr, times dr′, r dθ′ and dz for
+    those that it has.
 
     `bandwidth` is "auto", "scott", or for the paper's estimator h_r, h_rp and h_z as far as they
     apply; h_rp serves both velocities. `resolution` maps r, rp or z to the finest detail that
@@ -42,6 +42,15 @@ class Density:
     `momenta` forces either. For z it is drifted to one time. With a bandwidth other than "auto" the
     particles are read at the first call, and again for points outside the range of those before, so
     they must not change.
+
+    Particles that the mesh of "auto" cannot hold count in the normalisation, but add no density.
+    They lie beyond 1,000 core sizes or, with three or four coordinates, beyond about ten unless the
+    tails are heavy. One call evaluates at most 2²⁴ points.
+
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 100_000))
+    >>> density = ak.Density({"x": x, "y": y}, "r")
+    >>> print(f"{2 * np.pi * density(0.0):.1f}")
+    1.0
     """
 
     def __init__(

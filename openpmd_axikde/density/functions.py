@@ -23,6 +23,10 @@ def radial_density(
 
     x and y are in m, (n,). A Beam takes the place of both: `radial_density(beam, r)`. `bandwidth`
     is "auto", "scott" or h_r in m.
+
+    >>> x, y = np.random.default_rng(0).normal(0, 1e-3, (2, 20_000))
+    >>> ak.radial_density(x, y, np.linspace(0, 4e-3, 64)).shape
+    (64,)
     """
     return _on_grid({"x": x, "y": y}, {"r": r}, weights, bandwidth)
 
@@ -42,6 +46,11 @@ def phase_space_density(
     x and y are in m and xp and yp in the unit of `rp`, each (n,). A Beam takes the place of all
     four: `phase_space_density(beam, r, rp)`, with slopes or momenta as `Density` chooses them.
     `bandwidth` is "auto", "scott" or (h_r, h_rp).
+
+    >>> x, y, xp, yp = np.random.default_rng(0).normal(0, 1e-3, (4, 20_000))
+    >>> r, rp = np.linspace(0, 4e-3, 32), np.linspace(-4e-3, 4e-3, 65)
+    >>> ak.phase_space_density(x, y, xp, yp, r, rp).shape
+    (32, 65)
     """
     return _on_grid({"x": x, "y": y, "xp": xp, "yp": yp}, {"r": r, "rp": rp}, weights, bandwidth)
 
