@@ -1,7 +1,7 @@
 """Pictures of radial and phase-space densities, mirrored through the axis."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -78,14 +78,3 @@ def _slices(values: Floats, r: Floats, rp: Floats, along: Quantity, momenta: boo
         )
         for index in np.searchsorted(running, np.multiply(_SLICE_QUANTILES, running[-1]))
     ]
-
-
-def draw_mirrored(
-    axes: Any, values: Floats, r: Floats, rp: Floats, peak: float | None = None
-) -> Any:
-    """Draw a map and its image under (r, r′) → (−r, −r′), in the units given; return the image."""
-    from .style import DENSITY_COLORMAP
-
-    scale = {"cmap": DENSITY_COLORMAP, "vmin": 0, "vmax": peak or values.max() or 1}
-    axes.pcolormesh(-r, -rp, values.T, rasterized=True, **scale)
-    return axes.pcolormesh(r, rp, values.T, rasterized=True, **scale)
