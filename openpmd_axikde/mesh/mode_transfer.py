@@ -22,8 +22,9 @@ BLOCK = 336
 _SLICE = 2**15  # particles converted to float64 at a time
 _IDENTITY = (0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1)
 _FAR = 1e9  # steps; the square of this fits single precision
-# The rows of a block. The first four are the shares of a cell's corners.
-COS, SIN, ON_MESH, CHARGE, VECTOR = 4, 5, 6, 7, 8
+# The rows of a block. The first four are the shares of a cell's corners; lengths are in steps.
+COS, SIN, _COS2, _SINCOS, _COS4, _SIN4, ON_MESH, RADIUS, HEIGHT, CHARGE, VECTOR = range(4, 15)
+_ROWS = VECTOR + 3
 _PATTERNS = np.array(
     [
         [1, 0, 0, 0, 1, 0, 0, 0],
@@ -37,7 +38,6 @@ _PATTERNS = np.array(
     ],
     float,
 )
-_COS2, _SINCOS, _COS4, _SIN4, _ROWS = 11, 12, 13, 14, 15
 
 
 class Placement(NamedTuple):
@@ -178,26 +178,29 @@ def place_block(mesh: Placement, x: Floats, y: Floats, z: Floats, on: NDArray, b
     """Fill the block for particles on the sums or the table `on`; count those off the mesh."""
     cells, rows, _ = block
     real = rows.dtype.type
-    last_row, last_column = real(on.shape[0] - 1), on.shape[1] - 1.0
-    one, zero, r_max, r_offset = real(1), real(0), real(mesh.r_max), real(mesh.r_offset)
-    per_period = 1 / mesh.period if mesh.period else 0.0
+    one, zero, far = real(1), real(0), real(_FAR)
+    xx, xy, xz = real(mesh.xx), real(mesh.xy), real(mesh.xz)
+    yx, yy, yz = real(mesh.yx), real(mesh.yy), real(mesh.yz)
+    zx, zy, zz = real(mesh.zx), real(mesh.zy), real(mesh.zz)
+    r_max, z_max, shift = real(mesh.r_max), real(mesh.z_max), real(mesh.shift)
     count = np.uint64(len(x))
     for n in range(count):
-        dx, dy, dz = x[n] - mesh.x, y[n] - mesh.y, z[n] - mesh.z
-        rows[slot(COS, n)] = min(max(mesh.xx * dx + mesh.xy * dy + mesh.xz * dz, -_FAR), _FAR)
-        rows[slot(SIN, n)] = min(max(mesh.yx * dx + mesh.yy * dy + mesh.yz * dz, -_FAR), _FAR)
-        along = mesh.zx * dx + mesh.zy * dy + mesh.zz * dz + mesh.shift
-        rows[slot(ON_MESH, n)] = (
-            1.0 if (mesh.period > 0) | ((along >= 0) & (along <= mesh.z_max)) else 0.0
-        )
-        along -= mesh.z_offset
-        along -= mesh.period * np.floor(along * per_period)
-        rows[slot(0, n)] = min(along if along > 0.0 else 0.0, last_column)
+        dx, dy, dz = real(x[n] - mesh.x), real(y[n] - mesh.y), real(z[n] - mesh.z)
+        rows[slot(COS, n)] = min(max(xx * dx + xy * dy + xz * dz, -far), far)
+        rows[slot(SIN, n)] = min(max(yx * dx + yy * dy + yz * dz, -far), far)
+        rows[slot(HEIGHT, n)] = zx * dx + zy * dy + zz * dz + shift
+    if mesh.period:
+        for n in range(count):
+            turns = (rows[slot(HEIGHT, n)] - mesh.z_offset) / mesh.period
+            rows[slot(HEIGHT, n)] = (turns - np.floor(turns)) * mesh.period + mesh.z_offset
+        z_max += one
+
     # Mode m falls as r^m between the first cell centre and the axis.
     first, columns, outside = real(max(mesh.r_offset, 1e-15)), np.int32(on.shape[1]), np.int32(0)
-    top = real(last_column - 1)
+    r_offset, z_offset = real(mesh.r_offset), real(mesh.z_offset)
+    last_row, last_column = real(on.shape[0] - 1), real(on.shape[1] - 1)
     for n in range(count):
-        a, b, along = rows[slot(COS, n)], rows[slot(SIN, n)], rows[slot(0, n)]
+        a, b, height = rows[slot(COS, n)], rows[slot(SIN, n)], rows[slot(HEIGHT, n)]
         r = np.sqrt(a * a + b * b)
         per_r = one / max(r, first)
         cos, sin = a * per_r, b * per_r
@@ -210,9 +213,11 @@ def place_block(mesh: Placement, x: Floats, y: Floats, z: Floats, on: NDArray, b
         )
         sin2 = sincos + sincos
         rows[slot(_COS4, n)], rows[slot(_SIN4, n)] = cos2 * cos2 - sin2 * sin2, cos2 * (sin2 + sin2)
-        inside = rows[slot(ON_MESH, n)] if r <= r_max else zero
+        rows[slot(RADIUS, n)] = r
+        inside = one if (r <= r_max) & (height >= zero) & (height <= z_max) else zero
         across = min(r - r_offset if r > r_offset else zero, last_row)  # NaN lands on the mesh too
-        i, j = min(np.floor(across), last_row - one), min(np.floor(along), top)
+        along = min(height - z_offset if height > z_offset else zero, last_column)
+        i, j = min(np.floor(across), last_row - one), min(np.floor(along), last_column - one)
         outer, g = inside * (across - i), along - j
         cells[n] = np.int32(np.int32(i) * columns) + np.int32(j)
         rows[slot(0, n)], rows[slot(1, n)] = (inside - outer) * (one - g), (inside - outer) * g

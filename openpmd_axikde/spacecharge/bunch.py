@@ -313,7 +313,13 @@ def membership(window: Window, dx: float, dy: float, dz: float, w: float) -> flo
     a = window.xx * dx + window.xy * dy + window.xz * dz
     b = window.yx * dx + window.yy * dy + window.yz * dz
     c = window.zx * dx + window.zy * dy + window.zz * dz
-    inside = (REACH**2 - max(a * a + b * b, c * c)) / (REACH**2 - CORE**2)
+    return membership_at(window, max(a * a + b * b, c * c), w)
+
+
+@inline
+def membership_at(window: Window, square: float, w: float) -> float:
+    """The same from the larger of r² and z² in the bunch's own coordinates."""
+    inside = (REACH**2 - square) / (REACH**2 - CORE**2)
     above = (w - window.lowest) / (window.low - window.lowest)
     below = (window.highest - w) / (window.highest - window.high)
     return max(min(min(inside, 1.0), min(above, below)), 0.0)

@@ -155,7 +155,7 @@ def _hankel(nr: int, r_max: float, sources: int, fields: int) -> tuple[Floats, F
     The way back holds the quadrature of k·dk, and for the transverse field one more factor k.
     """
     k, weights = _wavenumbers(nr, r_max)
-    bessel = np.array([_bessel(nr, r_max, m) for m in orders(fields)])
+    bessel = _bessel(k, nr, r_max, fields // 2)[orders(fields)]
     areas = Grid(r_max, 0, 1, nr, 2).areas
     back = np.array([k, k, np.ones_like(k)])[:, None, None] * (bessel * k * weights)
     return k, bessel[:sources] * areas[:, None], back
@@ -170,11 +170,16 @@ def _wavenumbers(nr: int, r_max: float) -> tuple[Floats, Floats]:
     return k, step * special.expit(t) * np.exp(-3 * (k / k[0]) ** 16)
 
 
-@lru_cache(maxsize=256)
-def _bessel(nr: int, r_max: float, m: int) -> Floats:
-    """J_m(kr) at the points, (nr, k), corrected for linear binning or interpolation."""
-    r = np.arange(-1, nr + 1) * (r_max / (nr - 1))
-    values = special.jv(m, np.outer(r, _wavenumbers(nr, r_max)[0]))
-    values = sharpened(values[None], 1 / 12)[0, 1:-1]
-    values[0] *= m == 0
+def _bessel(k: Floats, nr: int, r_max: float, highest: int) -> Floats:
+    """J_m(kr) at the points, (m, nr, k), corrected for linear binning or interpolation."""
+    x = np.outer(np.arange(-1, nr + 1) * (r_max / (nr - 1)), k)
+    values = np.empty((highest + 1, *x.shape))
+    values[0], values[1] = special.j0(x), special.j1(x)
+    for m in range(2, highest + 1):
+        # The recurrence is a hundred times faster than `jv`, but stable only where x > m.
+        small = x <= m
+        values[m] = 2 * (m - 1) / np.where(small, 1, x) * values[m - 1] - values[m - 2]
+        values[m, small] = special.jv(m, x[small])
+    values = sharpened(values, 1 / 12)[:, 1:-1]
+    values[1:, 0] = 0
     return np.where(np.abs(values) > 1e-18, values, 0.0)  # denormal products are slow

@@ -15,8 +15,8 @@ from ..grid import Grid
 from ..jit import kernel, parallel_map
 from ..mesh import mode_transfer
 from ..mesh.binning import Binned
-from ..mesh.mode_transfer import BLOCK, CHARGE, Placement, mode_charges, new_mode_sums, slot
-from .bunch import REACH, SAMPLE, Bunch, Window, chunks, membership, sample
+from ..mesh.mode_transfer import BLOCK, CHARGE, HEIGHT, RADIUS, Placement, mode_charges, new_mode_sums, slot
+from .bunch import REACH, SAMPLE, Bunch, Window, chunks, membership_at, sample
 from .groups import MAX_GROUPS, Group, Particles, Settings, first_group, next_group
 
 # The first set of modes is always deposited. The next one fades in if the upper half of a set has
@@ -64,7 +64,7 @@ class Source:
 def mesh_shape(count: int) -> tuple[int, int]:
     """(nr, nz) for so many particles: fine enough that their noise outweighs the mesh's error."""
     count = min(max(count, 4000), 10**8)
-    return 1 + 8 * round(0.75 * count ** (1 / 6) + 0.5), 1 + 32 * round(0.3 * count ** (1 / 5))
+    return 1 + 8 * round(1.6 * count**0.1), 1 + 32 * round(0.45 * count**0.16)
 
 
 def find_sources(particles: Particles, settings: Settings) -> Iterator[Source]:
@@ -220,16 +220,20 @@ def _bin_members(
 ) -> tuple[float, float, float]:
     """Bin scale·weight·membership. Return the count and |weight| left over, and all |weight|."""
     block = _, rows, _ = mode_transfer.new_block(sums)
+    real = rows.dtype.type
+    dr, shift = real(REACH / mesh.r_max), real(mesh.shift)
+    dz = real(REACH / (mesh.z_max - mesh.shift))
     count = left = total = 0.0
     for start in range(0, len(x), BLOCK):
         part = slice(start, start + BLOCK)
         xs, ys, zs, ps, weights = x[part], y[part], z[part], pz[part], weight[part]
+        mode_transfer.place_block(mesh, xs, ys, zs, sums, block)
         for n in range(len(xs)):
-            member = membership(window, xs[n] - window.x, ys[n] - window.y, zs[n] - window.z, ps[n])
+            r, height = rows[slot(RADIUS, n)] * dr, (rows[slot(HEIGHT, n)] - shift) * dz
+            member = membership_at(window, max(r * r, height * height), ps[n])
             rows[slot(CHARGE, n)] = scale * weights[n] * member
             count += 1.0 - member if weights[n] != 0.0 else 0.0
             left += abs(weights[n]) * (1.0 - member)
             total += abs(weights[n])
-        mode_transfer.place_block(mesh, xs, ys, zs, sums, block)
         mode_transfer.scatter_block(block, len(xs), sums)
     return count, left, total
