@@ -154,7 +154,7 @@ CHANNELS = {
         (6.84931506849e-4, 6.84931506849e-4, 2.0326178944803812e-3),
         [(1.0, 0, 0, 0), (2.0, 0.49, 0.49, 0.49), (1.0, 0, 0, 0)],
     ),
-    # Space charge outweighs the emittance about twenty times in the envelope equation.
+    # Space charge far outweighs the emittance in the envelope equations.
     "FODO": Channel(
         protons(3e6),
         1e-10,

@@ -123,3 +123,21 @@ def totals(typing: Any, x: Any, y: Any, z: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, values)
 
     return types.UniTuple(x.dtype, 3)(x, x, x), generate
+
+
+@intrinsic
+def prefetch(typing: Any, arrays: Any, offset: Any) -> Any:
+    """Hint that array[offset] of each in a tuple will be used. Past the end that is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        for index, array in enumerate(arrays):
+            value = builder.extract_value(arguments[0], index)
+            address = builder.bitcast(
+                _address(context, builder, array, value, arguments[1]), pointer
+            )
+            builder.call(hint, [address, word(0), word(2), word(1)])  # read, second level, data
+
+    return types.void(arrays, types.intp), generate

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..arrays import Floats, as_columns, plain
 from ..grid import Grid
 from ..jit import inline, kernel
-from .lanes import LANES, add_product, load, repeat, store, swap_pairs, times, totals
+from .lanes import LANES, add_product, load, prefetch, repeat, store, swap_pairs, times, totals
 
 # Few enough particles to stay in the first-level cache. With a power of two, all rows of a block
 # would compete for the same lines of it.
@@ -252,27 +252,35 @@ def _loaded(p: NDArray) -> Any:
 
 
 @inline
+def _fetch_ahead(streams: Any, n: int) -> None:
+    """While the memory bus is idle, fetch the next block of each slice of doubles in `streams`."""
+    if n & 7 == 0:
+        prefetch(streams, BLOCK + n)
+
+
+@inline
 def _corners(rows: NDArray, n: int) -> Any:
     a, b = repeat(rows, slot(0, n)), repeat(rows, slot(1, n))
     return a, b, repeat(rows, slot(2, n)), repeat(rows, slot(3, n))
 
 
 @kernel
-def scatter_block(block: Any, count: int, sums: NDArray) -> None:
+def scatter_block(block: Any, count: int, sums: NDArray, streams: Any) -> None:
     """Share q, q², q·cos θ, q·sin θ, … among four points, with q from the row CHARGE."""
     if sums.shape[2] == LANES:  # the common case runs a third faster with this as a constant
-        _scatter(block, count, sums, 1)
+        _scatter(block, count, sums, 1, streams)
     else:
-        _scatter(block, count, sums, sums.shape[2] // LANES)
+        _scatter(block, count, sums, sums.shape[2] // LANES, streams)
 
 
 @inline
-def _scatter(block: Any, count: int, sums: NDArray, groups: int) -> None:
+def _scatter(block: Any, count: int, sums: NDArray, groups: int, streams: Any) -> None:
     cells, rows, constants = block
     patterns, spare = _loaded(constants), load(constants, 56)
     point = groups * LANES
     row = sums.shape[1] * point
     for n in range(count):
+        _fetch_ahead(streams, n)
         offset, shares = cells[np.uint64(n)] * point, _corners(rows, n)
         q = repeat(rows, slot(CHARGE, n))
         value = times(_first_harmonics(rows, n, patterns), q)
@@ -291,21 +299,22 @@ def _share(sums: NDArray, at: int, point: int, row: int, value: Any, shares: Any
 
 
 @kernel
-def gather_block(block: Any, count: int, table: NDArray) -> None:
+def gather_block(block: Any, count: int, table: NDArray, streams: Any) -> None:
     """Interpolate a `vector_table` into three rows from VECTOR on. Off the mesh it is zero."""
     if table.shape[2] == 1:
-        _gather(block, count, table, 1)
+        _gather(block, count, table, 1, streams)
     else:
-        _gather(block, count, table, table.shape[2])
+        _gather(block, count, table, table.shape[2], streams)
 
 
 @inline
-def _gather(block: Any, count: int, table: NDArray, groups: int) -> None:
+def _gather(block: Any, count: int, table: NDArray, groups: int, streams: Any) -> None:
     cells, rows, constants = block
     patterns = _loaded(constants)
     point = groups * 3 * LANES
     row = table.shape[1] * point
     for n in range(count):
+        _fetch_ahead(streams, n)
         at, shares = cells[np.uint64(n)] * point, _corners(rows, n)
         harmonics = _first_harmonics(rows, n, patterns)
         x = times(harmonics, _mixed(table, at, point, row, shares))
@@ -339,7 +348,7 @@ def bin_modes(mesh: Placement, x: Floats, y: Floats, z: Floats, q: Floats, sums:
         charges = q[part]
         for n in range(len(charges)):
             block[1][slot(CHARGE, n)] = charges[n]
-        scatter_block(block, len(charges), sums)
+        scatter_block(block, len(charges), sums, (x[part], y[part], z[part]))
 
 
 @kernel
@@ -355,7 +364,7 @@ def gather_modes(
     for start in range(0, len(x), BLOCK):
         part, count = slice(start, start + BLOCK), min(BLOCK, len(x) - start)
         outside += place_block(mesh, x[part], y[part], z[part], table, block)
-        gather_block(block, count, table)
+        gather_block(block, count, table, (x[part], y[part], z[part]))
         for k in range(4):
             source, target = block[1][BLOCK * (VECTOR + k if k < 3 else ON_MESH) :], out[k, part]
             for n in range(count):

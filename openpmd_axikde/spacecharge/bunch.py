@@ -13,7 +13,7 @@ from ..jit import inline, kernel, parallel_map
 
 # Membership of a bunch falls from 1 to 0 between these many rms sizes from its centroid.
 CORE, REACH = 4.75, 5.5
-SAMPLE = 2048
+SAMPLE = 1024
 _CHUNK = 2**16
 _FEWEST = 16  # particles whose second moments mean something
 # A smaller spread of rapidity counts as this one: so small a difference never splits a bunch.

@@ -197,8 +197,9 @@ def _kick_on_mesh(
             for n in range(len(x)):
                 off[count] = start + n
                 count += rows[slot(ON_MESH, n)] == 0
-        mode_transfer.gather_block(block, len(x), table)
         px, py, pz = momenta[0][part], momenta[1][part], momenta[2][part]
+        new = out[0][part], out[1][part], out[2][part]
+        mode_transfer.gather_block(block, len(x), table, (x, y, z, px, py, pz, *new))
         for n in range(len(x)):
             gradient = rows[slot(VECTOR, n)], rows[slot(VECTOR + 1, n)], rows[slot(VECTOR + 2, n)]
             fx, fy, fz = _force(gradient, beta, px[n], py[n], pz[n], mc)
@@ -206,7 +207,7 @@ def _kick_on_mesh(
             kicked[slot(1, n)] = py[n] + impulse * fy
             kicked[slot(2, n)] = pz[n] + impulse * fz
         for axis in range(3):
-            target = out[axis][part]
+            target = new[axis]
             for n in range(len(x)):
                 target[n] = kicked[slot(axis, n)]
     return off[:count]

@@ -15,7 +15,16 @@ from ..grid import Grid
 from ..jit import kernel, parallel_map
 from ..mesh import mode_transfer
 from ..mesh.binning import Binned
-from ..mesh.mode_transfer import BLOCK, CHARGE, HEIGHT, RADIUS, Placement, mode_charges, new_mode_sums, slot
+from ..mesh.mode_transfer import (
+    BLOCK,
+    CHARGE,
+    HEIGHT,
+    RADIUS,
+    Placement,
+    mode_charges,
+    new_mode_sums,
+    slot,
+)
 from .bunch import REACH, SAMPLE, Bunch, Window, chunks, membership_at, sample
 from .groups import MAX_GROUPS, Group, Particles, Settings, first_group, next_group
 
@@ -88,7 +97,7 @@ def find_sources(particles: Particles, settings: Settings) -> Iterator[Source]:
 
 def _pilot(group: Group) -> float:
     """How far the second set of modes may fade in, judged from a sample on a coarse mesh."""
-    picked = sample(group.columns, min(max(2 * SAMPLE, len(group.particles.x) // 64), 8 * SAMPLE))
+    picked = sample(group.columns, min(max(4 * SAMPLE, len(group.particles.x) // 128), 32 * SAMPLE))
     charge, squares, _ = _deposited(group, picked, _PILOT_GRID, MODES[1], np.float32)
     if not squares.any():
         return 0.0
@@ -235,5 +244,5 @@ def _bin_members(
             count += 1.0 - member if weights[n] != 0.0 else 0.0
             left += abs(weights[n]) * (1.0 - member)
             total += abs(weights[n])
-        mode_transfer.scatter_block(block, len(xs), sums)
+        mode_transfer.scatter_block(block, len(xs), sums, (xs, ys, zs, ps, weights))
     return count, left, total
