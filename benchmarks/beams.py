@@ -58,11 +58,27 @@ def _random_part(random):
     return part * np.exp(random.uniform(-3, 0)) / (part * r).sum()
 
 
+def _smooth_part(random):
+    """A bell or a ring that may flare along z, of the sizes that the named smooth beams have."""
+    width, length = np.exp(random.uniform(np.log(0.4), np.log(1.3), 2))
+    centre, flare, radius = random.uniform([-1, -0.4, 0.5], [1, 0.4, 1.5])
+    r, z = FINE.r[:, None], FINE.z - centre
+    scale = 1 + flare * np.tanh(z)
+    offset = radius * (random.random() < 0.25)
+    part = sum(_bell(r / scale - side * offset, z, width, length) for side in (1, -1)) / scale**2
+    return part * np.exp(random.uniform(-1.5, 0)) / (part * r).sum()
+
+
 def _density(shape):
-    """A name stands for one of SHAPES, and a number for a random mixture of up to three parts."""
+    """A name stands for one of SHAPES, and a number for a random mixture.
+
+    That is of up to three harsh parts or, for a negative number, of one or two smooth ones.
+    """
     if shape in SHAPES:
         return SHAPES[shape](FINE.r[:, None], FINE.z)
-    random = np.random.default_rng(shape)
+    random = np.random.default_rng([abs(shape), 1] if shape < 0 else shape)
+    if shape < 0:
+        return sum(_smooth_part(random) for _ in range(random.integers(1, 3)))
     return sum(_random_part(random) for _ in range(random.integers(1, 4)))
 
 

@@ -2,7 +2,8 @@
 
 from .depositor import Depositor, DepositReport, deposit
 from .registry import register_scheme, scheme_names, scheme_summary
-from .schemes import Scheme, Smoothed
+from .schemes import Scheme
+from .smoothed import Smoothed
 
 __all__ = [
     "DepositReport",

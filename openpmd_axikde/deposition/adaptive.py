@@ -1,143 +1,157 @@
-"""The "auto" bandwidth: each band of detail is kept only where it stands above its own noise.
+"""The estimator behind the bandwidths "auto" and "snapshot".
 
-Bands in r and in z are independent, so the kernel can be narrow across an edge and wide along it.
+Both shrink the detail that is noise, and confine the result to the particles. They differ in the
+floor: "auto" gives back every long wave, and "snapshot" those that stand out in the whole beam.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..grid import Grid
 from ..jit import kernel
 from ..mesh.binning import Binned
-from ..mesh.shares import Shares, collect, spread
-from .bands import Bands, axial_bands, merge_both, radial_bands, split_both
-from .gains import patch_gains
-from .patches import Patches, patches_of
-from .support import confine
+from ..mesh.shares import collect
+from ..mesh.tiles import Tiles, untiled
+from .filters import Axis
+from .floor import SHORTEST_WAVE, restore_long_waves, restore_spectral_lines
+from .gains import WEIGHTS, Weights
+from .pyramid import band_at_points
+from .ring_kernel import filter_121, smooth
+from .shrinkage import Frame, Shrunk, frame_of, shrink
+from .smoothed import Smoothed
+from .support import confined
+
+MAX_RADIAL_POINTS = 4097
+# The 1-2-1 filter removes a lattice of up to about this many cells a step. A coarser one needs a
+# Gaussian as well, of this share of its step.
+_FILTERED_STEP, _LATTICE_WIDTH = 2.2, 0.45
+_NOISE_WIDTH = 1 / (2 * math.sqrt(math.pi))  # a Gaussian of h cells passes this / h of white noise
 
 
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """What "auto" kept, as the bandwidths of a Gaussian kernel that passes as much noise."""
-
-    grid: Grid
-    gains: Floats  # (radial patches, axial patches)
-    counts: Floats  # effective particles in each patch
-
-    def typical(self) -> tuple[float, float]:
-        """(h_r, h_z) in m, over the whole beam."""
-        across, along = map(patches_of, _bands_of(self.grid))
-        kept = spread(across.whole, along.whole, self.gains * self.counts)
-        kept /= spread(across.whole, along.whole, self.counts)
-        h_r, h_z = self._bandwidths(kept.max(axis=1), kept.max(axis=0))
-        return float(h_r), float(h_z)
-
-    def local(self) -> tuple[Floats, Floats]:
-        """h_r and h_z in m at each point, each (nr, nz). They mean little outside the beam."""
-        across, along = (_by_band(patches_of(bands)) for bands in _bands_of(self.grid))
-        shape = (self.grid.nr, len(along[0].targets))
-        in_r, in_z = np.zeros((*shape, len(across))), np.zeros((*shape, len(along)))
-        for j, k in np.ndindex(len(across), len(along)):
-            kept = collect(across[j], along[k], self.gains)
-            np.maximum(in_r[..., j], kept, out=in_r[..., j])
-            np.maximum(in_z[..., k], kept, out=in_z[..., k])
-        h_r, h_z = self._bandwidths(in_r, in_z)
-        return _all_points(h_r, self.grid), _all_points(h_z, self.grid)
-
-    def _bandwidths(self, in_r: Floats, in_z: Floats) -> tuple[Floats, Floats]:
-        # A Gaussian of h cells passes 1/(2√π·h) of all modes.
-        radial, axial = (bands.powers.mean(axis=1) for bands in _bands_of(self.grid))
-        scale = 1 / (2 * math.sqrt(math.pi))
-        return scale * self.grid.dr / (in_r @ radial), scale * self.grid.dz / (in_z @ axial)
-
-
-def adaptive_density(binned: Binned) -> tuple[Floats, Choice | None]:
-    """The density in C/m³, (nr, nz), and what was chosen, unless there is no charge."""
+def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -> Smoothed:
+    """The density of `binned`. If `linear`, it responds in proportion to any long wave."""
     grid = binned.grid
-    radial, axial = _bands_of(grid)
+    if grid.nr > MAX_RADIAL_POINTS:
+        raise ValueError(
+            f"an adaptive bandwidth takes nr up to {MAX_RADIAL_POINTS}, not {grid.nr}: "
+            "use a coarser grid, or give a bandwidth"
+        )
+    wavelength = SHORTEST_WAVE * grid.dz if linear else None
     if not binned.effective_count:
-        return binned.rho, None
-    across, along = patches_of(radial), patches_of(axial)
-    distinct = np.s_[:, : len(axial.positions)]
-    roots, grain = _scales(grid)
-    _keep_temporaries()
-    # The charge scale is taken out, so that no power of it can underflow.
-    unit = math.sqrt(binned.squares.sum())
-    variance = (binned.squares / grid.volumes)[distinct] / unit**2
+        return Smoothed(binned.rho, (0.0, 0.0), None, wavelength)
+    radial, axial = Axis.pair(grid)
+    frame = frame_of(radial, axial)
+    charge, squares = _distinct(binned.charge, axial), _distinct(binned.squares, axial)
+    unit = (binned.positive - binned.negative) / binned.effective_count
 
-    reach = np.flatnonzero(variance.any(axis=1))[-1] + 1
-    details = split_both(radial, axial, (binned.rho[distinct] * (roots / unit))[:reach])
-    counts = spread(across.points, along.points, variance * roots**2) * binned.effective_count
-    gains = patch_gains(
-        spread(across.samples, along.samples, details, square=True),
-        spread(across.noise, along.noise, variance),
-        grain / binned.count,
-        counts,
-        across,
-        along,
+    if binned.lattice:
+        smoothed = _unlatticed(binned, binned.lattice)
+        estimate = _distinct(smoothed.rho * grid.volumes, axial)
+        if linear:
+            restore_long_waves(estimate, charge, np.abs(estimate), axial)
+    else:
+        shrunk = shrink(charge, squares, unit, frame, weights)
+        estimate = _charges(shrunk.density, frame.r_roots * unit, frame.z_roots)
+        if binned.sign:
+            rippled = estimate
+            estimate = weight = confined(
+                rippled, charge, squares, float(binned.sign), grid.areas, grid.periodic_z
+            )
+            if not linear:  # cutting off ripples widens a beam, and weakens its field
+                restore_long_waves(estimate, rippled, estimate, axial)
+        else:  # the net charge does not say where the particles are, but Σq² does
+            rough = shrink(squares, squares * unit**2, unit**2, frame, weights).density
+            rippled = _charges(rough, frame.r_roots * unit**2, frame.z_roots)
+            weight = confined(rippled, squares, squares * unit**2, 1.0, grid.areas, grid.periodic_z)
+            weight /= unit
+        if linear:
+            restore_long_waves(estimate, charge, weight, axial)
+        else:
+            noise = shrunk.copies * unit**2 * binned.effective_count
+            restore_spectral_lines(estimate, charge, weight, axial, noise)
+        h_r, h_z = _typical_bandwidth(
+            shrunk.band_gains, frame.across.noise_shares, frame.along.noise_shares
+        )
+        smoothed = Smoothed(
+            estimate, (h_r * grid.dr, h_z * grid.dz), partial(_local_bandwidth, shrunk, frame, grid)
+        )
+    rho = _density(estimate, charge, grid.areas * (grid.dz * axial.steps), frame.z_roots, grid.nz)
+    return Smoothed(rho, smoothed.bandwidth, smoothed.local_bandwidth, wavelength)
+
+
+def _distinct(sums: Floats, axial: Axis) -> Floats:
+    """The two end nodes of a periodic mesh as one point."""
+    if sums.shape[1] == axial.points:
+        return sums
+    joined = sums[:, :-1].copy()
+    joined[:, 0] += sums[:, -1]
+    return joined
+
+
+def _unlatticed(binned: Binned, steps: tuple[float, float]) -> Smoothed:
+    """A lattice has no shot noise to shrink, but a pattern that a fixed kernel must remove."""
+    grid = binned.grid
+    h_r, h_z = (
+        _LATTICE_WIDTH * math.sqrt(max(step**2 - (_FILTERED_STEP * cell) ** 2, 0))
+        for step, cell in zip(steps, (grid.dr, grid.dz), strict=True)
     )
-    # Most fine bands are noise throughout, and need not be put back together.
-    rows, columns = _touched(across, gains.max(axis=1)), _touched(along, gains.max(axis=0))
-    kept = collect(across.samples.of(rows), along.samples.of(columns), gains)
-    _multiply_by_part(kept, details, rows, columns)
-    rho = merge_both(radial, axial, kept, rows, columns) * (unit / roots)
-    rho = _all_points(rho, grid)
-    return confine(rho, binned) if binned.sign else rho, Choice(grid, gains, counts)
-
-
-def _bands_of(grid: Grid) -> tuple[Bands, Bands]:
-    return (
-        radial_bands(grid.nr, grid.centering[0]),
-        axial_bands(grid.nz, grid.centering[1], grid.periodic_z),
-    )
-
-
-@cache
-def _keep_temporaries() -> None:
-    """Once glibc has freed a block this large, it keeps a step's temporaries for the next step.
-
-    Mapping them afresh would take a third of the time.
-    """
-    np.empty(30_000_000, np.uint8)
-
-
-@lru_cache(maxsize=2)
-def _scales(grid: Grid) -> tuple[Floats, Floats]:
-    """√volume of each distinct point, and the noise of one unit charge in each patch."""
-    sizes = grid.areas, np.full(grid.z_period, grid.dz) if grid.periodic_z else grid.lengths
-    grains = (
-        patches.noise.spread(np.ones((len(size), 1))) / patches.points.spread(size[:, None])
-        for patches, size in zip(map(patches_of, _bands_of(grid)), sizes, strict=True)
-    )
-    return np.outer(*map(np.sqrt, sizes)), np.outer(*grains)
-
-
-def _touched(patches: Patches, gains: Floats) -> NDArray[np.intp]:
-    """The samples that lie in a patch with some gain."""
-    return np.flatnonzero(gains[patches.samples.targets].any(axis=1))
+    rho = filter_121(smooth(binned.charge, grid, (h_r, h_z)), grid)
+    return Smoothed(rho, (math.hypot(h_r, grid.dr / 2**0.5), math.hypot(h_z, grid.dz / 2**0.5)))
 
 
 @kernel
-def _multiply_by_part(
-    part: Floats, whole: Floats, rows: NDArray[np.intp], columns: NDArray[np.intp]
-) -> None:
-    for i in range(len(rows)):
-        source = whole[rows[i]]
-        for j in range(len(columns)):
-            part[i, j] *= source[np.uint64(columns[j])]
+def _charges(density: Tiles, r_factors: Floats, z_factors: Floats) -> Floats:
+    values, charges = untiled(density), np.empty((len(r_factors), len(z_factors)))
+    for i in range(len(r_factors)):
+        for j in range(len(z_factors)):
+            charges[i, j] = values[i, j] * r_factors[i] * z_factors[j]
+    return charges
 
 
-def _all_points(values: Floats, grid: Grid) -> Floats:
-    """Repeat the first column of a periodic mesh's distinct points as its last node."""
-    return values if values.shape[1] == grid.nz else np.hstack([values, values[:, :1]])
+@kernel
+def _density(estimate: Floats, charge: Floats, tubes: Floats, z_roots: Floats, nz: int) -> Floats:
+    """The density at all `nz` points, with exactly the binned charge.
+
+    `tubes` are the volumes of the rings over the whole length.
+    """
+    found, wanted = estimate.ravel(), charge.ravel()
+    lacking, size = 0.0, 1e-300
+    for k in range(len(found)):
+        lacking += wanted[k] - found[k]
+        size += abs(found[k])
+    rho, per_length, change = np.empty((len(tubes), nz)), 1 / (z_roots * z_roots), lacking / size
+    for i in range(len(tubes)):
+        for j in range(len(z_roots)):
+            rho[i, j] = (estimate[i, j] + change * abs(estimate[i, j])) * per_length[j] / tubes[i]
+        if nz > len(z_roots):
+            rho[i, nz - 1] = rho[i, 0]
+    return rho
 
 
-def _by_band(patches: Patches) -> list[Shares]:
-    targets, weights, size = patches.points
-    taps = (np.s_[:, 2 * band : 2 * band + 2] for band in range(len(patches.modes)))
-    return [Shares(targets[pair].copy(), weights[pair].copy(), size) for pair in taps]
+@kernel
+def _typical_bandwidth(gains: Floats, across: Floats, along: Floats) -> tuple[float, float]:
+    """In cells: those of the Gaussian that passes as much noise as the bands with these gains."""
+    in_r = in_z = 0.0
+    for band in range(len(across)):
+        in_r += across[band] * gains[band].max()
+    for band in range(len(along)):
+        in_z += along[band] * gains[:, band].max()
+    return _NOISE_WIDTH / in_r, _NOISE_WIDTH / in_z
+
+
+def _local_bandwidth(shrunk: Shrunk, frame: Frame, grid: Grid) -> tuple[Floats, Floats]:
+    """h_r and h_z in m at each point, each (nr, nz). They mean little outside the beam."""
+    radial, axial = Axis.pair(grid)
+    across, along = frame.across.noise_shares, frame.along.noise_shares
+    gains, shape = untiled(shrunk.gains).astype(float), (radial.points, axial.points)
+    in_r, in_z = np.zeros((*shape, len(across))), np.zeros((*shape, len(along)))
+    for j, k in np.ndindex(len(across), len(along)):
+        kept = collect(band_at_points(radial, j), band_at_points(axial, k), gains)
+        np.maximum(in_r[..., j], kept, out=in_r[..., j])
+        np.maximum(in_z[..., k], kept, out=in_z[..., k])
+    columns = np.arange(grid.nz) % axial.points
+    h_r, h_z = grid.dr / (in_r @ across), grid.dz / (in_z @ along)
+    return _NOISE_WIDTH * h_r[:, columns], _NOISE_WIDTH * h_z[:, columns]

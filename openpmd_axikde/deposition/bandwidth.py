@@ -1,13 +1,13 @@
 """Bandwidths: how they are given, and Scott's rule."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from ..mesh.binning import Binned
 
-Bandwidth = tuple[float, float] | Literal["auto", "scott"]
+Bandwidth = tuple[float, float] | Literal["auto", "snapshot", "scott"]
 
 
 def given_widths(bandwidth: Any, count: int) -> tuple[float, ...] | None:
@@ -20,15 +20,15 @@ def given_widths(bandwidth: Any, count: int) -> tuple[float, ...] | None:
 
 
 def checked_bandwidth(bandwidth: Any) -> Bandwidth:
-    """Return "auto", "scott" or a pair of floats; one number serves for both axes."""
-    if isinstance(bandwidth, str) and bandwidth in ("auto", "scott"):
-        return "auto" if bandwidth == "auto" else "scott"
+    """Return a bandwidth's name or a pair of floats; one number serves for both axes."""
+    if isinstance(bandwidth, str) and bandwidth in ("auto", "snapshot", "scott"):
+        return cast(Bandwidth, bandwidth)
     widths = given_widths(bandwidth, 2)
     if widths and all(0 <= h < math.inf for h in widths):
         return widths[0], widths[1]
     raise ValueError(
-        'bandwidth must be "auto", "scott" or (h_r, h_z) in metres, finite and not negative, '
-        f"not {bandwidth!r}"
+        'bandwidth must be "auto", "snapshot", "scott" or (h_r, h_z) in metres, '
+        f"finite and not negative, not {bandwidth!r}"
     )
 
 

@@ -16,7 +16,7 @@ from ..mesh.mode_transfer import binned_modes, mode_charges, new_mode_sums
 from .bandwidth import Bandwidth, checked_bandwidth
 from .ranks import sum_over_ranks
 from .registry import find_scheme
-from .schemes import Smoothed
+from .smoothed import Smoothed
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,14 @@ class DepositReport:
     outside_charge: float  # C left out
     effective_count: float  # equal particles that would be as noisy
     bandwidth: tuple[float, float] | None  # (h_r, h_z) in m; typical values for "auto"
+    shortest_wavelength: float | None  # m: any longer wave along z keeps 80% or more, however faint
 
 
 class Depositor:
     """A reusable deposit on one grid. Call it with particles, or `add` chunks and `finish`.
 
-    `bandwidth` is "auto", "scott" or (h_r, h_z) in m. With `comm`, an mpi4py communicator, every
+    `bandwidth` is "auto", "snapshot", "scott" or (h_r, h_z) in m. "auto" keeps faint waves, as a
+    simulation needs; "snapshot" removes all that is noise, for pictures. With `comm`, an mpi4py communicator, every
     rank must finish each step, and each gets the density of all ranks' particles.
     A step never depends on earlier ones. Give each thread its own Depositor.
 
@@ -134,6 +136,7 @@ class Depositor:
             binned.outside_charge,
             binned.effective_count,
             smoothed.bandwidth,
+            smoothed.shortest_wavelength,
         )
         rho = smoothed.rho if self.modes is None else self._with_modes(smoothed, sums, self.modes)
         if out is None:

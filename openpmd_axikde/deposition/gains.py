@@ -1,70 +1,123 @@
-"""Which detail is real: its energy against the particle noise, patch by patch.
+"""Which detail is real: its signal-to-noise ratio, patch by patch.
 
-Arrays are (radial patches, axial patches). The weights were fitted on 260 random beam shapes, with
-many particle counts, meshes and kinds of start, for low errors and above all for none over CIC's.
+The gain of a patch rises smoothly from 0 to 1 with a weighted sum of the terms that `Weights`
+names. benchmarks/fit_gains.py fits the weights.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats
 from ..jit import kernel
-from ..mesh.shares import collect
-from .noise import Power, actual_noise
-from .patches import Patches
+from ..mesh.tiles import Tiles, both_ways, mapped, retiled, transposed, untiled
+from ..mesh.vectors import rough_log
+from .noise import f32, finest_band, measure_quietness, occupancy, quiet_share, smooth_step
+from .pyramid import Pyramid
 
-# The evidence for a patch's detail is a weighted sum of logarithms. The gain rises from 0 to 1
-# as the evidence does.
-_OFFSET = -1.69
-_WIDE, _SINGLE = 0.48, 0.30  # of detail over noise: with the neighbouring patches, and alone
-_PARENTS = 0.103  # of the same in the next coarser band of each axis: real structure shows there
-_QUIET = 0.27  # of a quiet start's share of the Poisson noise, which is only an estimate
-# A quiet start is quieter than it looks if the beam spans few points, or the finest band is still.
-_FEW_POINTS, _SMALL_BEAM = 300.0, 0.55
-_RANDOM_STANDING, _STILL = 0.15, 1.67
-_LEAST_STANDING, _LEAST_QUIET = 0.1, 0.01  # these keep the logarithms bounded
-_LEAST_PARTICLES = 0.2  # no patch counts as less noisy than this many particles
+_LEAST_RATIO, _LEAST_SHARE = 0.1, 0.01  # these keep the logarithms bounded
+_LEAST_PARTICLES = 0.02  # no sample counts as less noisy than this many particles
 
 
-def patch_gains(
-    detail: Floats, noise: Floats, grain: Floats, count: Floats, across: Patches, along: Patches
-) -> Floats:
-    """The share of each patch's detail to keep, from 0 to 1 and continuous in the data.
+class Weights(NamedTuple):
+    """The weight of each term of the evidence. SNR is the detail's energy over the noise's."""
 
-    The arguments are the detail's energy, the energy that Poisson noise alone would have, that
-    of one particle, and the effective number of particles.
-    """
-    floor = 1e-20 * noise.max()
-    single = Power(detail + floor, noise + floor)
-    wide = Power(*(collect(across.neighbours, along.neighbours, part) for part in single))
-    actual = actual_noise(single, wide, count, across, along)
-    factor = actual.copies * actual.quiet
+    offset: float
+    patch: float  # log SNR of the patch
+    neighbours: float  # log SNR of the patch and those around it
+    parents: float  # the same in the next coarser band of each axis, where real detail shows too
+    band: float  # the mean of log SNR over the band, within the beam
+    places: float  # log of the number of patches there, any of which could stand out by chance
+    count: float  # log of the particles a sample
+    quiet: float  # log of the noise over Poisson's, which is only an estimate
+    unresolved: float  # the excess of the finest band: such a beam has little to gain
+    axis: float  # 1 for the patches on the axis
 
-    # Without this, patches with no particle would keep the faint tails of their neighbours' noise.
-    least = _LEAST_PARTICLES * actual.copies * grain * actual.typical
-    standing = wide.detail / (wide.noise * factor + least) + _LEAST_STANDING
-    alone = single.detail / (single.noise * factor + least) + _LEAST_STANDING
-    parents = across.parents.collect(standing) * along.parents.collect(standing.T).T
-    log_standing = np.log(standing)
 
-    finest = np.s_[: np.count_nonzero(across.band == 0), : np.count_nonzero(along.band == 0)]
-    stillness = _RANDOM_STANDING - np.average(log_standing[finest], weights=count[finest])
-    offset = _OFFSET + _STILL * min(max(stillness, 0), 1)
-    offset += _SMALL_BEAM * math.log1p(_FEW_POINTS / actual.finest_modes)
-
-    evidence = offset + _WIDE * log_standing + _SINGLE * np.log(alone)
-    evidence += _PARENTS * np.log(parents) + _QUIET * np.log(actual.quiet + _LEAST_QUIET)
-    gains = smooth_step(evidence, 0.0, 1.0)
-    gains[np.argmax(across.band) :, np.argmax(along.band) :] = 1  # the last band holds the charge
-    return gains
+WEIGHTS = Weights(-0.681, 0.057, 0.718, 0.169, 0.305, 0.02, -0.22, 0.388, 0.301, -0.839)
 
 
 @kernel
-def smooth_step(values: Floats, low: float, high: float) -> Floats:
-    """A smooth rise from 0 to 1 as the values go from `low` to `high`."""
-    steps, flat = np.empty(values.size), values.ravel()
-    for k in range(len(flat)):
-        x = min(max((flat[k] - low) / (high - low), 0.0), 1.0)
-        steps[k] = x * x * (3 - 2 * x)
-    return steps.reshape(values.shape)
+def patch_gains(
+    energy: Tiles, poisson: Tiles, across: Pyramid, along: Pyramid, weights: Weights
+) -> tuple[Tiles, Floats, float]:
+    """The share of each patch's detail to keep, which is continuous in the data.
+
+    The arguments are the mean square of the samples in each patch and their Poisson variance, for
+    charges of about one. Also returns the mean gain of each band, and the copies of each particle.
+    """
+    detail, noise = untiled(energy), untiled(poisson)
+    rows, columns = len(across.one_particle), len(along.one_particle)
+    ratio, count = np.zeros_like(detail), np.zeros_like(detail)
+    for i in range(rows):
+        for j in range(columns):
+            count[i, j] = noise[i, j] / (across.one_particle[i] * along.one_particle[j])
+            ratio[i, j] = detail[i, j] / (noise[i, j] + f32(1e-20))
+    copies, unresolved = finest_band(ratio, count, across.starts[1], along.starts[1])
+    quietness, many = f32(measure_quietness(ratio, count)), f32(copies)
+
+    w = weights
+    evidence, occupied, log_ratio = np.zeros_like(detail), np.zeros_like(detail), ratio
+    for i in range(rows):
+        for j in range(columns):
+            n = count[i, j] / many
+            share = quiet_share(n, quietness)
+            one = many * many * across.one_particle[i] * along.one_particle[j]
+            noise[i, j] = one * (n * share + f32(_LEAST_PARTICLES))
+            log_ratio[i, j] = rough_log(detail[i, j] / noise[i, j] + f32(_LEAST_RATIO))
+            occupied[i, j] = occupancy(n)
+            evidence[i, j] = (
+                f32(w.patch) * log_ratio[i, j]
+                + f32(w.quiet) * rough_log(share + f32(_LEAST_SHARE))
+                + f32(w.count) * rough_log(n + f32(_LEAST_SHARE))
+            )
+    _add_surroundings(evidence, energy, retiled(noise), across, along, weights)
+
+    places = _band_sums(occupied, np.ones_like(occupied), across.starts, along.starts)
+    sums = _band_sums(occupied, log_ratio, across.starts, along.starts)
+    gains, offsets = evidence, np.zeros(detail.shape[1], np.float32)
+    common = w.offset + w.unresolved * min(max(unresolved, 0.0), 3.0)
+    for a in range(len(places)):
+        for b in range(places.shape[1]):
+            offset = common + w.band * sums[a, b] / places[a, b] + w.places * np.log1p(places[a, b])
+            offsets[along.starts[b] : along.starts[b + 1]] = offset
+        for i in range(across.starts[a], across.starts[a + 1]):
+            extra = f32(w.axis if i == across.starts[a] else 0.0)
+            for j in range(columns):
+                gains[i, j] = smooth_step(evidence[i, j] + offsets[j] + extra, (0.0, 1.0))
+    gains[rows - 1, columns - 1] = 1  # the last band holds the charge
+    kept = _band_sums(count, gains, across.starts, along.starts)
+    totals = _band_sums(count, np.ones_like(count), across.starts, along.starts)
+    return retiled(gains), kept / totals, copies
+
+
+@kernel
+def _add_surroundings(
+    evidence: Tiles, energy: Tiles, noise: Tiles, across: Pyramid, along: Pyramid, weights: Weights
+) -> None:
+    """Add the terms of the neighbours and the parents to the plain array `evidence`."""
+    wide = both_ways(across.neighbours, along.neighbours, energy)
+    ratios, noises = wide.ravel(), both_ways(across.neighbours, along.neighbours, noise).ravel()
+    for k in range(len(ratios)):
+        ratios[k] = ratios[k] / (noises[k] + f32(1e-20)) + f32(_LEAST_RATIO)
+    in_r = untiled(transposed(mapped(across.parents, wide))).ravel()
+    in_z = untiled(mapped(along.parents, transposed(wide))).ravel()
+    ratios, total = untiled(wide).ravel(), evidence.ravel()
+    for k in range(len(ratios)):
+        parents = rough_log(in_r[k] + f32(1e-3)) + rough_log(in_z[k] + f32(1e-3))
+        total[k] += f32(weights.neighbours) * rough_log(ratios[k]) + f32(weights.parents) * parents
+
+
+@kernel
+def _band_sums(weight: Tiles, values: Tiles, rows: np.ndarray, columns: np.ndarray) -> Floats:
+    """Σ weight·value over the patches of each band, which start at these rows and columns."""
+    sums, line = np.full((len(rows) - 1, len(columns) - 1), 1e-20), np.empty_like(weight[0])
+    for a in range(len(sums)):
+        line[:] = 0
+        for i in range(rows[a], rows[a + 1]):
+            for j in range(len(line)):
+                line[j] += weight[i, j] * values[i, j]
+        for b in range(sums.shape[1]):
+            for j in range(columns[b], columns[b + 1]):
+                sums[a, b] += line[j]
+    return sums

@@ -1,91 +1,88 @@
-"""How noisy the particles really are, as the stillest patches of the fine bands show.
+"""How noisy the particles really are, compared with independent ones.
 
-Quiet starts have less than Poisson noise, the more so the more particles a patch holds. Beams
-loaded as mirrored or rotated copies have more, by the same factor in every band. Arrays are
-(radial patches, axial patches) unless they are said to be by band.
+A quiet start (Halton, Sobol, Hammersley) has the variance 1/(1 + 1.4·n) of Poisson's in a sample
+that holds n particles. A beam loaded as m mirrored or rotated copies has m times Poisson's. Arrays
+are (radial patches, axial patches): `ratio` is the detail's energy over its Poisson variance, and
+`count` is n.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..arrays import Floats
-from ..mesh.shares import collect, spread
-from .patches import Patches
+from ..jit import inline, kernel
+from ..mesh.vectors import rough_log
 
-_RANDOM_LEVEL, _LEVEL_SCATTER = 0.85, 0.06  # a band's level in random samples: mean and rms
-_FEW_MODES = 8.0  # a band with no more modes than this cannot tell a quiet start
-_QUIET_EVIDENCE = (1.0, 2.4)  # standard errors below the random level: maybe, and surely
-_JOINT_EVIDENCE = (1.5, 4.0)  # the same, summed over the bands
-_QUIETER = 2.4  # the least factor by which a quiet start gains with each coarser band
-_MOST_COPIES = 8.0
-_WHITE = 2.5  # a band is noise alone while its mean is less than this times the level
+Patches = NDArray[np.float32]
+f32 = np.float32
 
-
-class Power(NamedTuple):
-    """The energy of the detail in each patch, and that which Poisson noise alone would have."""
-
-    detail: Floats
-    noise: Floats
+_QUIET_RATE = 1.4  # as measured on Halton and Sobol starts, for n from 0.1 to 200
+_REAL_DETAIL = 0.1  # the prior odds that a patch holds more than noise
+_QUIET_VOTE = (-0.65, -0.15)  # a beam whose patches are divided counts as quiet, which is safe
+_PATCH_SAMPLES = 16.0  # a patch takes part once about this many of its samples share a particle
+_WHITE = (0.25, 0.5)  # the variance of log(ratio) in plain noise: surely, and at most
+_ENOUGH_PATCHES = (15.0, 45.0)  # to tell copies from detail: not yet, and surely
+_MOST_COPIES = 16.0
 
 
-class Noise(NamedTuple):
-    """The actual noise over the Poisson noise is `copies` times `quiet`."""
-
-    copies: float
-    quiet: Floats | float  # 1 for a random start
-    typical: Floats | float  # the same in a typical patch of the band
-    finest_modes: float  # of the finest band, within the beam
-
-
-def actual_noise(
-    single: Power, wide: Power, count: Floats, across: Patches, along: Patches
-) -> Noise:
-    """From each patch alone, each with its neighbours, and its effective number of particles."""
-    total = spread(across.whole, along.whole, count)
-
-    def band_mean(values: Floats) -> Floats:
-        return spread(across.whole, along.whole, count * values) / total
-
-    def by_patch(values: Floats) -> Floats:
-        return values[across.band][:, along.band]
-
-    # A patch with less than a particle has nothing to say, and counts as random.
-    say = 2 * count * count
-    ratio = (say * (single.detail + wide.detail) / (single.noise + wide.noise) + 1) / (say + 1)
-    # This mean listens to the stillest parts of the beam, so real detail hardly raises it.
-    level = band_mean(1 / (ratio * ratio)) ** -0.5 / _RANDOM_LEVEL
-
-    # Copies fill two of the finest bands at least with plain noise, whose mean is its level.
-    least = level[:2, :2].min()
-    mean = np.sort(band_mean(wide.detail / wide.noise)[:2, :2], axis=None)[:2].max()
-    copies = 1 + (min(max(least, 1), _MOST_COPIES) - 1) * min(max(_WHITE - mean / least, 0), 1)
-
-    modes = np.outer(across.modes, along.modes) * total / band_mean(count)
-    # One patch that is still by chance can pull the level down, but not this bounded mean.
-    steady = 1 / band_mean(1 / (ratio / copies + 0.15)) - 0.15
-    quiet = _inherit(_surely_quiet(steady, modes) * np.maximum(copies / level - 1, 0), _QUIETER)
-    if not quiet.any():
-        return Noise(copies, 1.0, 1.0, modes[0, 0])
-
-    crowd = collect(across.neighbours, along.neighbours, count)
-    crowd /= by_patch(band_mean(crowd))
-    quiet = by_patch(quiet)
-    return Noise(copies, 1 / (1 + quiet * crowd * crowd), 1 / (1 + quiet), modes[0, 0])
+@inline
+def smooth_step(value: Any, limits: tuple[float, float]) -> Any:
+    """A smooth rise from 0 to 1 as the value goes from one limit to the other."""
+    low, high = limits
+    x = np.minimum(np.maximum((value - f32(low)) / f32(high - low), f32(0)), f32(1))
+    return x * x * (f32(3) - f32(2) * x)
 
 
-def _surely_quiet(level: Floats, modes: Floats) -> Floats:
-    """By band, from 0 to 1: how sure it is that a level from so many modes is not low by chance."""
-    error = np.sqrt(2.5 / np.maximum(modes - _FEW_MODES, 1e-3) + _LEVEL_SCATTER**2)
-    evidence = np.log(_RANDOM_LEVEL / np.maximum(level, 1e-9)) / error
-    # Among so many bands one is often still by chance; in a quiet start several are.
-    voters = np.interp(modes, (_FEW_MODES, 3 * _FEW_MODES), (0, 1)).sum()
-    jointly = np.maximum(evidence - 1, 0).sum() / np.sqrt(voters + 1)
-    each = _inherit(np.interp(evidence, _QUIET_EVIDENCE, (0, 1)), 1.0)
-    return each * np.interp(jointly, _JOINT_EVIDENCE, (0, 1))
+@inline
+def quiet_share(count: Any, quietness: Any) -> Any:
+    """The variance over Poisson's, for a `quietness` from 0 (random) to 1."""
+    return f32(1) / (f32(1) + f32(_QUIET_RATE) * quietness * count)
 
 
-def _inherit(by_band: Floats, factor: float) -> Floats:
-    """Raise each band to `factor` times the finer ones: its own noise is hidden by the beam."""
-    trend = np.outer(*(factor ** np.arange(count) for count in by_band.shape))
-    return trend * np.maximum.accumulate(np.maximum.accumulate(by_band / trend, axis=0), axis=1)
+@inline
+def occupancy(count: Any) -> Any:
+    """From 0 for an empty patch to 1 for a patch within the beam."""
+    return count / (count + f32(1 / _PATCH_SAMPLES))
+
+
+@kernel
+def measure_quietness(ratio: Patches, count: Patches) -> float:
+    """From 0 to 1: each patch votes with its log-likelihood ratio of a quiet to a random start."""
+    votes = turnout = f32(0)
+    ratios, counts = ratio.ravel(), count.ravel()
+    for k in range(len(ratios)):
+        observed = min(ratios[k], f32(1e6)) + f32(1e-6)
+        odds = _likelihood(observed / quiet_share(min(counts[k], f32(1e6)), f32(1)))
+        vote = min(max(rough_log(odds / _likelihood(observed)), f32(-3)), f32(3))
+        votes += vote
+        turnout += abs(vote)
+    return smooth_step(np.float64(votes / (turnout + f32(10))), _QUIET_VOTE)
+
+
+@kernel
+def finest_band(ratio: Patches, count: Patches, rows: int, columns: int) -> tuple[float, float]:
+    """The number of copies of each particle, and the mean of log(ratio) that they leave.
+
+    Copies raise the finest band, of so many `rows` and `columns`, evenly. Real detail does not.
+    """
+    total = first = second = f32(0)
+    for i in range(rows):
+        for j in range(columns):
+            weight, value = occupancy(count[i, j]) ** 2, rough_log(ratio[i, j] + f32(1e-6))
+            total += weight
+            first += weight * value
+            second += weight * value * value
+    mean = np.float64(first) / (total + 1e-3)
+    white = 1 - smooth_step(second / (total + 1e-3) - mean * mean, _WHITE)
+    excess = min(max(mean, 0.0), np.log(_MOST_COPIES))
+    excess *= white * smooth_step(np.float64(total), _ENOUGH_PATCHES)
+    return np.exp(excess), mean - excess
+
+
+@inline
+def _likelihood(y: Any) -> Any:
+    """Of log y, for the energy y in units of the noise: a bell about 1, and a plateau above it."""
+    high = y * y / (f32(1) + y * y)
+    bell = f32(4) * high / (f32(1) + y * y)
+    return bell * bell + f32(_REAL_DETAIL) * high

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from ..arrays import Floats
 from ..grid import Grid
@@ -66,6 +65,8 @@ def _axial_relay(grid: Grid, bandwidth: float) -> _Relay:
 
 @lru_cache(maxsize=8)
 def _radial_relay(grid: Grid, bandwidth: float) -> _Relay:
+    from scipy import special  # slow to import, and the default bandwidth does without it
+
     steps, offset = round(grid.r_max / grid.dr), grid.offsets[0]
     points = np.arange(grid.nr)[:, None] + offset
     width, count = _half_width(bandwidth / grid.dr, steps)

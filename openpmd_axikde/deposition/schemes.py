@@ -1,8 +1,9 @@
 """What a scheme is, and the schemes that come with the package."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ..arrays import Floats
 from ..grid import Grid
@@ -10,21 +11,14 @@ from ..mesh.binning import Binned
 from .adaptive import adaptive_density
 from .bandwidth import Bandwidth, scott_bandwidth
 from .ring_kernel import filter_121, smooth
+from .smoothed import Smoothed
 
 # (r in m, z in m, q in C, each (n,); grid) to the charge of each point in C, (nr, nz).
 Assignment = Callable[[Floats, Floats, Floats, Grid], Floats]
 
 
-class Smoothed(NamedTuple):
-    """A density in C/m³, (nr, nz), and the bandwidths (h_r, h_z) in m that made it, if any."""
-
-    rho: Floats
-    bandwidth: tuple[float, float] | None = None
-    local_bandwidth: Callable[[], tuple[Floats, Floats]] | None = None  # where it varies
-
-
 def _unsmoothed(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
-    return Smoothed(binned.rho)
+    return Smoothed(binned.rho, shortest_wavelength=4 * binned.grid.dz)
 
 
 @dataclass(frozen=True)
@@ -46,18 +40,18 @@ class Scheme:
 
 
 def _kde(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
-    if bandwidth == "auto":
-        rho, choice = adaptive_density(binned)
-        return (
-            Smoothed(rho, choice.typical(), choice.local) if choice else Smoothed(rho, (0.0, 0.0))
-        )
+    if bandwidth == "auto" or bandwidth == "snapshot":
+        return adaptive_density(binned, linear=bandwidth == "auto")
     if bandwidth == "scott":
         bandwidth = scott_bandwidth(binned)
-    return Smoothed(smooth(binned.charge, binned.grid, bandwidth), bandwidth)
+    # A Gaussian passes exp(−(kh)²/2), and binning adds a sixth of a cell² to h².
+    width = math.hypot(bandwidth[1], binned.grid.dz / math.sqrt(6))
+    wavelength = 2 * math.pi * width / math.sqrt(-2 * math.log(0.8))
+    return Smoothed(smooth(binned.charge, binned.grid, bandwidth), bandwidth, None, wavelength)
 
 
 def _filtered(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
-    return Smoothed(filter_121(binned.rho, binned.grid))
+    return Smoothed(filter_121(binned.rho, binned.grid), shortest_wavelength=8 * binned.grid.dz)
 
 
 BUILT_IN = {

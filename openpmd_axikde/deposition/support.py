@@ -1,83 +1,92 @@
-"""Keeping a density of one sign, and where its particles are."""
+"""Keeping a density of one sign, and where its particles are.
 
-import math
+A kernel without bias has negative lobes, which leave ripples in empty space. Arrays hold Σq and Σq²
+of the mesh's distinct points, (nr, nz), in one unit. (Σq)²/Σq² counts particles of any weights.
+"""
 
 import numpy as np
 
 from ..arrays import Floats
-from ..grid import Grid
-from ..mesh.binning import Binned
-from ..mesh.shares import Shares, collect, hats, spread
-from .bandwidth import scott_bandwidth
-from .gains import smooth_step
+from ..jit import inline, kernel
+from .noise import smooth_step
 
-# Neighbourhoods (r, z), in Scott bandwidths: to tell empty space, and to give back its charge.
-_NEAR, _SLIM, _AROUND = (0.7, 1.7), (4.0, 0.3), (6.0, 6.0)
-_EMPTY = (0.05, 0.35)  # binned over estimated charge nearby: empty, and surely not
-_HOLE = (0.1, 0.2)  # density over the highest one further out: a hole, and surely none
-_INNERMOST = (0.5, 4.0)  # particles enclosed by a radius that is inside the hole, and surely not
-_MOVED = (0.5, 2.0)  # limits on the factor that restores a neighbourhood's charge
-_TRACE = 1e-6
+_TRACE = 1e-6  # of the binned charge is added, so that no particle lies where the density is zero
+_HULL = 0.5  # particles beyond a point, from which it is wholly inside the beam
+# In a hole the mean density within the innermost 128 particles is well above that within 16, which
+# is low against the beam's. An axis that is only faint has a flat density.
+_INNER, _OUTER = 16.0, 128.0
+_STEEP, _DEEP = (1.7, 2.3), (0.15, 0.3)
+_INNERMOST = (0.5, 2.0)  # particles within a radius that is inside the hole, and surely is not
 
 
-def confine(rho: Floats, binned: Binned) -> Floats:
-    """Remove the ripples that bias correction leaves below zero and in empty space.
-
-    rho, in C/m³, (nr, nz), is an estimate from `binned`, whose charges have one sign. Each
-    neighbourhood ends with the charge that was binned there.
-    """
-    grid, scott = binned.grid, scott_bandwidth(binned)
-    near, slim, around = (_lattices(grid, scott, widths) for widths in (_NEAR, _SLIM, _AROUND))
-    volumes = binned.sign * grid.volumes
-    charge, rippled = binned.sign * binned.charge, rho * volumes
-
-    # A trace of the raw charge gives every particle something to scale up.
-    trace = _TRACE * charge
-    estimate = np.maximum(rippled, 1e-200)
-    found = estimate + trace
-    filled = np.minimum(_ratio(charge, found, near), _ratio(charge, found, slim))
-    hole = _outside_hole((estimate / volumes).sum(axis=1) * binned.sign, binned)
-    estimate *= smooth_step(filled, *_EMPTY) * hole
-    # Cutting off ripples widens a thin beam and weakens its field, unless the charge stays close.
-    estimate *= _ratio(rippled, estimate, near, _MOVED)
-    estimate += trace
-    estimate *= _ratio(charge, estimate, around)
-    if grid.periodic_z and grid.z_period < grid.nz:  # the two end nodes are one point
-        estimate[:, [0, -1]] = estimate[:, [0, -1]].mean(axis=1, keepdims=True)
-    return estimate / volumes
-
-
-def _lattices(
-    grid: Grid, scott: tuple[float, float], widths: tuple[float, float]
-) -> tuple[Shares, Shares]:
-    """Neighbourhoods in r and in z, of these widths in Scott bandwidths."""
-    # The first ring is made wider than the rest, because it holds so few particles.
-    rings = grid.r / max(widths[0] * scott[0], 1.5 * grid.dr) - 0.5
-    slices = (grid.z - (grid.z_min + grid.z_max) / 2) / max(widths[1] * scott[1], grid.dz)
-    slices -= math.floor(slices[0])
-    return hats(rings, int(rings[-1]) + 2), hats(slices, int(slices[-1]) + 2)
-
-
-def _ratio(
-    wanted: Floats,
-    found: Floats,
-    lattices: tuple[Shares, Shares],
-    limits: tuple[float, float] | None = None,
+@kernel
+def confined(
+    rippled: Floats, charge: Floats, squares: Floats, sign: float, areas: Floats, periodic: bool
 ) -> Floats:
-    """At each point, the ratio of two charges over the neighbourhoods that it lies in."""
-    top, bottom = spread(*lattices, wanted), spread(*lattices, found)
-    if limits:
-        top = top.clip(limits[0] * bottom, limits[1] * bottom)
-    return collect(*lattices, np.divide(top, bottom, out=top, where=bottom > 0))
+    """`rippled` without what has the wrong sign, lies outside the particles or inside a hole.
 
-
-def _outside_hole(profile: Floats, binned: Binned) -> Floats:
-    """(nr, 1): 0 inside the innermost particles of a hollow beam, and 1 elsewhere.
-
-    `profile` is the density summed along z, (nr,), in any unit. Ripples meet on the axis, where
-    they would draw a thread of charge through the hole.
+    `areas`, (nr,), are those of the rings, in any unit.
     """
-    depth = profile / np.maximum.accumulate(profile[::-1])[::-1]
-    charge, squares = binned.sums.sum(axis=2).cumsum(axis=1)
-    enclosed = np.divide(charge**2, squares, out=squares, where=squares > 0)  # effective particles
-    return np.maximum(smooth_step(depth, *_HOLE), smooth_step(enclosed, *_INNERMOST))[:, None]
+    nr, nz = rippled.shape
+    filled = _outside_hole(rippled, charge, squares, areas)
+    estimate = np.empty((nr, nz))
+    beyond, inside = np.zeros((2, nz)), np.empty(nz)
+    for i in range(nr - 1, -1, -1):
+        for j in range(nz):
+            beyond[0, j] += charge[i, j]
+            beyond[1, j] += squares[i, j]
+            inside[j] = filled[i]
+        # A point is inside the beam if particles lie further out both behind it and ahead of it.
+        for start, step in ((0, 1), (nz - 1, -1)):
+            if not _trim(inside, beyond, start, step, periodic):
+                break
+        for j in range(nz):
+            estimate[i, j] = sign * inside[j] * max(sign * rippled[i, j], 0.0)
+            estimate[i, j] += _TRACE * charge[i, j]
+    return estimate
+
+
+@inline
+def _trim(inside: Floats, beyond: Floats, start: int, step: int, periodic: bool) -> bool:
+    """Scale down one end of a ring's points, and say whether any particle lies further out."""
+    first = second = 0.0
+    if periodic:  # all particles lie both behind a point and ahead of it
+        first, second = beyond[0].sum(), beyond[1].sum()
+    for count in range(len(inside)):
+        j = np.uint64(start + count * step)
+        if not periodic:
+            first += beyond[0, j]
+            second += beyond[1, j]
+        if first * first > _HULL * second:
+            break
+        inside[j] *= first * first / (_HULL * second) if second else 0.0
+    return second > 0
+
+
+@kernel
+def _outside_hole(rippled: Floats, charge: Floats, squares: Floats, areas: Floats) -> Floats:
+    """(nr,): 0 inside the innermost particles of a hollow beam, and 1 elsewhere.
+
+    Ripples meet on the axis, where they would draw a thread of charge through the hole.
+    """
+    within, first, second, area, peak = np.zeros(len(areas)), 0.0, 0.0, 0.0, 0.0
+    counts, densities = np.array([_INNER, _OUTER]), np.zeros(2)
+    reached = 0.0
+    for i in range(len(areas)):
+        peak = max(peak, abs(rippled[i].sum()) / areas[i])
+        if reached >= _OUTER:
+            within[i] = reached
+            continue
+        ring = abs(charge[i].sum())
+        second += squares[i].sum()
+        within[i] = max((first + ring) ** 2 / second if second else 0.0, reached)
+        for k in range(2):
+            if reached < counts[k] and within[i] > reached:
+                part = min((counts[k] - reached) / (within[i] - reached), 1.0)
+                densities[k] = (first + part * ring) / (area + part * areas[i])
+        first, area, reached = first + ring, area + areas[i], within[i]
+    hole = smooth_step(densities[1] / densities[0], _STEEP)
+    hole *= 1 - smooth_step(densities[0] / peak, _DEEP)
+    for i in range(len(areas)):
+        within[i] = 1 - hole * (1 - smooth_step(within[i], _INNERMOST))
+    return within

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, as_columns, plain, require_finite
 from ..grid import Grid
 from ..jit import inline, kernel, parallel_map
+from .lattices import lattice_steps
 from .scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
 
 _SLICE = 2**16  # particles converted to float64 at a time; also the least that is worth a thread
@@ -32,6 +33,9 @@ class Binned:
     outside_charge: float = 0.0  # C
     positive: float = 0.0  # C on the mesh from particles of each sign
     negative: float = 0.0
+    # Σ|q|·(x, y, x², xy, y²) over the particles inside, in C and m
+    moments: Floats = field(default_factory=lambda: np.zeros(5))
+    lattice: tuple[float, float] | None = None  # its steps in r and z, m, if the particles form one
 
     @classmethod
     def empty(cls, grid: Grid) -> "Binned":
@@ -55,7 +59,7 @@ class Binned:
     @property
     def sign(self) -> int:
         """+1 or −1 where all charges have that sign, else 0."""
-        return (self.positive > 0) - (self.negative < 0)
+        return int(self.positive > 0) - int(self.negative < 0)
 
     @cached_property
     def effective_count(self) -> float:
@@ -72,6 +76,8 @@ class Binned:
             self.outside_charge + other.outside_charge,
             self.positive + other.positive,
             self.negative + other.negative,
+            self.moments + other.moments,
+            max(filter(None, (self.lattice, other.lattice)), default=None),
         )
 
 
@@ -94,7 +100,7 @@ def bin_particles(
     direct = all(c.dtype == np.float64 and c.flags.c_contiguous for c in columns)
 
     def task(span: tuple[int, int]) -> tuple[Floats, Floats]:
-        sums, tallies = new_sums(grid.nr, grid.nz + grid.periodic_z), np.zeros(4)
+        sums, tallies = new_sums(grid.nr, grid.nz + grid.periodic_z), np.zeros(9)
         step = total + 1 if direct else _SLICE
         for start in range(*span, step):
             part = slice(start, min(start + step, span[1]))
@@ -110,7 +116,7 @@ def bin_particles(
     with np.errstate(invalid="ignore"):  # infinite charges are reported below
         sums, tallies = (reduce(operator.iadd, parts) for parts in zip(*results, strict=True))
 
-    positive, negative, outside, outside_charge = tallies.tolist()
+    positive, negative, outside, outside_charge = tallies[:4].tolist()
     if not (math.isfinite(outside_charge) and positive - negative < _MAX_CHARGE):
         require_finite(**dict(zip("xyzq", columns, strict=True)), scale=scale)
         raise ValueError(f"the charges add up to more than {_MAX_CHARGE:g}, or a value overflows")
@@ -124,6 +130,8 @@ def bin_particles(
         outside_charge,
         positive,
         negative,
+        tallies[4:],
+        lattice_steps(*columns[:3]),
     )
 
 
@@ -169,14 +177,15 @@ def _bin(
     mesh: tuple[float, ...],
     nearest: bool,
     sums: Floats,
-) -> tuple[float, float, int, float]:
-    """Add to `sums`. Return the positive and the negative charge added, and the count and
-    charge outside, which is NaN if any input is not finite."""
+) -> Floats:
+    """Add to `sums`. Return the positive and the negative charge added; the count and the charge
+    outside, which is NaN if any input is not finite; and the moments of `Binned`."""
     per_dr, per_dz, z_min, r_offset, z_offset, period = mesh[3:]
     per_period = 1.0 / period if period else 0.0
     block = new_block()
     positive = negative = outside_charge = 0.0
     outside = 0
+    x_sum = y_sum = xx_sum = xy_sum = yy_sum = 0.0
     for start in range(0, len(x), BLOCK):
         part = slice(start, start + BLOCK)
         xs, ys, zs, qs = x[part], y[part], z[part], q[part]
@@ -195,5 +204,9 @@ def _bin(
             negative += kept if kept < 0.0 else 0.0
             outside += not inside
             outside_charge += (0.0 if inside else charge) + 0.0 * (xs[k] + ys[k] + zs[k] + charge)
+            qx, qy = abs(kept) * xs[k], abs(kept) * ys[k]
+            x_sum, y_sum = x_sum + qx, y_sum + qy
+            xx_sum, xy_sum, yy_sum = xx_sum + qx * xs[k], xy_sum + qx * ys[k], yy_sum + qy * ys[k]
         scatter(block, len(xs), sums, (xs, ys, zs, qs))
-    return positive, negative, outside, outside_charge
+    moments = x_sum, y_sum, xx_sum, xy_sum, yy_sum
+    return np.array((positive, negative, float(outside), outside_charge, *moments))

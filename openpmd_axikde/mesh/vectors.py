@@ -1,9 +1,10 @@
-"""4-wide arithmetic on an array, which numba would not emit itself."""
+"""Vector arithmetic on an array, which numba would not emit itself."""
 
+import math
 from typing import Any
 
 from llvmlite import ir
-from numba import extending
+from numba import extending, types
 
 intrinsic: Any = extending.intrinsic  # its stubs do not know that callers omit the first argument
 VECTOR = ir.VectorType(ir.DoubleType(), 4)
@@ -21,8 +22,9 @@ class Emitter:
         return self._builder.bitcast(self._builder.gep(self._data, [offset]), kind.as_pointer())
 
     def lane(self, vector: Any, index: int) -> Any:
-        """One lane of a vector in all four."""
-        mask = ir.VectorType(ir.IntType(32), 4)([index] * 4)
+        """One lane of a vector in all of them."""
+        count = vector.type.count
+        mask = ir.VectorType(ir.IntType(32), count)([index] * count)
         return self._builder.shuffle_vector(vector, vector, mask)
 
     def pack(self, *values: Any) -> Any:
@@ -44,3 +46,15 @@ class Emitter:
         builder, target = self._builder, self.pointer(offset, VECTOR)
         total = self.multiply_add(left, right, builder.load(target, align=8))
         builder.store(total, target, align=8)
+
+
+@intrinsic
+def rough_log(typing: Any, value: Any) -> Any:
+    """ln x of a positive float32, to 0.06. It is linear between powers of two, and vectorises."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word, single = ir.IntType(32), ir.FloatType()
+        bits = builder.sub(builder.bitcast(arguments[0], word), word(127 << 23))
+        return builder.fmul(builder.sitofp(bits, single), single(math.log(2) / 2**23))
+
+    return types.float32(types.float32), generate

@@ -6,7 +6,6 @@ import pytest
 from accuracy import MESHES, gains, squared_errors
 
 import openpmd_axikde as ak
-from openpmd_axikde.deposition.bands import axial_bands, radial_bands
 
 GRID = beams.mesh(65, 129)
 
@@ -18,21 +17,6 @@ def gain_over(baseline, particles, q, exact, grid=GRID):
         for scheme in (baseline, "axikde")
     ]
     return np.sqrt(errors[0] / errors[1])
-
-
-@pytest.mark.parametrize("points", [2, 3, 20, 33, 330, 331])
-@pytest.mark.parametrize("centering", ["node", "cell"])
-@pytest.mark.parametrize("axis", ["r", "z", "periodic z"])
-def test_the_bands_lose_nothing(points, centering, axis):
-    if axis == "r":
-        bands = radial_bands(points, centering)
-    else:
-        bands = axial_bands(points, centering, axis == "periodic z")
-    values = np.random.default_rng(0).normal(size=(len(bands.positions),) * 2)
-    details = bands.split(values)
-    assert np.linalg.norm(details) == pytest.approx(np.linalg.norm(values), rel=1e-12)
-    everything = np.arange(sum(bands.samples))
-    np.testing.assert_allclose(bands.merge(details, everything), values, atol=1e-11)
 
 
 def test_smooth_beams_gain_much():

@@ -12,7 +12,9 @@ import openpmd_axikde as ak
 from openpmd_axikde import jit
 
 SETTINGS = [(name, "auto") for name in ak.scheme_names()]
-SETTINGS += [("axikde", h) for h in ("scott", (0.0, 0.0), (0.04, 0.07), (0.5, 0.3), (40.0, 1e9))]
+SETTINGS += [
+    ("axikde", h) for h in ("snapshot", "scott", (0.0, 0.0), (0.04, 0.07), (0.5, 0.3), (40.0, 1e9))
+]
 every_scheme = pytest.mark.parametrize(("scheme", "bandwidth"), SETTINGS)
 CENTERINGS = ["node", "cell", ("node", "cell"), ("cell", "node")]
 GRID = ak.Grid(3.0, -2.0, 4.0, 33, 50)

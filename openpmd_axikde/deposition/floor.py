@@ -1,0 +1,196 @@
+"""The linear floor: the low radial moments of each slice are given back to an estimate.
+
+Shrinkage deletes whatever is faint, however coherent, and with it the restoring force of a wave.
+Let w(r, z) be a slice's charge, normalised to one, and u(r, z) its share inside r. Let φ_m be the
+polynomials in t = 1 − √(1 − u) that are orthonormal under w. They follow the slice's own size and
+shape, and are bounded in a halo. For a Gaussian or a uniform slice, φ_0, φ_1 and φ_2 are close to
+a change of current, a breathing mode and a hollowing mode. With filters F_m along z, the floor adds
+
+    Δq = w · Σ_m φ_m · F_m[Σ_r φ_m · (binned charge − estimate)].
+
+Arrays of the mesh hold the charge of its distinct points, (nr, nz), in any one unit.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Floats
+from ..jit import kernel
+from .filters import Axis
+from .noise import smooth_step
+from .ring_kernel import fold
+
+_MOMENTS = 3
+SHORTEST_WAVE = 8  # cells: moment m keeps 80% or more of a wave from 2^m times this length up
+_CUT, _STEEPNESS = 0.92, 12  # F_m = 1/(1 + (2^m·k/cut)^steepness), with k in radians a cell
+_REACH = 20.0  # radians of the wave at the cut, beyond which a filter's weights are negligible
+_UNRESOLVED = 1e-4  # the mean square of a polynomial that its slice has too few rings for
+_MOST_CHANGE = 0.8  # of a density, where a slice has too few particles to respond linearly
+_LINE = (7.0, 12.0)  # power over shot noise at which a spectral line is noise, and surely is not
+
+
+class Slices(NamedTuple):
+    """The radial polynomials of each slice, and the moments that the estimate lacks."""
+
+    t: NDArray[np.float32]  # (nr, nz)
+    basis: Floats  # (m, power of t, nz): the coefficients of φ_m
+    totals: Floats  # (nz,): the charge of each slice
+    residuals: Floats  # (m, nz)
+
+
+def restore_long_waves(estimate: Floats, charge: Floats, weight: Floats, axis: Axis) -> None:
+    """Add the floor to `estimate`, with the fixed low-pass filters F_m.
+
+    `weight` is a smooth charge of one sign that shows where the particles are. It may be `estimate`.
+    """
+    _restore_long_waves(estimate, charge, weight, *_long_wave_filters(axis))
+
+
+def restore_spectral_lines(
+    estimate: Floats, charge: Floats, weight: Floats, axis: Axis, noise: float
+) -> None:
+    """The same, with filters that pass the waves that stand above the whole beam's shot `noise`.
+
+    That is Σq², in the square of the unit of charge.
+    """
+    slices = Slices(*_slices(estimate, charge, weight))
+    period = axis.steps * (1 if axis.kind == "periodic" else 2)
+    index = fold(np.arange(period), axis.steps, axis.offset, axis.kind == "periodic")
+    lengths = axis.sizes * axis.steps
+    rows = np.vstack([charge.sum(axis=0), slices.residuals]) / lengths
+    current, *residuals = np.fft.rfft(rows[:, index])
+    binning = (2 + np.cos(2 * np.pi * np.fft.rfftfreq(period))) / 3
+    # A wave that shrinkage has kept in part still stands out in the current itself.
+    power = np.abs([current, *residuals[1:]]) ** 2 / (noise * binning * period / axis.steps)
+    if axis.kind != "periodic":  # mirroring splits a line's power between neighbours
+        power = np.array([np.convolve(row, [0.25, 0.5, 0.25])[1:-1] for row in power])
+    lines = smooth_step.py_func(power, _LINE)
+    # A wave in a bunch is as wide a line as the spectrum of the bunch.
+    overlap = np.fft.irfft(np.abs(np.fft.rfft(slices.totals, period)) ** 2, period)
+    widened = np.fft.rfft(np.fft.irfft(lines, period) * overlap / overlap[0]).real
+    passed = np.fft.irfft(np.clip(lines + widened, 0, 1) * residuals, period)
+    _add(estimate, weight, *slices[:3], passed[:, : axis.points] * lengths)
+
+
+@lru_cache(maxsize=8)
+def _long_wave_filters(axis: Axis) -> tuple[Floats, NDArray[np.intp], Floats]:
+    """Each filter's weights; the points that they fall on, past both ends; the points' lengths."""
+    cuts = _CUT / 2.0 ** np.arange(_MOMENTS)[:, None]
+    reach = round(_REACH / cuts.min())
+    offsets = np.arange(-reach, reach + 1)
+    responses = 1 / (1 + (2 * np.pi * np.fft.rfftfreq(8 * reach) / cuts) ** _STEEPNESS)
+    weights = np.fft.irfft(responses)[:, offsets] * (np.abs(offsets) * cuts <= _REACH)
+    points = np.arange(-reach, axis.points + reach)
+    return (
+        np.ascontiguousarray(weights / weights.sum(axis=1, keepdims=True)),
+        fold(points, axis.steps, axis.offset, axis.kind == "periodic"),
+        axis.sizes,
+    )
+
+
+@kernel
+def _restore_long_waves(
+    estimate: Floats,
+    charge: Floats,
+    weight: Floats,
+    filters: Floats,
+    points: NDArray[np.intp],
+    lengths: Floats,
+) -> None:
+    t, basis, totals, residuals = _slices(estimate, charge, weight)
+    line = np.empty(len(points))
+    for m in range(_MOMENTS):
+        moment = residuals[m]
+        for k in range(len(points)):
+            line[k] = moment[points[k]] / lengths[points[k]]
+        for j in range(len(moment)):
+            total, window = 0.0, line[j:]
+            for k in range(filters.shape[1]):
+                total += filters[m, k] * window[k]
+            moment[j] = total * lengths[j]
+    _add(estimate, weight, t, basis, totals, residuals)
+
+
+@kernel
+def _slices(estimate: Floats, charge: Floats, weight: Floats) -> tuple:
+    """The fields of `Slices`."""
+    nr, nz = weight.shape
+    totals = np.zeros(nz)
+    for i in range(nr):
+        for j in range(nz):
+            totals[j] += weight[i, j]
+    t, share = np.empty((nr, nz), np.float32), np.empty(nz)
+    for j in range(nz):
+        totals[j] = totals[j] or 1e-200  # an empty slice stays empty
+    outside, per_total = np.ones(nz), 1 / totals
+    powers, lacking = np.zeros((2 * _MOMENTS - 1, nz)), np.zeros((_MOMENTS, nz))
+    for i in range(nr):
+        for j in range(nz):
+            share[j] = weight[i, j] * per_total[j]
+            t[i, j] = np.float32(1) - np.sqrt(np.float32(max(outside[j] - share[j] / 2, 0.0)))
+            outside[j] -= share[j]
+        for power in range(1, len(powers)):
+            for j in range(nz):
+                share[j] *= t[i, j]
+                powers[power, j] += share[j]
+        for j in range(nz):
+            share[j] = charge[i, j] - estimate[i, j]
+        for power in range(_MOMENTS):
+            for j in range(nz):
+                lacking[power, j] += share[j]
+                share[j] *= t[i, j]
+    powers[0] = 1.0
+    basis, residuals = _orthonormal(powers), np.zeros((_MOMENTS, nz))
+    for m in range(_MOMENTS):
+        for power in range(m + 1):
+            for j in range(nz):
+                residuals[m, j] += basis[m, power, j] * lacking[power, j]
+    return t, basis, totals, residuals
+
+
+@kernel
+def _orthonormal(powers: Floats) -> Floats:
+    """The coefficients of φ_m by Gram–Schmidt, from each slice's means of the powers of t."""
+    basis = np.zeros((_MOMENTS, _MOMENTS, powers.shape[1]))
+    for j in range(powers.shape[1]):
+        for m in range(_MOMENTS):
+            basis[m, m, j], square = 1.0, powers[2 * m, j]
+            for lower in range(m):
+                overlap = 0.0
+                for power in range(lower + 1):
+                    overlap += basis[lower, power, j] * powers[m + power, j]
+                for power in range(lower + 1):
+                    basis[m, power, j] -= overlap * basis[lower, power, j]
+                square -= overlap * overlap
+            scale = 1 / np.sqrt(max(square, _UNRESOLVED))
+            for power in range(m + 1):
+                basis[m, power, j] *= scale
+    return basis
+
+
+@kernel
+def _add(
+    estimate: Floats,
+    weight: Floats,
+    t: NDArray[np.float32],
+    basis: Floats,
+    totals: Floats,
+    moments: Floats,
+) -> None:
+    nr, nz = estimate.shape
+    terms, change = np.zeros((_MOMENTS, nz)), np.empty(nz)
+    for m in range(_MOMENTS):
+        for power in range(m + 1):
+            for j in range(nz):
+                terms[power, j] += moments[m, j] * basis[m, power, j] / totals[j]
+    for i in range(nr):
+        for j in range(nz):
+            total = 0.0
+            for power in range(_MOMENTS):
+                total = total * t[i, j] + terms[_MOMENTS - 1 - power, j]
+            change[j] = weight[i, j] * min(max(total, -1.0), _MOST_CHANGE)
+        for j in range(nz):  # apart, because `weight` may be `estimate`
+            estimate[i, j] += change[j]

@@ -1,0 +1,121 @@
+"""Wavelet shrinkage: split the binned charge into bands, scale each patch by its gain, and merge.
+
+Bands in r and in z are independent, so the kernel can be narrow across an edge and wide along it.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
+from ..jit import kernel, parallel_map
+from ..mesh import tiles
+from ..mesh.tiles import WIDTH, SparseMap, Tiles
+from .filters import Axis
+from .gains import Weights, patch_gains
+from .pyramid import Pyramid, pyramid
+
+_POINTS_A_TASK, _MOST_TASKS = 2**15, 8  # fewer points are not worth a thread
+
+
+class Shrunk(NamedTuple):
+    """The result of `shrink`."""
+
+    density: Tiles  # times √size; it has ripples, and may be negative
+    gains: Tiles  # of each patch
+    band_gains: Floats  # (radial bands, axial bands): their mean over the particles
+    copies: float  # of each particle
+
+
+class Frame(NamedTuple):
+    """The bands of both axes, and √size of each of their points."""
+
+    across: Pyramid
+    along: Pyramid
+    r_roots: Floats
+    z_roots: Floats
+
+
+@lru_cache(maxsize=8)
+def frame_of(radial: Axis, axial: Axis) -> Frame:
+    return Frame(pyramid(radial), pyramid(axial), np.sqrt(radial.sizes), np.sqrt(axial.sizes))
+
+
+def shrink(charge: Floats, squares: Floats, unit: float, frame: Frame, weights: Weights) -> Shrunk:
+    """From Σq and Σq² of the distinct points, each (nr, nz), and a typical q, in one unit.
+
+    The result is in units of that q.
+    """
+    across, along = frame.across, frame.along
+    values, poisson = _inputs(charge, squares, unit, frame)
+    tasks = min(charge.size // _POINTS_A_TASK, _MOST_TASKS) or 1
+
+    def shared(function: Callable, matrix: SparseMap, source: Tiles, *others: object) -> Tiles:
+        """Run a kernel on the tiles of `source`. They are independent, so threads change no bit."""
+        result = np.empty((matrix.outputs // WIDTH, len(source) * WIDTH, WIDTH), np.float32)
+        spans = [(len(source) * k // tasks, len(source) * (k + 1) // tasks) for k in range(tasks)]
+        parallel_map(lambda span: function(*others, matrix, source, result, *span), spans)
+        return result
+
+    bands = shared(tiles.map_tiles, across.split, values)
+    details = np.empty((len(bands), along.split.outputs, WIDTH), np.float32)
+    pooled = shared(_split, along.pool, bands, along.split, details)
+    energy = tiles.transposed(tiles.mapped(across.pool, pooled))
+    gains, band_gains, copies = patch_gains(energy, poisson, across, along, weights)
+    kept = shared(_merge, along.merge, tiles.mapped(across.unpool, gains), along.unpool, details)
+    density = tiles.transposed(shared(tiles.map_tiles, across.merge, kept))
+    return Shrunk(density, gains, band_gains, copies)
+
+
+@kernel
+def _inputs(charge: Floats, squares: Floats, unit: float, frame: Frame) -> tuple[Tiles, Tiles]:
+    """Density times √size at the points, and the Poisson variance of each patch."""
+    per_r, per_z = 1 / (frame.r_roots * unit), 1 / frame.z_roots
+    variance = tiles.tiled(squares, per_r * per_r, per_z * per_z)
+    poisson = tiles.both_ways(frame.across.noise, frame.along.noise, variance)
+    return tiles.tiled(charge, per_r, per_z), poisson
+
+
+@kernel
+def _split(
+    split: SparseMap,
+    details: Tiles,
+    pool: SparseMap,
+    bands: Tiles,
+    energy: Tiles,
+    first: int,
+    last: int,
+) -> None:
+    """Split these tiles of the radial `bands` along z into `details`, and pool their squares."""
+    splitting, pooling = tiles.new_work(split), tiles.new_work(pool)
+    squares = pooling.ravel()
+    for tile in range(first, last):
+        tiles.copy(bands[tile], splitting)
+        samples, kept = tiles.run(split, splitting).ravel(), details[tile].ravel()
+        for k in range(len(samples)):
+            kept[k] = samples[k]
+            squares[k] = samples[k] * samples[k]
+        tiles.turn(tiles.run(pool, pooling), energy, tile)
+
+
+@kernel
+def _merge(
+    unpool: SparseMap,
+    details: Tiles,
+    merge: SparseMap,
+    gains: Tiles,
+    bands: Tiles,
+    first: int,
+    last: int,
+) -> None:
+    """Scale these tiles of `details` by their patches' gains, and merge them along z."""
+    unpooling, merging = tiles.new_work(unpool), tiles.new_work(merge)
+    kept = merging.ravel()
+    for tile in range(first, last):
+        tiles.copy(gains[tile], unpooling)
+        factors, samples = tiles.run(unpool, unpooling).ravel(), details[tile].ravel()
+        for k in range(len(samples)):
+            kept[k] = factors[k] * samples[k]
+        tiles.turn(tiles.run(merge, merging), bands, tile)
