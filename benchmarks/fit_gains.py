@@ -16,7 +16,7 @@ from openpmd_axikde.deposition.adaptive import adaptive_density
 from openpmd_axikde.deposition.gains import WEIGHTS, Weights
 from openpmd_axikde.mesh.binning import bin_particles
 
-SEEDS = 2
+SEEDS = 3
 SMOOTH_WEIGHT, PENALTY = 4.0, 150.0
 
 
@@ -37,7 +37,8 @@ def cases(harsh, smooth):
                     for s in ("cic", "cic-filtered")
                 ]
                 binned = [bin_particles(*particles, 1 / count, grid) for particles in samples]
-                yield binned, truth, np.min(baselines, axis=0), shape < 0, random.random() < 0.5
+                linear = shape > 0 or random.random() < 0.5  # a loop must be safe on any beam
+                yield binned, truth, np.min(baselines, axis=0), shape < 0, linear
 
 
 def log_ratios(weights, training):

@@ -4,7 +4,6 @@ Both shrink the detail that is noise, and confine the result to the particles. T
 floor: "auto" gives back every long wave, and "snapshot" those that stand out in the whole beam.
 """
 
-import math
 from functools import partial
 
 import numpy as np
@@ -17,18 +16,14 @@ from ..mesh.shares import collect
 from ..mesh.tiles import Tiles, untiled
 from .filters import Axis
 from .floor import SHORTEST_WAVE, restore_long_waves, restore_spectral_lines
-from .gains import WEIGHTS, Weights
+from .gains import NOISE_WIDTH, WEIGHTS, Weights
+from .lattice import lattice_density
 from .pyramid import band_at_points
-from .ring_kernel import filter_121, smooth
-from .shrinkage import Frame, Shrunk, frame_of, shrink
+from .shrinkage import Frame, frame_of, shrink
 from .smoothed import Smoothed
 from .support import confined
 
 MAX_RADIAL_POINTS = 4097
-# The 1-2-1 filter removes a lattice of up to about this many cells a step. A coarser one needs a
-# Gaussian as well, of this share of its step.
-_FILTERED_STEP, _LATTICE_WIDTH = 2.2, 0.45
-_NOISE_WIDTH = 1 / (2 * math.sqrt(math.pi))  # a Gaussian of h cells passes this / h of white noise
 
 
 def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -> Smoothed:
@@ -42,44 +37,42 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
     wavelength = SHORTEST_WAVE * grid.dz if linear else None
     if not binned.effective_count:
         return Smoothed(binned.rho, (0.0, 0.0), None, wavelength)
+    if binned.lattice:
+        return lattice_density(binned, binned.lattice)
     radial, axial = Axis.pair(grid)
     frame = frame_of(radial, axial)
     charge, squares = _distinct(binned.charge, axial), _distinct(binned.squares, axial)
-    unit = (binned.positive - binned.negative) / binned.effective_count
+    unit = (binned.positive - binned.negative) / binned.effective_count  # a typical particle, C
 
-    if binned.lattice:
-        smoothed = _unlatticed(binned, binned.lattice)
-        estimate = _distinct(smoothed.rho * grid.volumes, axial)
-        if linear:
-            restore_long_waves(estimate, charge, np.abs(estimate), axial)
+    shrunk = shrink(charge, squares, unit, frame, weights)
+    estimate = rippled = _charges(shrunk.density, frame.r_roots * unit, frame.z_roots)
+    if sign := float(binned.sign):
+        estimate = weight = confined(
+            rippled, charge, squares, sign, grid.areas, shrunk.bandwidth, grid.periodic_z
+        )
+        if not linear:  # cutting off ripples widens a beam, and weakens its field
+            restore_long_waves(estimate, rippled, weight, axial)
     else:
-        shrunk = shrink(charge, squares, unit, frame, weights)
-        estimate = _charges(shrunk.density, frame.r_roots * unit, frame.z_roots)
-        if binned.sign:
-            rippled = estimate
-            estimate = weight = confined(
-                rippled, charge, squares, float(binned.sign), grid.areas, grid.periodic_z
-            )
-            if not linear:  # cutting off ripples widens a beam, and weakens its field
-                restore_long_waves(estimate, rippled, estimate, axial)
-        else:  # the net charge does not say where the particles are, but Σq² does
-            rough = shrink(squares, squares * unit**2, unit**2, frame, weights).density
-            rippled = _charges(rough, frame.r_roots * unit**2, frame.z_roots)
-            weight = confined(rippled, squares, squares * unit**2, 1.0, grid.areas, grid.periodic_z)
-            weight /= unit
-        if linear:
-            restore_long_waves(estimate, charge, weight, axial)
-        else:
-            noise = shrunk.copies * unit**2 * binned.effective_count
-            restore_spectral_lines(estimate, charge, weight, axial, noise)
-        h_r, h_z = _typical_bandwidth(
-            shrunk.band_gains, frame.across.noise_shares, frame.along.noise_shares
-        )
-        smoothed = Smoothed(
-            estimate, (h_r * grid.dr, h_z * grid.dz), partial(_local_bandwidth, shrunk, frame, grid)
-        )
+        weight = _unsigned_charge(squares / unit, unit, frame, grid)
+    if linear:
+        restore_long_waves(estimate, charge, weight, axial)
+    else:
+        noise = shrunk.copies * unit**2 * binned.effective_count
+        restore_spectral_lines(estimate, charge, weight, axial, noise)
+
     rho = _density(estimate, charge, grid.areas * (grid.dz * axial.steps), frame.z_roots, grid.nz)
-    return Smoothed(rho, smoothed.bandwidth, smoothed.local_bandwidth, wavelength)
+    h_r, h_z = shrunk.bandwidth
+    local = partial(_local_bandwidth, shrunk.gains, frame, grid)
+    return Smoothed(rho, (h_r * grid.dr, h_z * grid.dz), local, wavelength)
+
+
+def _unsigned_charge(rough: Floats, unit: float, frame: Frame, grid: Grid) -> Floats:
+    """Where particles of both signs are, in C, from `rough` = Σq² over the typical `unit`."""
+    shrunk = shrink(rough, rough * unit, unit, frame, WEIGHTS)
+    rippled = _charges(shrunk.density, frame.r_roots * unit, frame.z_roots)
+    return confined(
+        rippled, rough, rough * unit, 1.0, grid.areas, shrunk.bandwidth, grid.periodic_z
+    )
 
 
 def _distinct(sums: Floats, axial: Axis) -> Floats:
@@ -89,17 +82,6 @@ def _distinct(sums: Floats, axial: Axis) -> Floats:
     joined = sums[:, :-1].copy()
     joined[:, 0] += sums[:, -1]
     return joined
-
-
-def _unlatticed(binned: Binned, steps: tuple[float, float]) -> Smoothed:
-    """A lattice has no shot noise to shrink, but a pattern that a fixed kernel must remove."""
-    grid = binned.grid
-    h_r, h_z = (
-        _LATTICE_WIDTH * math.sqrt(max(step**2 - (_FILTERED_STEP * cell) ** 2, 0))
-        for step, cell in zip(steps, (grid.dr, grid.dz), strict=True)
-    )
-    rho = filter_121(smooth(binned.charge, grid, (h_r, h_z)), grid)
-    return Smoothed(rho, (math.hypot(h_r, grid.dr / 2**0.5), math.hypot(h_z, grid.dz / 2**0.5)))
 
 
 @kernel
@@ -131,22 +113,11 @@ def _density(estimate: Floats, charge: Floats, tubes: Floats, z_roots: Floats, n
     return rho
 
 
-@kernel
-def _typical_bandwidth(gains: Floats, across: Floats, along: Floats) -> tuple[float, float]:
-    """In cells: those of the Gaussian that passes as much noise as the bands with these gains."""
-    in_r = in_z = 0.0
-    for band in range(len(across)):
-        in_r += across[band] * gains[band].max()
-    for band in range(len(along)):
-        in_z += along[band] * gains[:, band].max()
-    return _NOISE_WIDTH / in_r, _NOISE_WIDTH / in_z
-
-
-def _local_bandwidth(shrunk: Shrunk, frame: Frame, grid: Grid) -> tuple[Floats, Floats]:
+def _local_bandwidth(patch_gains: Tiles, frame: Frame, grid: Grid) -> tuple[Floats, Floats]:
     """h_r and h_z in m at each point, each (nr, nz). They mean little outside the beam."""
     radial, axial = Axis.pair(grid)
     across, along = frame.across.noise_shares, frame.along.noise_shares
-    gains, shape = untiled(shrunk.gains).astype(float), (radial.points, axial.points)
+    gains, shape = untiled(patch_gains).astype(float), (radial.points, axial.points)
     in_r, in_z = np.zeros((*shape, len(across))), np.zeros((*shape, len(along)))
     for j, k in np.ndindex(len(across), len(along)):
         kept = collect(band_at_points(radial, j), band_at_points(axial, k), gains)
@@ -154,4 +125,4 @@ def _local_bandwidth(shrunk: Shrunk, frame: Frame, grid: Grid) -> tuple[Floats, 
         np.maximum(in_z[..., k], kept, out=in_z[..., k])
     columns = np.arange(grid.nz) % axial.points
     h_r, h_z = grid.dr / (in_r @ across), grid.dz / (in_z @ along)
-    return _NOISE_WIDTH * h_r[:, columns], _NOISE_WIDTH * h_z[:, columns]
+    return NOISE_WIDTH * h_r[:, columns], NOISE_WIDTH * h_z[:, columns]

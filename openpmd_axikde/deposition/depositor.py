@@ -36,8 +36,8 @@ class Depositor:
     """A reusable deposit on one grid. Call it with particles, or `add` chunks and `finish`.
 
     `bandwidth` is "auto", "snapshot", "scott" or (h_r, h_z) in m. "auto" keeps faint waves, as a
-    simulation needs; "snapshot" removes all that is noise, for pictures. With `comm`, an mpi4py communicator, every
-    rank must finish each step, and each gets the density of all ranks' particles.
+    simulation needs; "snapshot" removes all that is noise, for pictures. With `comm`, an mpi4py
+    communicator, every rank must finish each step, and each gets the density of all ranks.
     A step never depends on earlier ones. Give each thread its own Depositor.
 
     The mesh's axis passes through `centre`, (x, y) in m. With `modes`, the density holds the

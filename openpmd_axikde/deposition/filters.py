@@ -1,9 +1,9 @@
 """One step of the pyramid: an axis split into its finest detail and an axis half as fine.
 
 On the eigenmodes of the mesh's Laplacian the ring kernel (in z, the Gaussian) is exp(−x), with
-x = (kh)²/2. The low-pass filter L is that times the first p terms of exp(x), so it has no bias below
-the order 2p in kh. The high-pass filter is H = √(1 − L²). As L² + H² = 1, they form a tight frame:
-their transposes put the axis back together. Both act on density times √(size of the point).
+x = (kh)²/2. The low-pass filter L is that times the first p terms of exp(x), so it has no bias
+below the order 2p in kh. The high-pass filter is H = √(1 − L²). As L² + H² = 1, they form a tight
+frame: their transposes put the axis back together. Both act on density times √(size of the point).
 """
 
 import math
@@ -64,7 +64,7 @@ class Axis(NamedTuple):
         """Each point's share of the cross-section or the length."""
         if self.kind == "periodic" or self.points == 1:
             return np.full(self.points, 1 / self.points)
-        grid = Grid(1.0, 0.0, 1.0, *[self.points] * 2, "cell" if self.offset else "node")
+        grid = Grid(1.0, 0.0, 1.0, self.points, self.points, "cell" if self.offset else "node")
         return grid.areas / np.pi if self.kind == "radial" else grid.lengths
 
     @classmethod
@@ -88,7 +88,7 @@ def matrices(axis: Axis, pair: Filter) -> tuple[Entries, Entries, Entries]:
     roots, coarse_roots = np.sqrt(axis.sizes), np.sqrt(coarse.sizes)
     points = np.arange(axis.points)
     leak = Entries(points, points, -(high @ roots) / roots)
-    high = Entries(*map(np.concatenate, zip(high, leak, strict=True)))
+    high = Entries.of(*map(np.concatenate, zip(high, leak, strict=True)))
     back = low.transposed()
     return (
         high,
@@ -113,7 +113,7 @@ def _axial_filter(source: Axis, target: Axis, response: Response, reach: int) ->
     places, place = np.unique(
         np.arange(target.points)[:, None] * source.points + columns, return_inverse=True
     )
-    return Entries(*np.divmod(places, source.points), np.bincount(place.ravel(), values.ravel()))
+    return Entries.of(*np.divmod(places, source.points), np.bincount(place.ravel(), values.ravel()))
 
 
 @cache

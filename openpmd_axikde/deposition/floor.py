@@ -44,7 +44,7 @@ class Slices(NamedTuple):
 def restore_long_waves(estimate: Floats, charge: Floats, weight: Floats, axis: Axis) -> None:
     """Add the floor to `estimate`, with the fixed low-pass filters F_m.
 
-    `weight` is a smooth charge of one sign that shows where the particles are. It may be `estimate`.
+    `weight` is a smooth charge of one sign where the particles are. It may be `estimate` itself.
     """
     _restore_long_waves(estimate, charge, weight, *_long_wave_filters(axis))
 
@@ -67,7 +67,7 @@ def restore_spectral_lines(
     power = np.abs([current, *residuals[1:]]) ** 2 / (noise * binning * period / axis.steps)
     if axis.kind != "periodic":  # mirroring splits a line's power between neighbours
         power = np.array([np.convolve(row, [0.25, 0.5, 0.25])[1:-1] for row in power])
-    lines = smooth_step.py_func(power, _LINE)
+    lines = smooth_step(power, _LINE)
     # A wave in a bunch is as wide a line as the spectrum of the bunch.
     overlap = np.fft.irfft(np.abs(np.fft.rfft(slices.totals, period)) ** 2, period)
     widened = np.fft.rfft(np.fft.irfft(lines, period) * overlap / overlap[0]).real

@@ -4,6 +4,7 @@ The gain of a patch rises smoothly from 0 to 1 with a weighted sum of the terms 
 names. benchmarks/fit_gains.py fits the weights.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..mesh.vectors import rough_log
 from .noise import f32, finest_band, measure_quietness, occupancy, quiet_share, smooth_step
 from .pyramid import Pyramid
 
+NOISE_WIDTH = 1 / (2 * math.sqrt(math.pi))  # a Gaussian of h cells passes this / h of white noise
 _LEAST_RATIO, _LEAST_SHARE = 0.1, 0.01  # these keep the logarithms bounded
 _LEAST_PARTICLES = 0.02  # no sample counts as less noisy than this many particles
 
@@ -28,23 +30,24 @@ class Weights(NamedTuple):
     parents: float  # the same in the next coarser band of each axis, where real detail shows too
     band: float  # the mean of log SNR over the band, within the beam
     places: float  # log of the number of patches there, any of which could stand out by chance
-    count: float  # log of the particles a sample
+    particles: float  # log of the particles a sample
     quiet: float  # log of the noise over Poisson's, which is only an estimate
     unresolved: float  # the excess of the finest band: such a beam has little to gain
+    small: float  # log(1 + 20 / patches of the finest band within the beam): likewise
     axis: float  # 1 for the patches on the axis
 
 
-WEIGHTS = Weights(-0.681, 0.057, 0.718, 0.169, 0.305, 0.02, -0.22, 0.388, 0.301, -0.839)
+WEIGHTS = Weights(-0.7, 0.25, 0.4, 0.13, 0.1, -0.02, -0.12, 0.3, 0.3, 0.2, -0.4)
 
 
 @kernel
 def patch_gains(
     energy: Tiles, poisson: Tiles, across: Pyramid, along: Pyramid, weights: Weights
-) -> tuple[Tiles, Floats, float]:
+) -> tuple[Tiles, tuple[float, float], float]:
     """The share of each patch's detail to keep, which is continuous in the data.
 
     The arguments are the mean square of the samples in each patch and their Poisson variance, for
-    charges of about one. Also returns the mean gain of each band, and the copies of each particle.
+    charges of about one. Also returns the typical bandwidth, and the copies of each particle.
     """
     detail, noise = untiled(energy), untiled(poisson)
     rows, columns = len(across.one_particle), len(along.one_particle)
@@ -69,7 +72,7 @@ def patch_gains(
             evidence[i, j] = (
                 f32(w.patch) * log_ratio[i, j]
                 + f32(w.quiet) * rough_log(share + f32(_LEAST_SHARE))
-                + f32(w.count) * rough_log(n + f32(_LEAST_SHARE))
+                + f32(w.particles) * rough_log(n + f32(_LEAST_SHARE))
             )
     _add_surroundings(evidence, energy, retiled(noise), across, along, weights)
 
@@ -77,6 +80,7 @@ def patch_gains(
     sums = _band_sums(occupied, log_ratio, across.starts, along.starts)
     gains, offsets = evidence, np.zeros(detail.shape[1], np.float32)
     common = w.offset + w.unresolved * min(max(unresolved, 0.0), 3.0)
+    common += w.small * np.log1p(20 / (places[0, 0] + 0.1))
     for a in range(len(places)):
         for b in range(places.shape[1]):
             offset = common + w.band * sums[a, b] / places[a, b] + w.places * np.log1p(places[a, b])
@@ -88,7 +92,8 @@ def patch_gains(
     gains[rows - 1, columns - 1] = 1  # the last band holds the charge
     kept = _band_sums(count, gains, across.starts, along.starts)
     totals = _band_sums(count, np.ones_like(count), across.starts, along.starts)
-    return retiled(gains), kept / totals, copies
+    bandwidth = _typical_bandwidth(kept / totals, across.noise_shares, along.noise_shares)
+    return retiled(gains), bandwidth, copies
 
 
 @kernel
@@ -121,3 +126,14 @@ def _band_sums(weight: Tiles, values: Tiles, rows: np.ndarray, columns: np.ndarr
             for j in range(columns[b], columns[b + 1]):
                 sums[a, b] += line[j]
     return sums
+
+
+@kernel
+def _typical_bandwidth(gains: Floats, across: Floats, along: Floats) -> tuple[float, float]:
+    """In cells: those of the Gaussian that passes as much noise as the bands with these gains."""
+    in_r = in_z = 0.0
+    for band in range(len(across)):
+        in_r += across[band] * gains[band].max()
+    for band in range(len(along)):
+        in_z += along[band] * gains[:, band].max()
+    return NOISE_WIDTH / in_r, NOISE_WIDTH / in_z

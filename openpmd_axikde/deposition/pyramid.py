@@ -5,6 +5,7 @@ products of radial and axial bands form a tight frame, with about four samples a
 """
 
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..arrays import Floats
 from ..mesh.shares import Shares, hats
 from ..mesh.tiles import Entries, SparseMap, sparse_map, work_rows
 from .filters import SHARP, SHORT, Axis, Filter, matrices
+from .ring_kernel import fold
 
 _PATCH = 5  # samples of a band from one patch to the next
 
@@ -45,8 +47,8 @@ def pyramid(axis: Axis) -> Pyramid:
     highs.append(Entries.of(0, 0, [1.0]))  # the last band is its level
     counts = [level.points for level in levels]
     samples = work_rows(0, counts)
-    patch_axes = [level.coarser(_PATCH) for level in levels]
-    patches = np.cumsum([0, *(patch.points for patch in patch_axes)]).tolist()
+    centres = list(map(_patch_centres, levels))
+    patches = np.cumsum([0, *map(len, centres)]).tolist()
 
     def descending(steps: list[Entries], ends: list[Entries], at: list[int]) -> SparseMap:
         """Take the points down the levels by `steps`, and each level to the output by `ends`."""
@@ -63,11 +65,14 @@ def pyramid(axis: Axis) -> Pyramid:
     rising = [high.transposed().shifted(rows[j], samples[j]) for j, high in enumerate(highs)]
     rising += [back.shifted(rows[j], rows[j + 1]) for j, back in enumerate(backs)]
 
-    unpools = list(map(_interpolation, patch_axes, levels))
+    def between(source: Floats, target: Floats) -> Entries:
+        return _interpolation(axis, source, target)
+
+    unpools = list(map(between, centres, (level.positions for level in levels)))
     pools = [_mean(unpool.transposed()) for unpool in unpools]
     means = [
-        _mean(_interpolation(coarse, fine).scaled(fine.sizes).transposed())
-        for fine, coarse in zip(levels, levels[1:], strict=False)
+        _mean(between(coarse.positions, fine.positions).scaled(fine.sizes).transposed())
+        for fine, coarse in pairwise(levels)
     ]
     shares = _noise_shares(levels, pairs, highs)
     noises = [
@@ -79,11 +84,13 @@ def pyramid(axis: Axis) -> Pyramid:
         for noise, pool, level in zip(noises, pools, levels, strict=True)
     ]
     neighbours = [
-        Entries(*map(np.concatenate, zip(*sides, strict=True))).scaled(np.full(patch.points, 0.5))
-        for patch in patch_axes
-        for sides in [[_interpolation(patch, patch, shift) for shift in (-0.5, 0.5)]]
+        Entries.of(index[:, None], beside, [0.25, 0.5, 0.25])
+        for index in (np.arange(len(each)) for each in centres)
+        for beside in [
+            fold(index[:, None] + np.arange(-1, 2), len(index), 0.5, axis.kind == "periodic")
+        ]
     ]
-    parents = list(map(_interpolation, [*patch_axes[1:], patch_axes[-1]], patch_axes))
+    parents = list(map(between, [*centres[1:], centres[-1]], centres))
     passed = np.array([share.sum() for share in shares])
     return Pyramid(
         descending(lows, highs, samples),
@@ -101,16 +108,30 @@ def pyramid(axis: Axis) -> Pyramid:
 
 def band_at_points(axis: Axis, band: int) -> Shares:
     """How the points of the axis read the patches of one band."""
+    level = axis
+    for _ in range(band):
+        level = level.coarser()
     starts = pyramid(axis).starts
-    count = starts[band + 1] - starts[band]
-    columns, weights, _ = hats(axis.positions * count - 0.5, count, axis.kind == "periodic")
-    return Shares(columns + starts[band], weights, starts[-1])
+    _, columns, weights = _interpolation(axis, _patch_centres(level), axis.positions)
+    return Shares(columns.reshape(-1, 2) + starts[band], weights.reshape(-1, 2), starts[-1])
 
 
-def _interpolation(source: Axis, target: Axis, shift: float = 0.0) -> Entries:
-    places = target.positions * source.steps - source.offset + shift
-    columns, weights, _ = hats(places, source.points, source.kind == "periodic")
-    return Entries.of(np.arange(target.points)[:, None], columns, weights)
+def _patch_centres(level: Axis) -> Floats:
+    """As fractions of the axis."""
+    centres = level.coarser(_PATCH).positions
+    # The first ring has so small a volume that detail which is real beside it may be noise there.
+    has_axis = level.kind == "radial" and level.points > 1
+    return np.append(level.positions[0], centres) if has_axis else centres
+
+
+def _interpolation(axis: Axis, source: Floats, target: Floats) -> Entries:
+    """Linear, between two sets of positions along the axis."""
+    if axis.kind == "periodic":
+        places = (target - source[0]) * len(source)
+    else:
+        places = np.interp(target, source, np.arange(len(source)))
+    columns, weights, _ = hats(places, len(source), axis.kind == "periodic")
+    return Entries.of(np.arange(len(target))[:, None], columns, weights)
 
 
 def _mean(weights: Entries) -> Entries:

@@ -1,6 +1,5 @@
 """What a scheme is, and the schemes that come with the package."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +9,7 @@ from ..grid import Grid
 from ..mesh.binning import Binned
 from .adaptive import adaptive_density
 from .bandwidth import Bandwidth, scott_bandwidth
-from .ring_kernel import filter_121, smooth
+from .ring_kernel import filter_121, shortest_wavelength, smooth
 from .smoothed import Smoothed
 
 # (r in m, z in m, q in C, each (n,); grid) to the charge of each point in C, (nr, nz).
@@ -44,9 +43,7 @@ def _kde(binned: Binned, bandwidth: Bandwidth) -> Smoothed:
         return adaptive_density(binned, linear=bandwidth == "auto")
     if bandwidth == "scott":
         bandwidth = scott_bandwidth(binned)
-    # A Gaussian passes exp(−(kh)²/2), and binning adds a sixth of a cell² to h².
-    width = math.hypot(bandwidth[1], binned.grid.dz / math.sqrt(6))
-    wavelength = 2 * math.pi * width / math.sqrt(-2 * math.log(0.8))
+    wavelength = shortest_wavelength(bandwidth[1], binned.grid)
     return Smoothed(smooth(binned.charge, binned.grid, bandwidth), bandwidth, None, wavelength)
 
 

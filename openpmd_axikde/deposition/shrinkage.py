@@ -25,7 +25,7 @@ class Shrunk(NamedTuple):
 
     density: Tiles  # times √size; it has ripples, and may be negative
     gains: Tiles  # of each patch
-    band_gains: Floats  # (radial bands, axial bands): their mean over the particles
+    bandwidth: tuple[float, float]  # typical (h_r, h_z), in cells
     copies: float  # of each particle
 
 
@@ -63,10 +63,10 @@ def shrink(charge: Floats, squares: Floats, unit: float, frame: Frame, weights: 
     details = np.empty((len(bands), along.split.outputs, WIDTH), np.float32)
     pooled = shared(_split, along.pool, bands, along.split, details)
     energy = tiles.transposed(tiles.mapped(across.pool, pooled))
-    gains, band_gains, copies = patch_gains(energy, poisson, across, along, weights)
+    gains, bandwidth, copies = patch_gains(energy, poisson, across, along, weights)
     kept = shared(_merge, along.merge, tiles.mapped(across.unpool, gains), along.unpool, details)
     density = tiles.transposed(shared(tiles.map_tiles, across.merge, kept))
-    return Shrunk(density, gains, band_gains, copies)
+    return Shrunk(density, gains, bandwidth, copies)
 
 
 @kernel

@@ -5,13 +5,16 @@ of the mesh's distinct points, (nr, nz), in one unit. (Σq)²/Σq² counts parti
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..jit import inline, kernel
+from ..jit import kernel
 from .noise import smooth_step
 
 _TRACE = 1e-6  # of the binned charge is added, so that no particle lies where the density is zero
-_HULL = 0.5  # particles beyond a point, from which it is wholly inside the beam
+_OUTERMOST = 0.25  # the share of a particle from which a ring or a slice is inside the beam
+_NEIGHBOURHOOD = 8.0  # bandwidths: about one period of the ripples
+_LEEWAY = 3.0  # the factor by which a neighbourhood's charge may differ from that of its particles
 # In a hole the mean density within the innermost 128 particles is well above that within 16, which
 # is low against the beam's. An axis that is only faint has a flat density.
 _INNER, _OUTER = 16.0, 128.0
@@ -21,50 +24,104 @@ _INNERMOST = (0.5, 2.0)  # particles within a radius that is inside the hole, an
 
 @kernel
 def confined(
-    rippled: Floats, charge: Floats, squares: Floats, sign: float, areas: Floats, periodic: bool
+    rippled: Floats,
+    charge: Floats,
+    squares: Floats,
+    sign: float,
+    areas: Floats,
+    bandwidth: tuple[float, float],
+    periodic: bool,
 ) -> Floats:
-    """`rippled` without what has the wrong sign, lies outside the particles or inside a hole.
+    """`rippled` without what has the wrong sign, lies far from the particles or inside a hole.
 
-    `areas`, (nr,), are those of the rings, in any unit.
+    `areas`, (nr,), are those of the rings in any unit, and `bandwidth` is (h_r, h_z) in cells.
+    Cutting off the negative ripples alone would widen the beam. So each neighbourhood is scaled
+    down to the charge that it had with them, as far as its particles bear that out.
     """
     nr, nz = rippled.shape
-    filled = _outside_hole(rippled, charge, squares, areas)
+    rings, ring_shares = _neighbourhoods(nr, bandwidth[0])
+    slices, slice_shares = _neighbourhoods(nz, bandwidth[1])
+    by_ring, by_slice = _marginals(charge, squares)
+    filled = _outside_hole(rippled, by_ring, areas)
+    _trim(filled, by_ring, -1)
+    ends = np.ones(nz)
+    if not periodic:
+        _trim(ends, by_slice, 1)
+        _trim(ends, by_slice, -1)
+    lines = np.zeros((rings[-1] + 2, 3, nz))  # the charge: cut off, rippled and binned
+    for i in range(nr):
+        for side, share in enumerate((1 - ring_shares[i], ring_shares[i])):
+            line = lines[rings[i] + side]
+            for j in range(nz):
+                value = sign * share * rippled[i, j]
+                line[0, j] += max(value, 0.0) * filled[i] * ends[j]
+                line[1, j] += value
+                line[2, j] += sign * share * charge[i, j]
+
+    factors, sums = np.empty((len(lines), nz)), np.empty((slices[-1] + 2, 3))
+    for ring in range(len(lines)):
+        sums[:] = 0.0
+        for j in range(nz):
+            for kind in range(3):
+                sums[slices[j], kind] += (1 - slice_shares[j]) * lines[ring, kind, j]
+                sums[slices[j] + 1, kind] += slice_shares[j] * lines[ring, kind, j]
+        for k in range(len(sums)):
+            wanted = min(max(sums[k, 1], sums[k, 2] / _LEEWAY), sums[k, 2] * _LEEWAY)
+            sums[k, 0] = min(wanted / sums[k, 0], 1.0) if sums[k, 0] > 0 else 1.0
+        for j in range(nz):
+            left, right = sums[slices[j], 0], sums[slices[j] + 1, 0]
+            factors[ring, j] = (left + slice_shares[j] * (right - left)) * ends[j]
+
     estimate = np.empty((nr, nz))
-    beyond, inside = np.zeros((2, nz)), np.empty(nz)
-    for i in range(nr - 1, -1, -1):
+    for i in range(nr):
+        inner, outer = factors[rings[i]], factors[rings[i] + 1]
+        inner_share, outer_share = filled[i] * (1 - ring_shares[i]), filled[i] * ring_shares[i]
         for j in range(nz):
-            beyond[0, j] += charge[i, j]
-            beyond[1, j] += squares[i, j]
-            inside[j] = filled[i]
-        # A point is inside the beam if particles lie further out both behind it and ahead of it.
-        for start, step in ((0, 1), (nz - 1, -1)):
-            if not _trim(inside, beyond, start, step, periodic):
-                break
-        for j in range(nz):
-            estimate[i, j] = sign * inside[j] * max(sign * rippled[i, j], 0.0)
-            estimate[i, j] += _TRACE * charge[i, j]
+            factor = sign * (inner_share * inner[j] + outer_share * outer[j])
+            estimate[i, j] = factor * max(sign * rippled[i, j], 0.0) + _TRACE * charge[i, j]
     return estimate
 
 
-@inline
-def _trim(inside: Floats, beyond: Floats, start: int, step: int, periodic: bool) -> bool:
-    """Scale down one end of a ring's points, and say whether any particle lies further out."""
-    first = second = 0.0
-    if periodic:  # all particles lie both behind a point and ahead of it
-        first, second = beyond[0].sum(), beyond[1].sum()
-    for count in range(len(inside)):
-        j = np.uint64(start + count * step)
-        if not periodic:
-            first += beyond[0, j]
-            second += beyond[1, j]
-        if first * first > _HULL * second:
-            break
-        inside[j] *= first * first / (_HULL * second) if second else 0.0
-    return second > 0
+@kernel
+def _marginals(charge: Floats, squares: Floats) -> tuple[Floats, Floats]:
+    """Σq and Σq² of each ring, (2, nr), and of each slice, (2, nz)."""
+    by_ring, by_slice = np.empty((2, len(charge))), np.zeros((2, charge.shape[1]))
+    for kind, values in enumerate((charge, squares)):
+        for i in range(len(values)):
+            total = 0.0
+            for j in range(values.shape[1]):
+                total += values[i, j]
+                by_slice[kind, j] += values[i, j]
+            by_ring[kind, i] = total
+    return by_ring, by_slice
 
 
 @kernel
-def _outside_hole(rippled: Floats, charge: Floats, squares: Floats, areas: Floats) -> Floats:
+def _trim(factors: Floats, sums: Floats, direction: int) -> None:
+    """Coming from one end of an axis, scale down the factors up to the first particle."""
+    first = second = 0.0
+    for k in range(len(factors)):
+        point = k if direction > 0 else len(factors) - 1 - k
+        first += sums[0, point]
+        second += sums[1, point]
+        if first * first > _OUTERMOST * second:
+            return
+        factors[point] *= first * first / (_OUTERMOST * second) if second else 0.0
+
+
+@kernel
+def _neighbourhoods(points: int, bandwidth: float) -> tuple[NDArray[np.intp], Floats]:
+    """The neighbourhood before each point, and the point's share in the one after that."""
+    before, shares = np.empty(points, np.intp), np.empty(points)
+    for k in range(points):
+        place = k / (_NEIGHBOURHOOD * bandwidth)
+        before[k] = int(place)
+        shares[k] = place - before[k]
+    return before, shares
+
+
+@kernel
+def _outside_hole(rippled: Floats, by_ring: Floats, areas: Floats) -> Floats:
     """(nr,): 0 inside the innermost particles of a hollow beam, and 1 elsewhere.
 
     Ripples meet on the axis, where they would draw a thread of charge through the hole.
@@ -73,12 +130,15 @@ def _outside_hole(rippled: Floats, charge: Floats, squares: Floats, areas: Float
     counts, densities = np.array([_INNER, _OUTER]), np.zeros(2)
     reached = 0.0
     for i in range(len(areas)):
-        peak = max(peak, abs(rippled[i].sum()) / areas[i])
+        total = 0.0
+        for j in range(rippled.shape[1]):
+            total += rippled[i, j]
+        peak = max(peak, abs(total) / areas[i])
         if reached >= _OUTER:
             within[i] = reached
             continue
-        ring = abs(charge[i].sum())
-        second += squares[i].sum()
+        ring = abs(by_ring[0, i])
+        second += by_ring[1, i]
         within[i] = max((first + ring) ** 2 / second if second else 0.0, reached)
         for k in range(2):
             if reached < counts[k] and within[i] > reached:

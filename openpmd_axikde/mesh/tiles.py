@@ -36,12 +36,12 @@ class Entries(NamedTuple):
     values: Floats
 
     @classmethod
-    def of(cls, rows: Any, columns: Any, values: Any) -> "Entries":
-        """From arrays that broadcast together."""
-        return cls(*(array.ravel() for array in np.broadcast_arrays(rows, columns, values)))
+    def of(cls, *arrays: Any) -> "Entries":
+        """From rows, columns and values that broadcast together."""
+        return cls(*(array.ravel() for array in np.broadcast_arrays(*arrays)))
 
     def __matmul__(self, vector: Floats) -> Floats:
-        return np.bincount(self.rows, self.values * vector[self.columns])
+        return np.bincount(self.rows, self.values * vector[self.columns]).astype(float)
 
     def transposed(self) -> "Entries":
         return Entries(self.columns, self.rows, self.values)
@@ -98,7 +98,7 @@ def sparse_map(parts: Sequence[Entries], inputs: int, outputs: int, start: int =
 
 @kernel
 def tiled(values: Floats, row_factors: Floats, column_factors: Floats) -> Tiles:
-    """The tiles of a 2D array times a factor for each row and column; other columns are left out."""
+    """The tiles of a 2D array times a factor for each row and column."""
     rows, columns = len(row_factors), len(column_factors)
     tiles = np.zeros((-(-columns // WIDTH), -(-rows // WIDTH) * WIDTH, WIDTH), np.float32)
     line = np.zeros(len(tiles) * WIDTH, np.float32)
