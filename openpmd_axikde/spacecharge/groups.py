@@ -16,6 +16,7 @@ MAX_GROUPS = 256  # the last one takes all that is left
 # What a bunch leaves over fades in as a further bunch from this many particles (and this share of
 # them, which Gaussian tails stay below), or from this share of the charge.
 _FEWEST_LEFT, _TAIL_SHARE, _LEAST_CHARGE = 16, 1e-5, 1e-3
+_SHAPELESS = 4  # so few particles lie on a line or near a plane, and are taken as round blobs
 
 
 class Particles(NamedTuple):
@@ -115,6 +116,9 @@ def _group(
         # A few strays have no shape of their own, so they borrow that of the bunch that they left.
         borrowed = parent.covariance / len(particles.x) ** 3
         bunch = replace(bunch, covariance=bunch.covariance + borrowed)
+    elif len(particles.x) <= _SHAPELESS:
+        size = np.trace(bunch.covariance) / len(particles.x) ** 2
+        bunch = replace(bunch, covariance=bunch.covariance + size * np.eye(3))
     if not bunch.sizes[0]:
         if np.count_nonzero(particles.weight) == 1:
             return None
