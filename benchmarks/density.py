@@ -1,21 +1,15 @@
 """Accuracy and speed of the radial and phase-space densities.
 
-python benchmarks/density.py [accuracy] [speed] [scaling] [commands] [--quick] [--folder KEEP_HERE]
-
-The full `commands` table writes 600 MB of scratch files. They are read from the page cache.
+python benchmarks/density.py [accuracy] [speed] [scaling] [--quick]
 """
 
 import argparse
 import math
-import sys
-import tempfile
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 
 import numba
 import numpy as np
-from commands import AXIKDE, READ, Input, measure
 from density_beams import BEAMS, SHEARED, relative_error
 from KDEpy import FFTKDE
 from timing import best_times, print_table, published, threads
@@ -24,20 +18,6 @@ import openpmd_axikde as ak
 
 R, RP = SHEARED.r, SHEARED.rp
 NAMES = "x", "y", "xp", "yp"
-VIEWER = """
-import sys, numpy as np
-from openpmd_viewer import OpenPMDTimeSeries
-series = OpenPMDTimeSeries(sys.argv[1])
-for label in series.iterations:
-    names = ["x", "y", "w"] + ["ux", "uy", "uz"] * (sys.argv[2] == "phase-space")
-    x, y, w, *u = series.get_particle(names, iteration=label)
-    r = np.hypot(x, y)
-    if u:
-        counts = np.histogram2d(r, (x * u[0] + y * u[1]) / (r * u[2]), (129, 257), weights=w / r)[0]
-    else:
-        counts = np.histogram(r, 257, weights=w / r)[0]
-    np.save("out.npy", counts)
-"""
 
 
 def mean_errors(beam, count, repeats, radial):
@@ -54,7 +34,7 @@ def mean_errors(beam, count, repeats, radial):
     return errors.tolist()
 
 
-def accuracy(quick, folder):
+def accuracy(quick):
     """The mean over 16 draws of Σ(estimate − truth)²/Σtruth² on 64 × 64 points in (r, r′), or on 64
     radii. The constants of `auto` were chosen on these kinds of beam, with other draws.
     """
@@ -120,7 +100,7 @@ def papers_way(columns, h_r, h_rp):
     return lambda: tabulated_sum(R / h_r, RP / h_rp, samples, table, steps) / (h_r**2 * h_rp)
 
 
-def speed(quick, folder):
+def speed(quick):
     """A million weighted particles on 64 × 64 points or 64 radii, beside NumPy's `histogram2d` and
     KDEpy's `FFTKDE` on one thread, and beside the paper's direct sum with a tabulated kernel.
     """
@@ -184,7 +164,7 @@ def speed(quick, folder):
     )
 
 
-def scaling(quick, folder):
+def scaling(quick):
     """Milliseconds on one thread, for a Gaussian beam and 16 slices."""
 
     def row(count):
@@ -204,59 +184,17 @@ def scaling(quick, folder):
     print_table(["particles", *(f"{space}, {rule}, ms" for space, rule in cases)], map(row, counts))
 
 
-def commands(quick, folder):
-    """Whole commands on HDF5 files, start-up included. "Viewer" is a histogram script that uses
-    openPMD-viewer, and "read" only loads the records.
-    """
-
-    def row(kind, data, peer):
-        path = data.path(folder)
-        records = ["position", "weighting"] + ["momentum"] * (kind == "phase-space")
-        theirs = [READ, str(path), *records] if peer == "read" else [VIEWER, str(path.parent), kind]
-        jobs = (
-            [*AXIKDE, "density", kind, str(path), "-o", "out.h5"],
-            [sys.executable, "-c", *theirs],
-        )
-        runs = np.min([[measure(job, folder) for job in jobs] for _ in range(3)], axis=0)
-        (seconds, memory), (peer_seconds, _) = runs.tolist()
-        return [
-            f"`{kind}`",
-            data,
-            seconds,
-            round(memory),
-            peer,
-            peer_seconds,
-            seconds / peer_seconds,
-        ]
-
-    scale = 10**5 if quick else 10**7
-    cases = [
-        (Input(5000, momenta=True), "viewer"),
-        (Input(5000, iterations=20 if quick else 200, momenta=True), "viewer"),
-        (Input(scale, momenta=True), "viewer"),
-        (Input(scale, momenta=True), "read"),
-    ]
-    print_table(
-        ["`axikde density`", "particles", "s", "MB", "peer", "its s", "time ÷ peer's"],
-        (row(kind, *case) for case in cases for kind in ("radial", "phase-space")),
-    )
-
-
 def main():
-    tables = {table.__name__: table for table in (accuracy, speed, scaling, commands)}
+    tables = {table.__name__: table for table in (accuracy, speed, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--quick", action="store_true", help="fewer particles and repeats")
-    parser.add_argument("--folder", type=Path, help="keep the input files here")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = (arguments.folder or Path(scratch)).resolve()
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in arguments.tables:
-            with nullcontext() if arguments.quick else published(f"density-{name}"):
-                print(f"## Densities: {name}\n\n`python benchmarks/density.py {name}`.", end=" ")
-                print(" ".join(tables[name].__doc__.split()))
-                tables[name](arguments.quick, folder)
+    for name in arguments.tables:
+        with nullcontext() if arguments.quick else published(f"density-{name}"):
+            print(f"## Densities: {name}\n\n`python benchmarks/density.py {name}`.", end=" ")
+            print(" ".join(tables[name].__doc__.split()))
+            tables[name](arguments.quick)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..jit import kernel, parallel_map
 from ..mesh.scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
-from .bunches import gaps_between_bunches
+from .bunches import gaps_between_bunches, parted
 from .cascade import blur, refine
 from .frame import fit_frame, squeeze_ratio, squeeze_slope, to_frame
 from .guess import first_guess, marginal
@@ -50,15 +50,15 @@ class AdaptiveEstimate:
 
     def __init__(self, source: Source, rows: Sequence[int], resolution: Mapping[int, float]):
         source = filled_cells(source)
-        cuts = gaps_between_bunches(source.pilot[Z]) if Z in rows else np.empty(0)
+        gaps = gaps_between_bunches(source.pilot[Z]) if Z in rows else np.empty((2, 0))
         share = source.effective_count / source.pilot[WEIGHT].sum()
         self._bunches = bunches = [
             _Bunch(pilot, share * pilot[WEIGHT].sum(), rows, resolution)
-            for pilot in _parted(source.pilot, cuts)
+            for pilot in parted(source.pilot, gaps)
         ]
 
         def add(sums: list[Floats], block: Floats) -> None:
-            for index, part in enumerate(_parted(block, cuts)):
+            for index, part in enumerate(parted(block, gaps)):
                 bunches[index].bin(part, *sums[2 * index : 2 * index + 2])
 
         tasks, totals = source.accumulate(lambda: [a for b in bunches for a in b.new_sums()], add)
@@ -215,14 +215,6 @@ class _Bunch:
             half += -half % math.ceil(steps / 32)  # few sizes, so that their matrices are reused
             window.append(slice(max(centre - half, 0), centre + half + 1))
         return np.ascontiguousarray(sums[tuple(window)])
-
-
-def _parted(block: Floats, cuts: Floats) -> list[Floats]:
-    """The particles of a polar block that lie before, between and after the cuts in z."""
-    if not len(cuts):
-        return [block]
-    bunch = np.searchsorted(cuts, block[Z])
-    return [block.compress(bunch == index, axis=1) for index in range(len(cuts) + 1)]
 
 
 def _areas(count: int) -> Floats:

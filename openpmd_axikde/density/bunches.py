@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats
+from .particles import WEIGHT, Z
 
 _GROUP = 12  # neighbouring particles whose span measures the line density
 _CONTRAST = 30.0  # of the peaks on both sides over a valley; chance alone gives up to 10
@@ -10,19 +11,44 @@ _MOST_BUNCHES = 64  # a longer train is treated as one modulated bunch
 
 
 def gaps_between_bunches(z: Floats) -> Floats:
-    """The sorted places of the deep valleys in the line density of a sample of z, (n,)."""
-    cuts: list[float] = []
+    """The deep valleys in the line density of a sample of z: middles and widths, (2, gaps)."""
+    gaps: list[tuple[float, float]] = []
     pending = [np.unique(z)]
-    while pending and len(cuts) < _MOST_BUNCHES:
+    while pending and len(gaps) < _MOST_BUNCHES:
         z = pending.pop()
         spans = np.diff(z[::_GROUP])
         if len(spans) < 3:
             continue
         behind, ahead = np.minimum.accumulate(spans), np.minimum.accumulate(spans[::-1])[::-1]
         contrast = spans / np.maximum(behind, ahead)
-        if contrast.max() > _CONTRAST:
-            start = _GROUP * np.argmax(contrast)
+        if contrast[valley := int(np.argmax(contrast))] > _CONTRAST:
+            start = _GROUP * valley
             after = start + 1 + np.argmax(np.diff(z[start : start + _GROUP + 1]))
-            cuts.append((z[after - 1] + z[after]) / 2)
+            middle = (z[after - 1] + z[after]) / 2
+            peaks = z[
+                _GROUP * np.array([spans[:valley].argmin(), valley + spans[valley:].argmin()])
+            ]
+            gaps.append((middle, np.abs(peaks - middle).min() / 2))
             pending += [z[:after], z[after:]]
-    return np.sort([] if pending else cuts)
+    if pending or not gaps:
+        return np.empty((2, 0))
+    middles, widths = np.transpose(sorted(gaps))
+    room = np.diff(middles, prepend=-np.inf, append=np.inf)
+    return np.array([middles, np.minimum(widths, np.minimum(room[:-1], room[1:]) / 2)])
+
+
+def parted(block: Floats, gaps: Floats) -> list[Floats]:
+    """A polar block for each bunch. Across a gap, weight passes smoothly from one to the next."""
+    if not gaps.size:
+        return [block]
+    middles, widths = gaps
+    ends = np.column_stack([middles - widths / 2, middles + widths / 2]).ravel()
+    places = np.interp(block[Z], ends, np.arange(1, len(ends) + 1) // 2)
+    parts = []
+    for bunch in range(len(middles) + 1):
+        inside = np.abs(places - bunch) < 1
+        part = block.compress(inside, axis=1)
+        share = 1 - np.abs(places[inside] - bunch)
+        part[WEIGHT] *= share * share * (3 - 2 * share)
+        parts.append(part)
+    return parts

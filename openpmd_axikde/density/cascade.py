@@ -30,6 +30,9 @@ _NEIGHBOUR_OVERLAP = 1.5  # Σρ² along an axis, for the correlations ρ of smo
 _WINDOW = 2.0  # lattice steps over which evidence is pooled
 _MARGIN = 0.5  # standard deviations of evidence that are put down to chance ...
 _AXIS_MARGIN = 3.0  # ... and more at the axis, as far as it is a small part of the beam
+_OVERALL_MARGIN = 1.7  # standard deviations, for the sum over the whole beam
+_LOCAL_ONLY = 4.0  # a squared score above this is no evidence about other places
+_CLIPPED_LOSS = 3.0  # how much of a signal's power that limit and the margin take away
 _EDGE_POWER = 4  # of the gain: a correction counts as an edge or a peak only near a gain of one
 _REPEATS = 2
 _ROUND_TRIP = 0.8  # the width of two splines in a row, in lattice steps
@@ -140,7 +143,21 @@ def _gain(observed: Floats, expected: Floats, ghosts: int) -> Floats | None:
         3 * (_NEIGHBOUR_OVERLAP / math.sqrt(2)) ** observed.ndim
     )  # variance of χ² over its mean
     gain, nearby = (blur(each, _WINDOW).reshape(len(chance), -1) for each in (scores, chance))
-    return gain.reshape(observed.shape) if _shrink(gain, nearby, places, scatter, ghosts) else None
+    if not _shrink(gain, nearby, places, scatter, ghosts):
+        return None
+
+    # Detail that fills the beam is likely to go on where particles are too few to prove it, as near
+    # the axis. Its mean contrast gives Wiener's gain S/(1 + S) there.
+    particles = (observed + expected)[ghosts:] / 2
+    weight = np.sqrt(particles)
+    excess = np.sum(weight * (np.minimum(scores, _LOCAL_ONLY) - chance)[ghosts:])
+    excess -= _OVERALL_MARGIN * math.sqrt(
+        2 * _NEIGHBOUR_OVERLAP**observed.ndim * np.sum(particles * chance[ghosts:])
+    )
+    signal = (observed + expected) * (
+        _CLIPPED_LOSS / 2 * max(excess, 0) / np.sum(weight * particles)
+    )
+    return np.maximum(gain.reshape(observed.shape), signal / (1 + signal))
 
 
 @kernel

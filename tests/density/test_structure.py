@@ -96,6 +96,16 @@ def test_a_distant_second_bunch_keeps_its_peak(distance, share, size, bridge):
     assert_allclose(ak.Density(on_a_line(r, z), "r z")(0, [0, distance]), peaks, rtol=0.1, atol=0)
 
 
+def test_the_plateau_between_two_horns_has_no_seam():
+    rng = np.random.default_rng(0)
+    z = np.concatenate(
+        [rng.random(50_000), *rng.normal([[0], [1]], [[0.01], [0.003]], (2, 25_000))]
+    )
+    density = ak.Density(on_a_line(rng.rayleigh(size=len(z)), z), "r z")
+    found = density(1, np.linspace(0.1, 0.9, 801))
+    assert_allclose(found, 0.5 * np.exp(-0.5) / (2 * np.pi), rtol=0.15, atol=0)
+
+
 def lattice(kind):
     """x, y, z and the weights of the cylinder."""
     if kind == "cartesian":
