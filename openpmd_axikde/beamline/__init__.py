@@ -4,5 +4,7 @@ Matrices act on (x, x′, y, y′, z, δ), with δ = Δp/p and the head of the b
 """
 
 from .elements import Beamline, Element, magnet
+from .envelope import Intensity, Slices, effective_matrices
+from .tracking import track
 
-__all__ = ["Beamline", "Element", "magnet"]
+__all__ = ["Beamline", "Element", "Intensity", "Slices", "effective_matrices", "magnet", "track"]

@@ -12,7 +12,9 @@ from scipy.linalg import expm, inv, logm
 from ..arrays import Floats
 
 FOCUSING = np.ix_([1, 3], [0, 2])  # the slopes' response to the positions
-_ROTATION = np.kron([[0, 1], [-1, 0]], np.eye(2))
+ROTATION = np.kron(
+    [[0, 1], [-1, 0]], np.eye(2)
+)  # the rate of a turn about the axis, on (x, x′, y, y′)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Element:
         weak_focusing = (angle**2 * np.eye(2) + np.outer(bend, bend)) / self.length
         exponent[FOCUSING] += (factor - 1) * (exponent[FOCUSING] + weak_focusing)
         exponent[FOCUSING] -= (factor**2 - 1) * angle**2 / self.length * np.eye(2)
-        exponent[:4, :4] += (factor - 1) * angle * _ROTATION
+        exponent[:4, :4] += (factor - 1) * angle * ROTATION
         return Element(expm(exponent), self.length, exponent)
 
 
@@ -87,7 +89,7 @@ def magnet(length: float, gamma: float, k: float = 0.0, larmor: float = 0.0) -> 
     rates = np.zeros((6, 6))
     rates[[0, 2, 4], [1, 3, 5]] = 1, 1, gamma**-2
     rates[[1, 3], [0, 2]] = -k - larmor**2, k - larmor**2
-    rates[:4, :4] += larmor * _ROTATION
+    rates[:4, :4] += larmor * ROTATION
     return Element(expm(length * rates), length, length * rates)
 
 

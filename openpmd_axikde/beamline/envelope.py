@@ -111,23 +111,21 @@ def _principal(covariance: Floats) -> tuple[Floats, Floats]:
 
 
 def effective_matrices(
-    slices: Slices, covariance: Floats, intensity: Intensity, scale: Floats | float = 1.0
-) -> Floats:
-    """From the start to each kick and to the end, with space charge, (k + 1, ..., 6, 6).
+    slices: Slices, covariance: Floats, intensity: Intensity, scale: float = 1.0
+) -> list[Floats]:
+    """From the start to each kick and to the end, with space charge, each (..., 6, 6).
 
-    covariance: of the beam at the start, (..., 6, 6). scale: a factor on the intensity, (...).
-    Those axes broadcast against the lines of `slices`.
+    covariance: of the beam at the start, (..., 6, 6), broadcast against the lines of `slices`.
+    scale: a factor on the intensity.
     """
-    total = slices.maps[..., 0, :, :] + np.zeros_like(covariance * np.expand_dims(scale, (-1, -2)))
-    totals = [total]
+    totals = [slices.maps[..., 0, :, :] + np.zeros_like(covariance)]
     for kick in range(slices.lengths.shape[-1]):
+        total = totals[-1].copy()
         rays = total[..., ::2, :]
-        beta_gamma = np.asarray(intensity.beta_gamma * slices.momenta[..., kick])
-        force = defocusing(rays @ covariance @ rays.mT, beta_gamma, intensity)
-        kicked = total.copy()
-        kicked[..., 1::2, :] += (
-            np.expand_dims(scale * slices.lengths[..., kick], (-1, -2)) * force @ rays
-        )
-        total = slices.maps[..., kick + 1, :, :] @ kicked
-        totals.append(total)
-    return np.array(totals)
+        if scale:
+            beta_gamma = np.asarray(intensity.beta_gamma * slices.momenta[..., kick])
+            force = defocusing(rays @ covariance @ rays.mT, beta_gamma, intensity)
+            total[..., 1::2, :] += scale * slices.lengths[..., kick, None, None] * force @ rays
+        totals.append(slices.maps[..., kick + 1, :, :] @ total)
+    totals[-1][np.abs(totals[-1]) < 1e-13] = 0  # rounding must not couple the planes
+    return totals

@@ -33,6 +33,7 @@ class Scan:
     optics: Optics
     files: dict[Path, str]  # each input and its SHA-256
     folder: Path  # where relative paths start
+    is_symmetry_open: bool = False  # whether [fit] leaves it to the scan if the beam is round
 
     @cached_property
     def sampling(self) -> str:
@@ -134,8 +135,12 @@ def read_scan(source: str | os.PathLike[str] | Mapping[str, Any]) -> Scan:
         raise ValueError(f"the scan holds more than the limit of {MAX_TRACES:,} traces")
     paths += [*(Path(one.file) for one in profiles), *optics.files]
     paths += [path for one, _, backgrounds in screens for path in (Path(one.file), *backgrounds)]
+    fit = settings.fit
     scan = Scan(
-        settings=settings,
+        settings=replace(settings, fit=replace(fit, axisymmetric=bool(fit.axisymmetric))),
+        is_symmetry_open=fit.axisymmetric is UNSTATED
+        and fit.dimensions == 4
+        and not settings.prior,
         folder=folder,
         traces=traces,
         images=[image for screen in screens for image in read_images(*screen)],

@@ -27,7 +27,7 @@ MAX_PARTICLES = 50_000_000
 
 
 class _Unstated(float):
-    """A zero that can be told from one that was typed."""
+    """A zero, or a false, that can be told from one that was typed."""
 
 
 UNSTATED = _Unstated()
@@ -267,7 +267,7 @@ class Fit(Table):
     method: Annotated[str, choice("ment-flow", "ment", "gpsr")] = key(
         "ment-flow", "or ment, gpsr", "ment-flow"
     )
-    axisymmetric: StrictBool = key(True, "a round beam; scans in one plane suffice", False)
+    axisymmetric: StrictBool = key(True, "a round beam; scans in one plane suffice", UNSTATED)
     dimensions: Annotated[int, choice("4", "6")] = key(4, "6 also fits z and δ, by R15 and R16", 4)
     seed: Annotated[int, whole(0, 2**32 - 1)] = key(0, "the same seed gives the same beam", 0)
     particles: Annotated[int, whole(10, MAX_PARTICLES)] = key(100_000, "in the beam file", 100_000)

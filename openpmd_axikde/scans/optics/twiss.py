@@ -163,7 +163,7 @@ def _is_coupled(table: _Table) -> bool:
     if not names & set(_COUPLING) and not matrices.any():
         solenoid, skew, upright, tilt = table.columns(_STRENGTHS).T
         signs += [solenoid, skew, upright * np.sin(2 * tilt)]
-        horizontal, vertical = table.columns(["DX", "DY"]).any(axis=0)
+        horizontal, vertical = (table.columns([name]).any() for name in ("DX", "DY"))
         if not set(_STRENGTHS) <= names and (horizontal or not vertical):
             signs.append(np.array([table.header(name) for name in _COUPLING_HEADERS]))
     return any(np.abs(sign).max() > _ZERO for sign in signs)

@@ -1,0 +1,215 @@
+"""The loop of envelope fits, reconstructions and tracking."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Floats
+from ...beamline import Intensity, Slices, track
+from ...species import find_species
+from ...tomography import Profile, Reconstruction, Screen
+from ..scan import Scan
+from . import wording
+from .chart import LOG_EMITTANCES
+from .quantiles import Moved, move
+from .sizes import EnvelopeFit, feedback
+
+NEGLIGIBLE = 0.003  # a relative change of the emittances and of β
+SETTLED = 0.02  # likewise, from one round to the next
+NOTABLE = 0.1  # likewise: an effect for which one round is not enough
+ROUNDS = 3  # of tracking
+PARTICLES = 2**15
+
+Measurements = list[Profile | Screen]
+Fit = Callable[[Measurements], Reconstruction]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SpaceChargeFit:
+    """A reconstruction, and what space charge did to it."""
+
+    reconstruction: Reconstruction  # its fits are at the positions that were measured
+    measured: Measurements  # the linear measurements that it was fitted to
+    report: dict[str, Any]
+    headline: list[str] = field(default_factory=list)  # sentences for the top of the report
+    caveats: list[str] = field(default_factory=list)
+    errors: tuple[Floats, ...] = ()
+    _scan: Scan
+    _steps: list[str]
+    _envelope: EnvelopeFit | None = None  # if the matrices hold space charge
+
+    def matrix(self, step: str) -> Floats:
+        """The (6, 6) matrix to a step or a place, with the linear part of space charge."""
+        return self._matrices(self._scan, [step])[0]
+
+    def varied(self, scan: Scan) -> Measurements:
+        """`measured` with the matrices of one of `Scan.variations`."""
+        return _with_matrices(self.measured, self._matrices(scan, self._steps))
+
+    def _matrices(self, scan: Scan, steps: list[str]) -> Floats:
+        lines = [scan.line(step) for step in steps]
+        if self._envelope is None or not all(math.isfinite(line.lumping) for line in lines):
+            return np.array([line.matrix for line in lines])
+        return self._envelope.matrices_of(_slices(scan, steps), _intensity(scan))
+
+
+def fit_scan(scan: Scan, measured: Measurements, steps: list[str], fit: Fit) -> SpaceChargeFit:
+    """Run `fit` on the measurements, each of which was taken at the step of that index."""
+    plain, settings, beam = fit(measured), scan.settings, scan.settings.beam
+    outcome = SpaceChargeFit(
+        reconstruction=plain,
+        measured=measured,
+        report={"model": "off"},
+        caveats=list(scan.optics.notes),
+        _scan=scan,
+        _steps=steps,
+    )
+    if not settings.fit.space_charge:
+        return outcome
+    if not (beam.current or (beam.charge and beam.sigma_z)):
+        caveats = [*outcome.caveats, wording.UNSTATED]
+        return replace(outcome, report={"model": "unstated"}, caveats=caveats)
+    names = list(dict.fromkeys(steps))
+    envelope = EnvelopeFit(
+        _slices(scan, names),
+        measured,
+        [names.index(step) for step in steps],
+        _intensity(scan),
+        plain,
+        settings.fit.axisymmetric,
+    )
+    if envelope.first_order_effect() < NEGLIGIBLE:
+        return replace(outcome, report={"model": "negligible"})
+    if all(math.isfinite(scan.line(name).lumping) for name in names):
+        return _tracked(outcome, envelope, fit)
+    return _estimated(outcome, envelope)
+
+
+def _tracked(outcome: SpaceChargeFit, envelope: EnvelopeFit, fit: Fit) -> SpaceChargeFit:
+    scan, steps, plain = outcome._scan, outcome._steps, outcome.reconstruction
+    settings, names = scan.settings, list(dict.fromkeys(steps))
+    rows = [names.index(step) for step in steps]
+    envelope.fit(outcome.measured)
+    result = plain  # whose shape will do for a first round
+    moves: list[Floats] = []
+    for rounds in range(1, ROUNDS + 1):
+        if len(moves) == 2:  # Aitken's extrapolation
+            envelope.point = envelope.point + moves[-1] * (1 / (1 - feedback(moves)) - 1)
+        rng = np.random.default_rng([settings.fit.seed, 4])
+        sample = _sample(result, envelope, rng)
+        moved: dict[int, Moved] = {}
+        for name, matrix in zip(names, envelope.matrices(envelope.point), strict=True):
+            tracked, linear = track(scan.line(name), sample, envelope.intensity), sample @ matrix.T
+            for index in (i for i, step in enumerate(steps) if step == name):
+                moved[index] = move(outcome.measured[index], tracked, linear, rng)
+        measured = [moved[index].measurement for index in range(len(steps))]
+        moves.append(envelope.fit(measured))
+        change = float(np.abs(moves[-1]).max())
+        measured = _with_matrices(measured, envelope.matrices(envelope.point)[rows])
+        result = fit(measured)
+        if change < SETTLED and (rounds > 1 or np.abs(envelope.point).max() < NOTABLE):
+            break
+
+    # What a table skips between its rows is as uncertain as a share of the charge.
+    lumping = max(scan.line(name).lumping for name in names)
+    errors = {"charge": math.hypot(settings.errors.charge, min(lumping, 1))}
+    errors |= {"sigma_z": settings.errors.sigma_z} if settings.beam.charge else {}
+    replicas = envelope.replica_map(result.covariance, errors, moves, result.seed)
+    fits = [
+        moved[i].fit_as_measured(*pair)
+        for i, pair in enumerate(zip(result.fits, plain.fits, strict=True))
+    ]
+    widened = replace(result, fits=tuple(fits), _uncertainty=result.uncertainty().mapped(replicas))
+    report = {
+        "model": "tracked",
+        "rounds": rounds,
+        "errors": {name: getattr(settings.errors, name) for name in errors},
+        "with": wording.twiss_values(result.covariance, settings.beam.beta_gamma),
+        "without": wording.twiss_values(plain.covariance, settings.beam.beta_gamma),
+    }
+    spreads = [
+        np.std(envelope.chart.point(one.uncertainty().covariances) @ LOG_EMITTANCES.T, axis=0)
+        for one in (result, widened)
+    ]
+    return replace(
+        outcome,
+        reconstruction=widened,
+        measured=measured,
+        report=report,
+        headline=wording.dominated(*spreads),
+        caveats=outcome.caveats + wording.tracking_caveats(lumping, change),
+        _envelope=envelope,
+    )
+
+
+def _estimated(outcome: SpaceChargeFit, envelope: EnvelopeFit) -> SpaceChargeFit:
+    """The fit stays as it is, and the change that guessed lines would make becomes a 1σ error."""
+    plain = outcome.reconstruction
+    envelope.fit(outcome.measured, scale=0.0)
+    chart, shift = envelope.chart, envelope.fit(outcome.measured)
+
+    def replicas(covariances: Floats) -> Floats:
+        draws = np.random.default_rng([plain.seed, 5]).normal(size=(len(covariances), 1))
+        carrier = chart.carrier(
+            covariances, chart.point(covariances) + np.clip(draws * shift, -6, 6)
+        )
+        return carrier @ covariances @ carrier.mT
+
+    beta_gamma = envelope.intensity.beta_gamma
+    report = {
+        "model": "estimated",
+        "with": wording.twiss_values(
+            chart.covariance(chart.point(plain.covariance) + shift), beta_gamma
+        ),
+        "without": wording.twiss_values(plain.covariance, beta_gamma),
+    }
+    return replace(
+        outcome,
+        reconstruction=replace(plain, _uncertainty=plain.uncertainty().mapped(replicas)),
+        report=report,
+        headline=[wording.untracked(shift)],
+    )
+
+
+def _sample(result: Reconstruction, envelope: EnvelopeFit, rng: np.random.Generator) -> Floats:
+    """Particles of the result's shape with exactly the envelope fit's second moments, (n, 6)."""
+    points = result.sample(PARTICLES)
+    if result.longitudinal:
+        points = result.longitudinal.extend(points, rng)
+    mean = np.pad(result.mean, (0, 6 - result.dimension))
+    points -= points.mean(axis=0)
+    # With z and δ first, the longitudinal plane keeps its stated shape. It may have no spread.
+    order, wanted = [4, 5, 0, 1, 2, 3], envelope.covariance(envelope.point)
+    have = np.cov(points.T)
+    order = [
+        i for i in order if i < 4 or have[i, i] - (i == 5) * _chirped(have) > 1e-9 * have[i, i]
+    ]
+    before, after = (np.linalg.cholesky(one[np.ix_(order, order)]) for one in (have, wanted))
+    points[:, order] = points[:, order] @ (after @ np.linalg.inv(before)).T
+    return points + mean
+
+
+def _chirped(covariance: Floats) -> float:
+    """The variance of δ that goes with z."""
+    return covariance[4, 4] and covariance[4, 5] ** 2 / covariance[4, 4]
+
+
+def _slices(scan: Scan, steps: list[str]) -> Slices:
+    return Slices.evenly([scan.line(step) for step in steps], scan.settings.beam.gamma)
+
+
+def _intensity(scan: Scan) -> Intensity:
+    beam = scan.settings.beam
+    return Intensity(
+        species=find_species(beam.species),
+        beta_gamma=beam.beta_gamma,
+        charge=abs(beam.charge or 0),
+        current=abs(beam.current or 0),
+    )
+
+
+def _with_matrices(measured: Measurements, matrices: Floats) -> Measurements:
+    return [replace(one, matrix=matrix) for one, matrix in zip(measured, matrices, strict=True)]

@@ -1,0 +1,224 @@
+"""The fit of the envelope equations to the measured rms sizes, and its errors."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from ...arrays import Floats
+from ...beamline import Intensity, Slices, effective_matrices
+from ...tomography import Profile, Reconstruction, Screen
+from ...tomography.detectors import build_detectors
+from .chart import IS_COUPLING, LOG_EMITTANCES, ROUND, Chart
+
+MODEL_ERROR = 0.01  # of a squared size: the least by which it is expected to miss
+OUTLIER = 3.0  # in errors, beyond which a size loses weight
+# The Gaussian prior about the fit without space charge, in the coordinates of `Chart`.
+PRIOR_WIDTHS = np.where(IS_COUPLING, 0.5, 2.0)
+LOWEST = 0.02  # of an emittance: where an interval ends that reaches down to zero
+MOST_FEEDBACK = 0.7
+_STEP = 1e-4  # of finite differences
+
+
+def size_views(one: Profile | Screen) -> Floats:
+    """What each size is of, (k, 6). A screen's third, across its diagonal, holds its tilt."""
+    views = one.view(6)
+    if isinstance(one, Profile):
+        return views
+    return np.vstack([views, views[0] + views[1] * np.ptp(one.x) / np.ptp(one.y)])
+
+
+def squared_sizes(measured: list[Profile | Screen]) -> tuple[Floats, Floats]:
+    """Those of all `size_views` without the detectors' blur, and their errors, m², each (k,)."""
+    found = []
+    for one, detector in zip(measured, build_detectors(measured, None, None, False), strict=True):
+        moments = np.array([target.moments(target.mass)[1] for target in detector.targets])
+        errors = np.array([target.variance_error for target in detector.targets])
+        errors = np.hypot(errors, 2 * getattr(one, "size_error", 0) * moments)
+        if isinstance(one, Screen):  # whose moments are ⟨x²⟩, ⟨y²⟩ and ⟨xy⟩
+            slope = size_views(one)[2, 2]
+            shares = np.array([1, slope**2, 2 * slope])
+            moments[2], errors[2] = shares @ moments, np.linalg.norm(shares * errors)
+        found.append([moments, errors])
+    variances, errors = np.concatenate(found, axis=1)
+    return variances, errors
+
+
+class EnvelopeFit:
+    """A beam's second moments, such that the envelope equations give the measured sizes.
+
+    slices: of each step's line. rows: the index of each measurement's line.
+    plain: the result without space charge, in 4D or 6D.
+    """
+
+    def __init__(
+        self,
+        slices: Slices,
+        measured: list[Profile | Screen],
+        rows: list[int],
+        intensity: Intensity,
+        plain: Reconstruction,
+        axisymmetric: bool,
+    ) -> None:
+        self.slices, self.intensity = slices, intensity
+        self._rows = np.repeat(rows, [len(size_views(one)) for one in measured])
+        self._plain = plain
+        self._views = np.concatenate(list(map(size_views, measured)))
+        self.chart = Chart(plain.covariance)
+        self.point = self.chart.point(plain.covariance)
+        self._basis = ROUND if axisymmetric else np.eye(10)
+        self._weights, self._scatter = np.full(len(self._rows), 1 / MODEL_ERROR), 1.0
+        # The field of a tilt that was not measured must not couple the planes: the next
+        # reconstruction would take that for a view of the coupling.
+        self._is_upright = not slices.maps[..., :2, 2:4].any() and any(
+            "x" in name and "y" in name for name in plain.undetermined
+        )
+        self._bare = self.matrices(self.point, 0.0)
+        seen = np.abs(self._frozen_slopes(self._bare)).max(axis=0) > 1e-6
+        self._basis = self._basis[:, seen]
+        self._prior = self._basis / PRIOR_WIDTHS[:, None]
+        self.point[IS_COUPLING & ~self._basis.any(axis=1)] = 0
+
+    def covariance(self, point: Floats) -> Floats:
+        """Of the whole beam at the start, (..., 6, 6), from (..., 10)."""
+        if self._plain.longitudinal is None:
+            carrier = self.chart.carrier(self._plain.covariance, point)
+            return carrier @ self._plain.covariance @ carrier.mT
+        covariance = np.zeros((*point.shape[:-1], 6, 6))
+        covariance[..., :4, :4] = self.chart.covariance(point)
+        return covariance + self._plain.longitudinal.covariance(np.zeros((4, 4)))
+
+    def matrices(self, point: Floats, scale: float = 1.0) -> Floats:
+        """To the end of each line, (..., lines, 6, 6), with `scale` times the intensity."""
+        source = self._source(point)[..., None, :, :]
+        return effective_matrices(self.slices, source, self.intensity, scale)[-1]
+
+    def matrices_of(self, slices: Slices, intensity: Intensity) -> Floats:
+        """Those of the fitted beam in other lines, (lines, 6, 6)."""
+        return effective_matrices(slices, self._source(self.point), intensity)[-1]
+
+    def _source(self, point: Floats) -> Floats:
+        """The covariance of the beam that makes the field."""
+        return self.covariance(np.where(IS_COUPLING & self._is_upright, 0, point))
+
+    def first_order_effect(self) -> float:
+        """About the relative change of an emittance or of β that space charge would make."""
+        change = self._log_sizes(self.point) - self._log_sizes(self.point, self._bare)
+        return float(np.abs(self._response(self._frozen_slopes(self._bare)) @ change).max())
+
+    def fit(self, measured: list[Profile | Screen], scale: float = 1.0) -> Floats:
+        """Move `point` to the best fit of these measurements' sizes, and return the move."""
+        variances, errors = squared_sizes(measured)
+        self._views = np.concatenate(list(map(size_views, measured)))
+        wanted = np.log(np.maximum(variances, 1e-6 * errors))
+        self._weights = 1 / np.hypot(errors / np.exp(wanted), MODEL_ERROR)
+
+        def residuals(points: Floats) -> Floats:
+            misses = self._log_sizes(points, self.matrices(points, scale)) - wanted
+            misses *= self._weights / self._scatter
+            misses *= np.sqrt(2 / (1 + np.hypot(1, misses / OUTLIER)))  # a pseudo-Huber loss
+            return np.concatenate([misses, points / PRIOR_WIDTHS], axis=-1)
+
+        # Space charge can pass for a much larger emittance.
+        colder = [self._colder(factor) for factor in (0.4, 0.1)]
+        starts = np.array([self.point, *colder])
+        start = starts[np.sum(residuals(starts) ** 2, axis=1).argmin()]
+        best = least_squares(
+            lambda move: residuals(start + self._basis @ move),
+            np.zeros(self._basis.shape[1]),
+            lambda move: _slopes(residuals, start + self._basis @ move, self._basis.T),
+            ftol=1e-3,
+            max_nfev=25,
+        )
+        freedom = len(wanted) - len(best.x)
+        if freedom > 0:
+            excess = math.sqrt(np.sum(best.fun[: len(wanted)] ** 2) / freedom)
+            self._scatter = max(1.0, self._scatter * excess)
+        before, self.point = self.point, start + self._basis @ best.x
+        return self.point - before
+
+    def replica_map(
+        self, nominal: Floats, errors: dict[str, float], moves: list[Floats], seed: int
+    ) -> Callable[[Floats], Floats]:
+        """From replicas of a fit with fixed matrices, (n, d, d), to those of this one.
+
+        Another beam would have other matrices, which amplifies each error. To that come the
+        relative `errors` of "charge" and "sigma_z", and what is left of the `moves` that
+        `point` made in each round of tracking.
+        """
+        # Each round repeats this share of the one before, and so of any error.
+        repeat = feedback(moves[:2])
+        frozen = self._frozen_slopes(self.matrices(self.point))
+        full = _slopes(self._log_sizes, self.point, self._basis.T)
+        response, inverse = self._response(full), np.linalg.pinv(self._basis)
+        gain = np.eye(10) + response @ (frozen - full) @ inverse
+        # Noise that no fit with fixed matrices responds to may move this one.
+        unseen = (response - gain @ self._response(frozen)) * self._scatter / self._weights
+        sizes = self._log_sizes(self.point)
+        shifts = [
+            response @ (sizes - self._varied_sizes(name)) / _STEP * errors[name] for name in errors
+        ]
+        others = np.array([*unseen.T, *shifts, moves[-1] * max(repeat, 0.25)])
+        centre = self.chart.point(nominal)
+
+        def function(replicas: Floats) -> Floats:
+            changes = (self.chart.point(replicas) - centre) @ gain.T
+            changes += (
+                np.random.default_rng([seed, 5]).normal(size=(len(changes), len(others))) @ others
+            )
+            changes /= 1 - repeat
+            # The sizes answer to ε², which an error can take to zero where ln ε would stay finite.
+            logs = changes @ LOG_EMITTANCES.T
+            lower = np.log(np.maximum(1 + 2 * logs, LOWEST**2)) / 2
+            changes += np.where(logs < 0, lower - logs, 0) @ LOG_EMITTANCES
+            carrier = self.chart.carrier(replicas, centre + np.clip(changes, -6, 6))
+            return carrier @ replicas @ carrier.mT
+
+        return function
+
+    def _varied_sizes(self, name: str) -> Floats:
+        """`_log_sizes` with the charge or the bunch length a step larger."""
+        if name == "charge":
+            return self._log_sizes(self.point, self.matrices(self.point, 1 + _STEP))
+        stretch = np.diag([1, 1, 1, 1, 1 + _STEP, 1])
+        covariance = stretch @ self._source(self.point) @ stretch
+        matrices = effective_matrices(self.slices, covariance, self.intensity)[-1]
+        return self._log_sizes(self.point, matrices)
+
+    def _colder(self, factor: float) -> Floats:
+        """`point` with the same sizes and convergence, and its emittances times `factor`."""
+        covariance = self.chart.covariance(np.where(IS_COUPLING, 0, self.point))
+        for i in (0, 2):
+            correlated = covariance[i, i + 1] ** 2 / covariance[i, i]
+            covariance[i + 1, i + 1] += (factor**2 - 1) * (covariance[i + 1, i + 1] - correlated)
+        move = self.chart.point(covariance) - self.point
+        return self.point + self._basis @ np.linalg.lstsq(self._basis, move)[0]
+
+    def _log_sizes(self, point: Floats, matrices: Floats | None = None) -> Floats:
+        """ln of the squared sizes, (..., k); by default with the point's own matrices."""
+        matrices = self.matrices(point) if matrices is None else matrices
+        rows = (self._views[:, None] @ matrices[..., self._rows, :, :])[..., 0, :]
+        return np.log(np.sum(rows @ self.covariance(point) * rows, axis=-1))
+
+    def _frozen_slopes(self, matrices: Floats) -> Floats:
+        return _slopes(lambda point: self._log_sizes(point, matrices), self.point, self._basis.T)
+
+    def _response(self, slopes: Floats) -> Floats:
+        """Of the fitted point to the logarithms of the squared sizes, (10, k)."""
+        weights = self._weights / self._scatter
+        inverse = np.linalg.pinv(np.vstack([slopes * weights[:, None], self._prior]))
+        return self._basis @ inverse[:, : len(weights)] * weights
+
+
+def feedback(moves: list[Floats]) -> float:
+    """The share of the last move but one that the last repeated, from 0 to `MOST_FEEDBACK`."""
+    if len(moves) < 2 or not moves[-2].any():
+        return 0.0
+    return float(np.clip(moves[-1] @ moves[-2] / (moves[-2] @ moves[-2]), 0, MOST_FEEDBACK))
+
+
+def _slopes(function: Callable[[Floats], Floats], at: Floats, directions: Floats) -> Floats:
+    """The derivatives along each of the (p, len(at)) directions, (k, p), from one call."""
+    values = function(at + _STEP * np.vstack([0 * at, directions]))
+    return (values[1:] - values[0]).T / _STEP
