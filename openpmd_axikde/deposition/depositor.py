@@ -1,5 +1,6 @@
 """Running a scheme: once, in a loop, in chunks or across MPI ranks."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,10 @@ class DepositReport:
     effective_count: float  # equal particles that would be as noisy
     bandwidth: tuple[float, float] | None  # (h_r, h_z) in m; typical values for "auto"
     shortest_wavelength: float | None  # m: any longer wave along z keeps 80% or more, however faint
+    # How far the charge was from round and centred. Mode 0 alone stands for it only near 0 and 1.
+    centroid: tuple[float, float] | None  # (x, y) in m; all three are None without any y
+    offset: float | None  # from the mesh's axis to the centroid, in rms sizes
+    aspect: float | None  # the long rms size over the short one
 
 
 class Depositor:
@@ -137,6 +142,7 @@ class Depositor:
             binned.effective_count,
             smoothed.bandwidth,
             smoothed.shortest_wavelength,
+            *_roundness(binned, self.centre),
         )
         rho = smoothed.rho if self.modes is None else self._with_modes(smoothed, sums, self.modes)
         if out is None:
@@ -219,6 +225,17 @@ def deposit(
             stacklevel=2,
         )
     return rho
+
+
+def _roundness(binned: Binned, centre: tuple[float, float]) -> tuple:
+    """The centroid, the offset and the aspect of a report."""
+    x, y, xx, xy, yy = (binned.moments / (binned.positive - binned.negative or 1.0)).tolist()
+    if not yy:
+        return None, None, None
+    xx, xy, yy = xx - x * x, xy - x * y, yy - y * y
+    mean, half = max((xx + yy) / 2, 1e-300), math.hypot((xx - yy) / 2, xy)
+    aspect = math.sqrt((mean + half) / (mean - half)) if mean > half else math.inf
+    return (centre[0] + x, centre[1] + y), math.hypot(x, y) / math.sqrt(mean), aspect
 
 
 def _unusable(out: NDArray | None, shape: tuple[int, ...]) -> ValueError | None:

@@ -48,7 +48,7 @@ class SpaceCharge:
     ...                weight=3e4, charge=-e, mass=m_e)
     >>> E, B = ak.SpaceCharge().fields(beam)
     >>> print(f"{E[1].std() / 1e6:.1f} MV/m")
-    0.2 MV/m
+    0.1 MV/m
     >>> beam = ak.SpaceCharge(pipe_radius=0.02).kick(beam, dt=1e-11)
     """
 

@@ -119,6 +119,19 @@ def test_an_endless_beam_off_the_axis_is_drawn_to_its_image_in_the_pipe(pipe):
     assert fields.at(offset, 0.0, 0.5)[0][0, 0] == pytest.approx(expected, rel=0.01, abs=0)
 
 
+def test_a_plain_report_says_how_far_the_beam_was_from_round_and_centred():
+    x, y, z = oval(50_000, (2e-3, 1e-3, 1e-3))
+    x, y = 0.8 * x - 0.6 * y + 3e-3, 0.6 * x + 0.8 * y
+    step = ak.Depositor(ak.Grid(0.02, -0.01, 0.01, 17, 17), centre=(1e-3, 0))
+    step(x, y, z, -1e-15)
+    np.testing.assert_allclose(step.report.centroid, (x.mean(), y.mean()), rtol=0, atol=1e-12)
+    assert step.report.aspect == pytest.approx(2, abs=0.03)
+    assert step.report.offset == pytest.approx(2 / np.sqrt(2.5), abs=0.03)
+    step = ak.Depositor(step.grid)
+    step(np.hypot(x, y), None, z, -1e-15)
+    assert step.report.aspect is None
+
+
 def test_bad_modes_are_refused_with_the_cause():
     grid = ak.Grid(1, 0, 1, 8, 8)
     for modes in (0, 65, 2.0, True):
