@@ -73,11 +73,3 @@ def _identities(path: Path) -> list[Hashable]:
     except OSError:
         return []
     return [os.path.realpath(path), *([(status.st_dev, status.st_ino)] if status.st_ino else [])]
-
-
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
-    OutputGuard(inputs).check_openpmd(path)
-
-
-def protect_inputs(path: Path, inputs: Iterable[Path]) -> None:
-    OutputGuard(inputs).protect(path)

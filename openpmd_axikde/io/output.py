@@ -10,7 +10,7 @@ from pathlib import Path
 import openpmd_api
 
 from ..files import naming_errors, real_path, replace_file, scratch_folder
-from .guard import OutputGuard, check_output, protect_inputs  # noqa: F401
+from .guard import OutputGuard
 from .paths import ITERATION_MARK, is_pattern, with_iteration
 from .records import set_attributes
 from .workarounds.full_disk import claim_room, release_room

@@ -1,5 +1,5 @@
-from .cleaning.scan import CleanScan as CleanScan
-from .cleaning.scan import clean_scan as clean_scan
+from .cleaning import CleanScan as CleanScan
+from .cleaning import clean_scan as clean_scan
 from .pipeline import ScanResult as ScanResult
 from .pipeline import measurements as measurements
 from .pipeline import reconstruct_scan as reconstruct_scan
@@ -7,4 +7,6 @@ from .report import write_report as write_report
 from .report_text import summary as summary
 from .scan import Scan as Scan
 from .scan import read_scan as read_scan
+from .series import ScanSeries as ScanSeries
+from .series import reconstruct_scans as reconstruct_scans
 from .settings import template as template

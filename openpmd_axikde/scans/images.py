@@ -44,6 +44,7 @@ def read_images(
             counts=frame,
             pixel=(screen.pixel, screen.pixel_y or screen.pixel),
             background=background,
+            saturation=screen.saturation,
         )
         for page, frame in zip(pages, frames, strict=True)
     ]

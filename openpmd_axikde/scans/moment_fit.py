@@ -1,25 +1,28 @@
 """The plain fit of the rms sizes, which shares nothing with the tomography but the cleaning."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import null_space
 
 from ..arrays import Floats
 from ..tomography import Longitudinal
-from .cleaning.curve import moments
-from .cleaning.scan import CleanScan
+from .cleaning import CleanScan
 
 _RANK = 1e-7  # of the largest singular value
 
 
-def plain_covariance(cleaned: CleanScan, stated: Longitudinal) -> Floats:
+def plain_covariance(
+    cleaned: CleanScan, stated: Longitudinal, matrix_of: Callable[[str], Floats]
+) -> Floats:
     """The (4, 4) betatron covariance by least squares on the relative variances along x and y.
 
     It need not be positive definite, and is NaN where the sizes do not determine it.
     """
     covariance = np.full((4, 4), np.nan)
-    views = [(row, variance) for row, variance in _upright_variances(cleaned) if variance > 0]
+    views = [
+        (row, variance) for row, variance in _upright_variances(cleaned, matrix_of) if variance > 0
+    ]
     if not views:
         return covariance
     rows = np.array([row / np.sqrt(variance) for row, variance in views])
@@ -34,17 +37,15 @@ def plain_covariance(cleaned: CleanScan, stated: Longitudinal) -> Floats:
     return covariance
 
 
-def _upright_variances(cleaned: CleanScan) -> Iterator[tuple[Floats, float]]:
+def _upright_variances(
+    cleaned: CleanScan, matrix_of: Callable[[str], Floats]
+) -> Iterator[tuple[Floats, float]]:
     """The (6,) row of each view along x or y, and its variance without the detector's blur."""
-    scan, detector = cleaned.scan, cleaned.scan.settings.detector
-    for profile in cleaned.profiles:
-        if profile.plane != "u":
-            is_binned = scan.sampling == "bin" and profile.is_even
-            pitch = is_binned * (profile.position[1] - profile.position[0])
-            blur = (pitch**2 + detector.wire_width**2) / 12 + detector.resolution**2
-            yield scan.row(profile.step, profile.plane), profile.rms**2 - blur
+    detector = cleaned.scan.settings.detector
+    sizes = [(one.step, one.plane, one.rms) for one in cleaned.profiles if one.plane != "u"]
     for screen in cleaned.screens:
-        for plane, position, other in (("x", screen.x, 1), ("y", screen.y, 0)):
-            _, rms = moments(position, screen.image.sum(axis=other))
-            blur = (position[1] - position[0]) ** 2 / 12 + detector.resolution**2
-            yield scan.row(screen.step, plane), rms**2 - blur
+        sizes += [
+            (screen.step, p, m.rms) for p, m in zip("xy", screen.model.marginals, strict=True)
+        ]
+    for step, plane, rms in sizes:
+        yield matrix_of(step)[2 * "xy".index(plane)], rms**2 - detector.resolution**2

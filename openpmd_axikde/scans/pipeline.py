@@ -1,47 +1,72 @@
 """From a scan to a beam."""
 
 import dataclasses
+import math
 import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from ..arrays import Floats
 from ..beam import Beam
+from ..constants import c
 from ..io import write_beam
 from ..tomography import (
     ContradictionWarning,
     Longitudinal,
     Profile,
+    ProfileFit,
     Reconstruction,
     Screen,
     fit_moments,
     reconstruct,
 )
-from .cleaning.scan import CleanScan, clean_scan
+from .calibration import with_calibration_errors
+from .cleaning import CleanScan, clean_scan
 from .report import Report, build_report
+from .report_text import summary
 from .scan import Scan, read_scan
-from .settings import Settings
+from .settings import BeamSettings, Settings
 from .space_charge import fit_scan
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ScanInput = str | os.PathLike[str] | Mapping[str, Any] | Scan | CleanScan
 _DISPERSION_KEYS = ("dispersion_x", "dispersion_xp", "dispersion_y", "dispersion_yp")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ScanResult:
-    """Everything that a scan gave."""
+    """Everything that a scan gave. `print` shows its report."""
 
     cleaned: CleanScan
     reconstruction: Reconstruction  # its fits are in the order of the profiles, then the screens
-    beam: Beam
+    predictions: list[ProfileFit]  # for the profiles that [cleaning] excludes
     report: Report
 
+    def __str__(self) -> str:
+        return summary(self.report)
+
+    def _repr_png_(self) -> bytes:
+        return self.plot()._repr_png_()  # type: ignore[attr-defined]
+
+    @cached_property
+    def beam(self) -> Beam:
+        """The particles. A ValueError names what [beam] lacks for them."""
+        return _particles(self.reconstruction, self.cleaned.scan.settings)
+
     def write(self, path: str | os.PathLike[str], code: str = "openpmd") -> None:
-        """Write the beam as `write_beam` does, with a record of where it came from."""
+        """Write the beam as `write_beam` does, with a record of where it came from.
+
+        The attributes are `axikdeInputs` (each file's SHA-256), `axikdeSettings`, `axikdeSeed`,
+        `axikdeLongitudinal` (assumed or reconstructed) and `axikdeUndetermined` (second moments).
+        """
         settings = self.cleaned.scan.settings
         attributes = {
             "axikdeInputs": self.report["inputs"],
@@ -50,46 +75,65 @@ class ScanResult:
             "axikdeLongitudinal": self.report["longitudinal"]["origin"],
             "axikdeUndetermined": self.report["undetermined"],
         }
-        write_beam(self.beam, path, code, attributes)
+        # Cheetah's form has the standard records too, but at one plane and not at one time.
+        at_plane = code.lower() == "openpmd" and self.report["beam"]["at_plane"]
+        write_beam(self.beam, path, "cheetah" if at_plane else code, attributes)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """The fit, the phase space and the numbers in one picture, saved if a path is given."""
+        from .pictures import plot_scan, saved
+
+        return saved(plot_scan(self), path)
+
+    def plot_cleaning(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """The raw against the cleaned data, on a scale that shows the tails."""
+        from .pictures import plot_cleaning, saved
+
+        return saved(plot_cleaning(self), path)
 
 
-def reconstruct_scan(
-    scan: str | os.PathLike[str] | Mapping[str, Any] | Scan | CleanScan,
-) -> ScanResult:
-    """Read, clean and fit a scan, or take up one that is already read or cleaned."""
+def reconstruct_scan(scan: ScanInput) -> ScanResult:
+    """Read, clean and fit a scan, or take up one that is already read or cleaned.
+
+    `scan` is the path of a scan.toml, a mapping with its keys, or what `read_scan` or `clean_scan`
+    returned.
+    """
     if not isinstance(scan, Scan | CleanScan):
         scan = read_scan(scan)
     cleaned = scan if isinstance(scan, CleanScan) else clean_scan(scan)
-    settings = cleaned.scan.settings
-    longitudinal = stated_longitudinal(cleaned.scan)
-    steps = [one.step for one in [*cleaned.profiles, *cleaned.screens]]
+    scan, settings = cleaned.scan, cleaned.scan.settings
+    scan.variations()  # whatever the report would refuse is refused before the fit
+    for place in filter(None, [*settings.report.places, getattr(settings.design, "at", None)]):
+        scan.line(place)
+    longitudinal = stated_longitudinal(scan)
+    steps = [one.step for one in cleaned.measured]
     fitted = fit_scan(
-        cleaned.scan, measurements(cleaned), steps, lambda some: _fit(some, longitudinal, settings)
+        scan, measurements(cleaned), steps, lambda some: _fit(some, longitudinal, settings)
     )
-    result = fitted.reconstruction.with_errors(fitted.errors)
-    beam = result.to_beam(
-        settings.beam.species,
-        settings.beam.energy,
-        abs(settings.beam.charge or 1e-15),
-        count=settings.fit.particles,
+    result, beta_gammas = with_calibration_errors(fitted, cleaned)
+    predictions = [
+        result.predict(dataclasses.replace(measurement, matrix=fitted.matrix(one.step)))
+        for part in filter(None, [cleaned.excluded])
+        for one, measurement in zip(part.measured, measurements(part), strict=True)
+    ]
+    beam = None if missing_beam_keys(settings.beam) else _particles(result, settings)
+    report = build_report(cleaned, fitted, result, beta_gammas, predictions, longitudinal, beam)
+    return ScanResult(
+        cleaned=cleaned, reconstruction=result, predictions=predictions, report=report
     )
-    report = build_report(cleaned, result, longitudinal, beam)
-    report |= {"space_charge": fitted.report, "headline": fitted.headline}
-    report["caveats"] += fitted.caveats
-    return ScanResult(cleaned=cleaned, reconstruction=result, beam=beam, report=report)
 
 
 def measurements(cleaned: CleanScan) -> list[Profile | Screen]:
     """The cleaned profiles and screens with their 6×6 matrices, as `reconstruct` takes them."""
     scan, detector = cleaned.scan, cleaned.scan.settings.detector
-    profiles = [
+    measured: list[Profile | Screen] = [
         Profile(
             profile.position,
             profile.signal,
             scan.matrix(profile.step),
             angle=scan.angle(profile.plane),
             error=profile.error,
-            sampling=scan.sampling if profile.is_even else "point",
+            sampling=profile.model.readout.sampling,
             wire_width=detector.wire_width,
             spread=detector.resolution,
             size_error=profile.size_error,
@@ -97,32 +141,54 @@ def measurements(cleaned: CleanScan) -> list[Profile | Screen]:
         )
         for profile in cleaned.profiles
     ]
-    screens = [
+    measured += [
         Screen(
             screen.x,
             screen.y,
             screen.image,
             scan.matrix(screen.step),
             error=screen.error,
+            sampling=screen.model.marginals[0].readout.sampling,
             spread=(detector.resolution, detector.resolution),
+            size_error=screen.size_error,
             name=screen.name,
         )
         for screen in cleaned.screens
     ]
-    return [*profiles, *screens]
+    pairs = zip(measured, cleaned.measured, strict=True)
+    return [dataclasses.replace(one, fitted=(one, clean.model)) for one, clean in pairs]
 
 
 def stated_longitudinal(scan: Scan) -> Longitudinal:
-    """The [beam] table's longitudinal plane."""
+    """The [beam] table's longitudinal plane. A slice of an unbunched beam is uniform."""
     beam = scan.settings.beam
     dispersion: dict[str, Any] = dict(zip(_DISPERSION_KEYS, scan.dispersion, strict=True))
     return Longitudinal(
         sigma_z=beam.sigma_z or 0.0,
         sigma_delta=beam.sigma_delta,
         chirp=beam.chirp,
-        shape=beam.shape,
+        shape="uniform" if beam.current else beam.shape,
         **dispersion,
     )
+
+
+def missing_beam_keys(beam: BeamSettings) -> str | None:
+    """What [beam] lacks for particles to be made, as a sentence."""
+    lines = ['charge = "250 pC"'] * (not beam.charge and not beam.current)
+    lines += ['sigma_z = "0.6 mm"'] * (not beam.sigma_z)
+    if not lines:
+        return None
+    what = "the rms length of the slice" if beam.current else "the bunch's charge and length"
+    return f"particles need {what}: add for example {' and '.join(lines)} under [beam]"
+
+
+def _particles(result: Reconstruction, settings: Settings) -> Beam:
+    beam = settings.beam
+    if lacking := missing_beam_keys(beam):
+        raise ValueError(lacking)
+    duration = math.sqrt(12) * (beam.sigma_z or 0) * beam.gamma / (beam.beta_gamma * c)
+    charge = abs(beam.charge or (beam.current or 0) * duration)
+    return result.to_beam(beam.species, beam.energy, charge, count=settings.fit.particles)
 
 
 def _fit(

@@ -4,54 +4,95 @@ import dataclasses
 import json
 import math
 import os
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from scipy.constants import c
 
 from ..arrays import Floats
 from ..beam import Beam
+from ..constants import c
 from ..files import atomic_path
-from ..tomography import Longitudinal, Reconstruction, Twiss, twiss
-from .cleaning.scan import CleanScan
+from ..tomography import Longitudinal, ProfileFit, Reconstruction
+from ..tomography.ellipse import mismatch, twiss_values
+from ..tomography.uncertainty import central
+from .caveats import list_caveats
+from .cleaning import CleanScan
 from .moment_fit import plain_covariance
+from .space_charge import SpaceChargeFit
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.9
-_WIDE_GAP = 90.0  # degrees of phase advance that no profile looks from
-_LOOSE = 3.0  # the ratio of the ends of an emittance's interval
-_APART = 1.5  # the ratio of the two fits' emittances
-_HIDDEN = 0.02  # of the sizes
+_CORE_ERROR = 0.01  # relative 1σ that training and sampling leave in the emittance of a core
+FRACTIONS = (90, 95, 99)  # percent of the beam
 
 Report = dict[str, Any]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Ensemble:
+    """The fitted covariance and its replicas after it, (1 + n, d, d), with the βγ of each."""
+
+    covariances: Floats
+    beta_gammas: Floats
+    longitudinal: Longitudinal
+
+    def after(self, matrix: Floats) -> "_Ensemble":
+        """The same at the end of a (6, 6) matrix."""
+        part = matrix[: self.covariances.shape[1], : self.covariances.shape[1]]
+        return dataclasses.replace(self, covariances=part @ self.covariances @ part.T)
+
+    def sizes(self, row: Floats) -> Floats:
+        """The rms of row·x for a (6,) row, with the dispersion."""
+        part = row[: self.covariances.shape[1]]
+        added = self.longitudinal.spread(row[None]) * (len(part) == 4)
+        return np.sqrt(self.covariances @ part @ part + added**2)
+
+    def twiss(self, plane: str) -> dict[str, Floats]:
+        emittance, beta, alpha = twiss_values(self.covariances, plane)
+        return {**self.emittances(emittance), "beta_m": beta, "alpha": alpha}
+
+    def emittances(self, geometric: Floats, name: str = "emittance_m") -> dict[str, Floats]:
+        return {f"norm_{name}": geometric * self.beta_gammas, name: geometric}
+
+
 def build_report(
-    cleaned: CleanScan, result: Reconstruction, longitudinal: Longitudinal, beam: Beam
+    cleaned: CleanScan,
+    fitted: SpaceChargeFit,
+    result: Reconstruction,
+    beta_gammas: Floats,
+    predictions: Sequence[ProfileFit],
+    longitudinal: Longitudinal,
+    beam: Beam | None,
 ) -> Report:
-    """What the scan says of the beam, how well it fits, and what it leaves open. SI units."""
-    settings, folder = cleaned.scan.settings, cleaned.scan.folder
+    """What the scan says of the beam, how well it fits, and what it leaves open. SI units.
+
+    `result` is that of `fitted` with all errors, and `beta_gammas` belong to its replicas.
+    """
+    settings, folder, errors = cleaned.scan.settings, cleaned.scan.folder, result.uncertainty()
     beta_gamma = settings.beam.beta_gamma
-    plain = plain_covariance(cleaned, longitudinal)
+    ensemble = _Ensemble(
+        np.r_[[result.covariance], errors.covariances], np.r_[beta_gamma, beta_gammas], longitudinal
+    )
+    plain = plain_covariance(cleaned, longitudinal, fitted.matrix)
     if result.dimension == 6:  # whose emittances include the dispersion
         plain = longitudinal.covariance(plain)
-    # A tail under the noise passes for baseline in every profile that sees it.
-    shared_error = float(np.median([one.shared_error for one in cleaned.profiles] or [0]))
     planes = {}
     for plane, own in (("x", slice(0, 2)), ("y", slice(2, 4))):
-        low, high = result.uncertainty().interval(plane, CONFIDENCE, shared_error)
         # In a round beam, each profile is a view of both planes.
         views = "xy" if settings.fit.axisymmetric else plane
         planes[plane] = {
-            **_twiss_values(result.twiss(plane), beta_gamma),
-            "low": _twiss_values(low, beta_gamma),
-            "high": _twiss_values(high, beta_gamma),
+            **_with_interval(ensemble.twiss(plane)),
             "moment_fit": _moment_fit(plain[own, own], beta_gamma),
-            "written": _written(beam, plane),
+            "cores": {str(share): _core(result, ensemble, plane, share) for share in FRACTIONS},
+            "written": beam and _written(beam, plane),
             **_coverage(np.concatenate([result.phase_advances(view) for view in views])),
         }
-    shots = [one.shots for one in cleaned.profiles] + [one.shots for one in cleaned.screens]
+        if design := settings.design:
+            there = ensemble.after(fitted.matrix(design.at)) if design.at else ensemble
+            wanted = getattr(design, f"beta_{plane}"), getattr(design, f"alpha_{plane}")
+            planes[plane]["mismatch"] = _mismatch(there.covariances, plane, *wanted)
     report = {
         "format": FORMAT_VERSION,
         "version": version("openpmd_axikde"),
@@ -59,28 +100,33 @@ def build_report(
         "seed": settings.fit.seed,
         "axisymmetric": settings.fit.axisymmetric,
         "beam": {
-            "species": beam.species,
+            "species": settings.beam.species,
             "kinetic_energy_eV": settings.beam.energy,
             "beta_gamma": beta_gamma,
-            "charge_C": beam.total_charge,
-            "particles": len(beam),
+            "charge_C": beam and beam.total_charge,
+            "particles": len(beam or ()),
+            "at_plane": bool(beam and np.ptp(beam.t) > 0),
         },
         "confidence": CONFIDENCE,
-        "shared_size_error": shared_error,
+        "shared_size_error": float(errors.tail_range.max()),
+        "size_scatter": errors.scatter,
+        "stated_errors": {
+            name: getattr(settings.errors, name) for name in ("magnets", "energy", "scale")
+        },
         **planes,
+        "coupled": _coupled(result, beta_gamma),
+        "places": {name: _place(ensemble, fitted.matrix(name)) for name in settings.report.places},
         "longitudinal": _longitudinal(result, longitudinal),
+        "space_charge": fitted.report,
         "covariance": result.covariance.tolist(),
         "relative_entropy": result.relative_entropy,
         "profiles": [
-            {
-                "name": fit.name,
-                "shots": count,
-                "measured_rms_m": fit.measured_size,
-                "fitted_rms_m": fit.simulated_size,
-                "chi2_per_point": fit.chi2,
-            }
-            for fit, count in zip(result.fits, shots, strict=True)
+            _profile(fit, one.shots) for fit, one in zip(result.fits, cleaned.measured, strict=True)
         ],
+        "predictions": list(_predictions(cleaned, fitted, ensemble, predictions)),
+        "leave_one_out": list(_left_out(cleaned, fitted, ensemble))
+        if settings.report.leave_one_out
+        else [],
         "undetermined": list(result.undetermined),
         "contradicting": list(result.contradicting),
         "cleaning": [action._asdict() for action in cleaned.actions],
@@ -88,8 +134,9 @@ def build_report(
             (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix(): digest
             for path, digest in cleaned.scan.files.items()
         },
+        "headline": fitted.headline,
     }
-    return report | {"caveats": _caveats(report)}
+    return report | {"caveats": fitted.caveats + list_caveats(report, result.describe_misfits())}
 
 
 def write_report(report: Report, path: str | os.PathLike[str]) -> None:
@@ -99,13 +146,123 @@ def write_report(report: Report, path: str | os.PathLike[str]) -> None:
         draft.write_text(content + "\n", encoding="utf-8")
 
 
-def _twiss_values(values: Twiss, beta_gamma: float) -> dict[str, float]:
+def _with_interval(values: dict[str, Floats]) -> dict[str, Any]:
+    """Each fitted value, and under `low` and `high` the ends of the interval of its replicas."""
+    ends = {name: central(some[1:], CONFIDENCE) for name, some in values.items()}
     return {
-        "norm_emittance_m": values.emittance * beta_gamma,
-        "emittance_m": values.emittance,
-        "beta_m": values.beta,
-        "alpha": values.alpha,
+        **{name: float(some[0]) for name, some in values.items()},
+        "low": {name: float(low) for name, (low, _) in ends.items()},
+        "high": {name: float(high) for name, (_, high) in ends.items()},
     }
+
+
+def _core(result: Reconstruction, ensemble: _Ensemble, plane: str, percent: int) -> dict[str, Any]:
+    """These have the relative error of the rms emittance, and one of the fitted shape."""
+    whole = twiss_values(ensemble.covariances, plane)[0]
+    growth = np.r_[0, np.log(whole[1:] / whole[0])]
+    growth *= np.hypot(1, _CORE_ERROR / (growth.std() + 1e-12))
+    area, rms = np.outer(result.core_emittances(percent / 100, plane), np.exp(growth))
+    return _with_interval(ensemble.emittances(area) | ensemble.emittances(rms, "rms_emittance_m"))
+
+
+def _mismatch(covariances: Floats, plane: str, beta: float, alpha: float) -> dict[str, Any]:
+    found = _with_interval({"bmag": mismatch(covariances, plane, beta, alpha)})
+    # Errors only ever raise it. The distance from a match, acosh B, changes by no more than theirs.
+    _, *own = twiss_values(covariances[0], plane)
+    reach = np.quantile(
+        np.arccosh(np.maximum(mismatch(covariances[1:], plane, *own), 1)), CONFIDENCE
+    )
+    nearest = math.cosh(max(math.acosh(max(found["bmag"], 1)) - reach, 0))
+    found["low"]["bmag"] = min(found["low"]["bmag"], nearest)
+    return found
+
+
+def _coupled(result: Reconstruction, beta_gamma: float) -> dict[str, Any]:
+    def named(larger: float, smaller: float, product: float) -> dict[str, float]:
+        return {
+            "emittance_1_m": larger,
+            "emittance_2_m": smaller,
+            "emittance_4d_m2": product,
+            "norm_emittance_1_m": larger * beta_gamma,
+            "norm_emittance_2_m": smaller * beta_gamma,
+            "norm_emittance_4d_m2": product * beta_gamma**2,
+        }
+
+    pair, errors = result.intrinsic_emittances(), result.uncertainty()
+    low, high = errors.intrinsic_interval(CONFIDENCE)
+    return {
+        **named(*pair, math.prod(pair)),
+        "low": named(*low.tolist()),
+        "high": named(*high.tolist()),
+        "determined": not any("x" in name and "y" in name for name in result.undetermined),
+        "significant": errors.is_coupled(),
+    }
+
+
+def _place(ensemble: _Ensemble, matrix: Floats) -> dict[str, Any]:
+    there, found = ensemble.after(matrix), {}
+    for plane, row in zip("xy", matrix[[0, 2]], strict=True):
+        values = there.twiss(plane) | {"rms_m": ensemble.sizes(row)}
+        del values["norm_emittance_m"]  # the optics do not say whether they accelerate
+        found[plane] = _with_interval(values)
+    return found
+
+
+def _profile(fit: ProfileFit, shots: int) -> dict[str, Any]:
+    return {
+        "name": fit.name,
+        "shots": shots,
+        "measured_rms_m": fit.measured_size,
+        "fitted_rms_m": fit.simulated_size,
+        "oversize": fit.oversize,
+        "misplaced": fit.misplaced,
+        "chi2_per_point": fit.chi2,
+    }
+
+
+def _seen_sizes(
+    cleaned: CleanScan, fitted: SpaceChargeFit, ensemble: _Ensemble, index: int
+) -> Floats:
+    """What the measurement of this index would show of each covariance; a screen along x."""
+    one, scan = cleaned.measured[index], cleaned.scan
+    angle = 0.0 if one.plane == "screen" else scan.angle(one.plane)
+    row = np.array([math.cos(angle), math.sin(angle)]) @ fitted.matrix(one.step)[[0, 2]]
+    return np.hypot(ensemble.sizes(row), scan.settings.detector.resolution)
+
+
+def _predictions(
+    cleaned: CleanScan, fitted: SpaceChargeFit, ensemble: _Ensemble, fits: Sequence[ProfileFit]
+) -> Iterator[dict[str, Any]]:
+    for index, fit in enumerate(fits):
+        assert cleaned.excluded is not None
+        sizes = _seen_sizes(cleaned.excluded, fitted, ensemble, index)
+        found = _with_interval({"predicted_rms_m": sizes})
+        yield {
+            "name": fit.name,
+            "measured_rms_m": fit.measured_size,
+            **found,
+            "misplaced": fit.misplaced,
+        }
+
+
+def _left_out(
+    cleaned: CleanScan, fitted: SpaceChargeFit, ensemble: _Ensemble
+) -> Iterator[dict[str, Any]]:
+    """Each size as the moments of the others predict it. One that the fit needs has none."""
+    result, matrices = fitted.reconstruction, [np.asarray(one.matrix) for one in fitted.measured]
+    for index, fit in enumerate(result.fits):
+        row = {"name": fit.name, "measured_rms_m": fit.measured_size}
+        try:
+            others = result.uncertainty().refitted(
+                [*matrices[:index], None, *matrices[index + 1 :]]
+            )
+        except ValueError:
+            yield row | {"predicted_rms_m": None}
+            continue
+        without = dataclasses.replace(ensemble, covariances=others[None])
+        size = float(_seen_sizes(cleaned, fitted, without, index)[0])
+        emittances = {f"emittance_{p}_m": float(twiss_values(others, p)[0]) for p in "xy"}
+        yield row | {"predicted_rms_m": size, "error": fit.measured_size / size - 1, **emittances}
 
 
 def _moment_fit(covariance: Floats, beta_gamma: float) -> dict[str, Any]:
@@ -113,7 +270,13 @@ def _moment_fit(covariance: Floats, beta_gamma: float) -> dict[str, Any]:
         return {"failure": "undetermined"}
     if np.linalg.eigvalsh(covariance)[0] <= 0:
         return {"failure": "unphysical"}
-    return _twiss_values(twiss(covariance), beta_gamma)
+    emittance, beta, alpha = twiss_values(covariance, "x").tolist()
+    return {
+        "norm_emittance_m": emittance * beta_gamma,
+        "emittance_m": emittance,
+        "beta_m": beta,
+        "alpha": alpha,
+    }
 
 
 def _written(beam: Beam, plane: str) -> dict[str, float]:
@@ -145,67 +308,3 @@ def _longitudinal(result: Reconstruction, stated: Longitudinal) -> dict[str, Any
         "sigma_delta": sigma_delta,
         "chirp": chirp,
     }
-
-
-def _caveats(report: Report) -> list[str]:
-    """What the scan cannot determine, in sentences."""
-    caveats = [sentence for plane in "xy" if (sentence := _weak_emittance(report, plane))]
-    undetermined = [name.replace(" ", "·") for name in report["undetermined"]]  # kept on one line
-    coupling = [name for name in undetermined if "x" in name and "y" in name]
-    if coupling:
-        caveats.append(
-            f"The x–y coupling is undetermined: the scan does not fix {', '.join(coupling)}, so "
-            "the 4D emittance is not measured."
-        )
-    if others := [name for name in undetermined if name not in coupling]:
-        caveats.append(
-            f"Undetermined, or nearly so, and leaning on the prior: {', '.join(others)}."
-        )
-    if report["axisymmetric"]:
-        caveats.append("The beam is assumed to be round.")
-    for plane in "xy":
-        gap = report[plane]["largest_gap_deg"]
-        if gap is not None and gap > _WIDE_GAP:
-            caveats.append(
-                f"No profile covers {gap:.0f}° of the 180° of phase advance in {plane}; the "
-                "emittance is sensitive to the optics, and detail in that range is missing."
-            )
-    if names := report["contradicting"]:
-        caveats.append(
-            f"No beam fits every profile to its noise ({_listed(names)}); the error bars include "
-            "this."
-        )
-    if names := [action["name"] for action in report["cleaning"] if action["kind"] == "doubt"]:
-        caveats.append(
-            f"The scan cannot tell a ghost from a beamlet in {_listed(names)}. The cleaning lists "
-            "what was done; keep or exclude under [cleaning] overrides it."
-        )
-    if (error := report["shared_size_error"]) > _HIDDEN:
-        caveats.append(
-            f"The tails sink into the noise or leave the windows, which makes all sizes uncertain "
-            f"by {error:.0%}, more likely upwards. The error bars include this."
-        )
-    if report["longitudinal"]["origin"] == "assumed":
-        caveats.append("The longitudinal plane and the dispersion are assumed, not measured.")
-    caveats.append(
-        "The intervals leave out errors of the optics, and a halo that no profile shows."
-    )
-    return caveats
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
-
-
-def _weak_emittance(report: Report, plane: str) -> str | None:
-    values = report[plane]
-    plain, emittance = values["moment_fit"], values["emittance_m"]
-    if plain.get("failure") == "unphysical":
-        reason = "no beam has the measured rms sizes (their plain fit is not positive definite)"
-    elif (ratio := values["high"]["emittance_m"] / values["low"]["emittance_m"]) > _LOOSE:
-        reason = f"its interval spans a factor of {ratio:.3g}"
-    elif not 1 / _APART < (ratio := plain.get("emittance_m", emittance) / emittance) < _APART:
-        reason = f"the plain moment fit gives {ratio:.2g} times as much"
-    else:
-        return None
-    return f"The {plane} emittance is poorly determined: {reason}."

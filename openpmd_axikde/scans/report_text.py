@@ -16,6 +16,10 @@ _ROUTINE = {
     "centre": "moved the centroid to zero",
     "shots": "averaged repeated shots",
     "axis": "sorted, joined or reweighted the positions",
+    "halo": "fitted wide tails",
+    "pedestal": "subtracted a wide pedestal",
+    "saturation": "fitted past saturation",
+    "threshold": "fitted under a threshold",
     "crop": "dropped empty stretches",
 }
 
@@ -27,6 +31,9 @@ def summary(report: Report, every_action: bool = False) -> str:
         _cleaning(report, every_action),
         _profiles(report),
         twiss_table(report),
+        _more_emittances(report),
+        _places(report),
+        _predictions(report),
         space_charge_text(report["space_charge"]),
         caveats(report),
     ]
@@ -50,15 +57,73 @@ def twiss_table(report: Report) -> str:
                 for source in (values, values["low"], values["high"], values["moment_fit"])
             )
             rows.append([f"{plane} {name}", value, f"{low} … {high}", plain])
-        if any(report["longitudinal"].get(f"dispersion_{plane}{slope}") for slope in ("", "p")):
+        if match := values.get("mismatch"):
+            value, low, high = (
+                f"{one['bmag']:.3f}" for one in (match, match["low"], match["high"])
+            )
+            rows.append([f"{plane} mismatch B", value, f"{low} … {high}", ""])
+        slopes = [report["longitudinal"].get(f"dispersion_{plane}{slope}") for slope in ("", "p")]
+        if any(slopes) and values["written"]:
             written = 1e6 * values["written"]["norm_emittance_m"]
             rows.append([f"{plane} norm. emittance with dispersion (µm)", f"{written:.4g}", "", ""])
         if (gap := values["largest_gap_deg"]) is not None:
             rows.append([f"{plane} phase advance covered", f"{180 - gap:.0f}° of 180°", "", ""])
     plane = report["longitudinal"]
-    rows.append([f"rms length (mm), {plane['origin']}", f"{1e3 * plane['sigma_z']:.4g}", "", ""])
-    rows.append([f"rms Δp/p, {plane['origin']}", f"{plane['sigma_delta']:.3g}", "", ""])
-    return "Beam, where the matrices start\n" + _aligned(rows)
+    for name, value in (("length (mm)", 1e3 * plane["sigma_z"]), ("Δp/p", plane["sigma_delta"])):
+        rows += [[f"rms {name}, {plane['origin']}", f"{value:.4g}", "", ""]] * bool(value)
+    return "Beam, where the matrices start\n" + aligned(rows)
+
+
+def with_interval(values: Report, key: str, scale: float = 1.0) -> str:
+    """Such as "1.23 (1.2 … 1.31)"."""
+    value, low, high = (
+        f"{scale * one[key]:z.4g}" for one in (values, values["low"], values["high"])
+    )
+    return f"{value} ({low} … {high})"
+
+
+def _more_emittances(report: Report) -> str:
+    rows = [["", "x", "y"]]
+    for percent in report["x"]["cores"]:
+        cores = [report[plane]["cores"][percent] for plane in "xy"]
+        for name, key in (
+            ("ellipse that holds", "norm_emittance_m"),
+            ("rms of the inner", "norm_rms_emittance_m"),
+        ):
+            rows.append(
+                [f"{name} {percent}% (µm)", *(with_interval(one, key, 1e6) for one in cores)]
+            )
+    coupled = report["coupled"]
+    pair = (with_interval(coupled, f"norm_emittance_{mode}_m", 1e6) for mode in "12")
+    rows.append(["intrinsic, larger and smaller (µm)", *pair])
+    rows.append(["4D (µm²)", with_interval(coupled, "norm_emittance_4d_m2", 1e12), ""])
+    return "Other normalised emittances\n" + aligned(rows)
+
+
+def _places(report: Report) -> str:
+    columns = {"rms (mm)": ("rms_m", 1e3), "beta (m)": ("beta_m", 1), "alpha": ("alpha", 1)}
+    rows = [
+        [f"{name} {plane}", *(with_interval(values, *how) for how in columns.values())]
+        for name, planes in report["places"].items()
+        for plane, values in planes.items()
+    ]
+    return "Beam at other places\n" + aligned([["", *columns], *rows]) if rows else ""
+
+
+def _predictions(report: Report) -> str:
+    rows = []
+    for one in [*report["predictions"], *report["leave_one_out"]]:
+        measured, size = one["measured_rms_m"], one["predicted_rms_m"]
+        cells = (
+            [f"{1e3 * size:.4g}", f"{measured / size - 1:+.1%}"]
+            if size
+            else ["the fit needs it", ""]
+        )
+        if "low" in one:
+            cells[0] = with_interval(one, "predicted_rms_m", 1e3)
+        rows.append([one["name"] + ", excluded" * ("low" in one), f"{1e3 * measured:.4g}", *cells])
+    header = ["profile", "measured rms (mm)", "predicted (mm)", "off by"]
+    return "Predicted from the other profiles\n" + aligned([header, *rows]) if rows else ""
 
 
 def caveats(report: Report, width: int = WIDTH) -> str:
@@ -82,24 +147,25 @@ def _cleaning(report: Report, every_action: bool) -> str:
         for kind, detail in _ROUTINE.items()
         if (count := len(routine[kind]))
     ]
-    return "Cleaning\n" + _aligned(counted + rows)
+    return "Cleaning\n" + aligned(counted + rows)
 
 
 def _profiles(report: Report) -> str:
-    rows = [["profile", "shots", "measured rms (mm)", "fitted rms (mm)", "χ² a point"]]
+    rows = [["profile", "shots", "measured rms (mm)", "fitted rms (mm)", "off by", "χ² a point"]]
     rows += [
         [
             fit["name"],
             str(fit["shots"]),
             f"{1e3 * fit['measured_rms_m']:.4g}",
             f"{1e3 * fit['fitted_rms_m']:.4g}",
+            f"{fit['oversize']:+z.1%}",
             f"{fit['chi2_per_point']:.1f}",
         ]
         for fit in report["profiles"]
     ]
-    return f"Fit by {report['method']}\n" + _aligned(rows)
+    return f"Fit by {report['method']}\n" + aligned(rows)
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
+def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

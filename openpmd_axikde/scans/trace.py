@@ -37,3 +37,4 @@ class Image(Shot):
     counts: Floats  # (nx, ny), with x and y increasing along the axes
     pixel: tuple[float, float]  # m
     background: Floats | None = None  # (nx, ny), the mean of the frames without beam
+    saturation: float | None = None  # the count at which pixels clip, if it is stated

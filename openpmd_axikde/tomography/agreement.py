@@ -12,19 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
+from ..profiles import Target
+from ..profiles.noise import Mask
 from .ellipse import PLANES, twiss_values
-from .moments import Readings, SecondMoments, fit_mean
+from .moments import SCATTERS, Readings, SecondMoments, fit_mean
 from .optics import Optics
 from .priors import Gaussian
 from .quadrature import normal_points
-from .samples import Mask
-from .targets import Target
 
 SLACK = 0.01  # of a variance: a misfit too small to matter, which the prior may use
 MAX_PULL = 0.008  # of an emittance, that the slack may cost
 BEST_OPTICS = 1e-3  # of a variance: no matrices are known better
-LEAST_MISMATCH = 0.01  # of a variance, that counts as a contradiction
-LEAST_OFFSET = 0.03  # of a size
+LARGE_MISMATCH = 0.1  # of a variance: so much is worth a warning even if all profiles scatter alike
+LARGE_OFFSET = 0.15  # of a size, likewise
 
 
 class Agreement:
@@ -33,7 +33,8 @@ class Agreement:
     plain: the least-squares covariance, with undetermined couplings at zero.
     frame: the Gaussian closest to the prior, or to `plain`, that has the measured moments.
     excess: the error of each measured variance, beyond its own, that their scatter shows.
-    give: the same with the slack.
+    leeway: the same with the slack.
+    scatter: the likeliest relative error that all variances have beyond their own.
     """
 
     def __init__(
@@ -72,7 +73,14 @@ class Agreement:
                 )
             covariance, self.excess = moments.fit(prior)
         noise = np.clip(widths.noise / widths.scale, SLACK / 2, 0.05) * widths.scale
+        self._scatter_chances = widths.scatter_chances(moments.predict(covariance), moments.freedom)
+        self._common_excess = np.min(self.excess / widths.scale) * widths.scale
+        self.scatter = float(SCATTERS[np.searchsorted(np.cumsum(self._scatter_chances), 0.5)])
+        # Few residuals can be small by chance, so a coupling must stand a larger scatter too.
+        likely = SCATTERS[np.searchsorted(np.cumsum(self._scatter_chances), 0.85)] * widths.scale
+        wary = np.hypot(noise, np.maximum(self.excess, likely * (moments.freedom > 0)))
         loose = missing | moments.loose(covariance, np.hypot(noise, self.excess))
+        loose |= moments.loose(covariance, wary) & moments.is_coupling
         if not (loose & moments.unseen).any():  # a nearly singular fit hides what was never seen
             loose |= moments.unseen
         self.undetermined = moments.names(loose)
@@ -91,8 +99,8 @@ class Agreement:
         planes = PLANES[: len(start) // 2]
         before, slack = [twiss_values(start, plane)[0] for plane in planes], SLACK
         for _ in range(4):
-            self.give = np.hypot(self.excess, slack * self._widths.scale)
-            covariance = self.moments.solve(start, self.give, reference)
+            self.leeway = np.hypot(self.excess, slack * self._widths.scale)
+            covariance = self.moments.solve(start, self.leeway, reference)
             after = [twiss_values(covariance, plane)[0] for plane in planes]
             pull = np.abs(np.log(after) - np.log(before)).max()
             if pull < MAX_PULL:
@@ -107,13 +115,18 @@ class Agreement:
         """Which targets miss the fit by more than their errors allow."""
         means, variances = self._fitted()
         # The slack is the fit's own doing, so it does not count against a profile.
-        wide = self._widths.contradicts(variances, LEAST_MISMATCH) & (self.excess > 0)
-        return wide | self._centroids.contradicts(means, LEAST_OFFSET)
+        wide = self._widths.outlying(variances, LARGE_MISMATCH) & (self.excess > 0)
+        return wide | self._centroids.outlying(means, LARGE_OFFSET)
+
+    def systematic_errors(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draws of the error that each variance has beyond its own, m², (count, k)."""
+        common = rng.choice(SCATTERS, (count, 1), p=self._scatter_chances) * self._widths.scale
+        return np.maximum(common, self.excess * (self.excess > 1.01 * self._common_excess))
 
     def reconciled(self) -> list[Target]:
         means, variances = self._fitted()
         shifts = self._centroids.correction(means, self._centroid_excess)
-        growth = self._widths.correction(variances, self.give) / self._widths.scale
+        growth = self._widths.correction(variances, self.leeway) / self._widths.scale
         stretches, moved = np.sqrt(np.maximum(1 + growth, 0.01)), []
         for index, target in enumerate(self._targets):
             # An image moves with its two marginals, which come just before it.

@@ -3,22 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from ..arrays import Floats
-from .curve import fit_curve
+from ..profiles import ProfileModel, Readout, Target, find_tails, fit_image, fit_profile
+from ..profiles.images import pixel_noise
 from .longitudinal import Longitudinal
 from .measurements import DIMENSIONS, Measurement, Profile, Screen
 from .optics import Optics
-from .targets import (
-    Target,
-    profile_target,
-    screen_errors,
-    screen_target,
-    simulate_profile,
-)
 
 MAX_MEASUREMENTS = 1000
 MODEL_ERROR = 0.015  # of the peak: the misfit that the gain of a simulated profile allows for
@@ -39,6 +32,19 @@ class ProfileFit:
     simulated: Floats
     measured_size: float  # m, rms, without the wire's width and the bins'
     simulated_size: float
+    oversize: float = 0.0  # measured over simulated rms size, less 1, along the worse axis
+    offset: float = 0.0  # the measured centroid less the simulated, over the rms size
+    misplaced: float = 0.0  # the share of the beam that the fit has in the wrong place
+
+    @property
+    def misfit(self) -> tuple[float, str]:
+        """By how much it is off in its worst respect, as a fraction and in words."""
+        wider = "wider" if self.oversize > 0 else "narrower"
+        return max(
+            (abs(self.oversize), f"{self.name} is {abs(self.oversize):.1%} {wider} than the fit"),
+            (abs(self.offset) / 3, f"{self.name} is {abs(self.offset):.2f} rms sizes off centre"),
+            (2 * self.misplaced, f"{self.name} has {self.misplaced:.1%} of its charge elsewhere"),
+        )
 
     @property
     def chi2(self) -> float:
@@ -66,7 +72,8 @@ class Detector:
     name: str
     targets: list[Target]
     optics: list[Optics]
-    size_error: float
+    size_errors: Floats  # of each target: the relative 1σ of its size, beyond the noise
+    size_ranges: Floats  # (targets, 2): ln of how much smaller and larger its tails could make it
     position: Floats
     signal: Floats
     error: Floats
@@ -75,12 +82,21 @@ class Detector:
     def compare(self, targets: Sequence[Target], masses: Sequence[Floats]) -> ProfileFit:
         """With a beam that puts `masses` on `targets`, which are this detector's, perhaps moved."""
         simulated = self._at_best_gain(self.simulate(targets[-1], masses[-1]))
-        measured, fitted = (
-            self.targets[0].sizes(self.targets[0].mass)[0],
-            targets[0].sizes(masses[0])[0],
-        )
+        lines = slice(min(len(targets), 2))
+        measured = np.array([one.sizes(one.mass)[0] for one in self.targets[lines]])
+        fitted = np.array([t.sizes(m)[0] for t, m in zip(targets[lines], masses, strict=False)])
+        centroid = self.targets[0].moments(self.targets[0].mass)[0]
         return ProfileFit(
-            self.name, self.position, self.signal, self.error, simulated, measured, fitted
+            self.name,
+            self.position,
+            self.signal,
+            self.error,
+            simulated,
+            measured[0],
+            fitted[0],
+            oversize=float(max(measured / (fitted + 1e-300) - 1, key=abs)),
+            offset=float((centroid - targets[0].moments(masses[0])[0]) / measured[0]),
+            misplaced=max(map(Target.misplaced, targets, masses)),
         )
 
     def _at_best_gain(self, simulated: Floats) -> Floats:
@@ -124,7 +140,7 @@ def build_detectors(
     allowed: Sequence[int | None] = [usual]
     if axisymmetric or longitudinal:  # the reconstruction is 4D
         allowed = [2] * bool(axisymmetric) + [4] + [6] * bool(longitudinal)
-    detectors = []
+    detectors, prepared = [], []
     for measurement, size in zip(checked, sizes, strict=True):
         with _naming(str(measurement.name)):
             size = size or usual
@@ -136,13 +152,28 @@ def build_detectors(
                     f"its matrix is {size}×{size}, but the other profiles, the prior or the "
                     f"options call for {listed}"
                 )
-            detectors.append(_detector(measurement, size, longitudinal, axisymmetric))
+            prepared.append((measurement, *_optics(measurement, size, longitudinal, axisymmetric)))
+    unfitted = {
+        one: _readout(one, spread[0])
+        for one, _, spread in prepared
+        if isinstance(one, Profile) and one.model is None
+    }
+    tails = dict(zip(unfitted, find_tails(list(unfitted.values()), background=False), strict=True))
+    for one, optics, spread in prepared:
+        with _naming(str(one.name)):
+            if isinstance(one, Screen):
+                detectors.append(_screen_detector(one, optics, spread))
+            else:
+                model = fit_profile(unfitted[one], tails[one], False) if one in tails else one.model
+                assert model is not None
+                detectors.append(_wire_detector(one, model, optics, spread))
     return detectors
 
 
-def _detector(
+def _optics(
     measurement: Measurement, dimension: int, longitudinal: Longitudinal | None, axisymmetric: bool
-) -> Detector:
+) -> tuple[Optics, Floats]:
+    """What each axis sees of the fitted coordinates, and the rms that all else adds to it, m."""
     optics = Optics.of(measurement.matrix, measurement.view(dimension))
     if optics.function is not None and dimension != 4 and (longitudinal or axisymmetric):
         raise ValueError("with axisymmetric= or longitudinal=, a map must act on 4 coordinates")
@@ -159,41 +190,65 @@ def _detector(
         optics = replace(optics, rows=rows[:, :4])
         if not optics.rows.any(axis=1).all():
             raise ValueError("it sees nothing of the transverse planes")
-    name = str(measurement.name)
-    if isinstance(measurement, Screen):
-        return _screen_detector(name, measurement, optics, spread)
-    curve, response, error = fit_curve(measurement)
-    return Detector(
-        name,
-        [profile_target(curve, spread[0])],
-        [optics],
-        measurement.size_error,
-        measurement.position,
-        measurement.signal,
-        error,
-        partial(simulate_profile, response),
+    return optics, spread
+
+
+def _readout(profile: Profile, blur: float) -> Readout:
+    return Readout(
+        position=profile.position,
+        signal=profile.signal,
+        error=None if profile.error is None else np.asarray(profile.error),
+        sampling=profile.sampling,
+        bin_width=None if profile.bin_width is None else np.asarray(profile.bin_width),
+        wire_width=profile.wire_width,
+        blur=blur,
     )
 
 
-def _screen_detector(name: str, screen: Screen, optics: Optics, spread: Floats) -> Detector:
-    error = screen_errors(screen)
-    marginals = []
-    for axis, position in enumerate((screen.x, screen.y)):
-        signal, noise = screen.image.sum(axis=1 - axis), np.linalg.norm(error, axis=1 - axis)
-        profile = Profile(position, signal, screen.matrix, error=noise, sampling=screen.sampling)
-        marginals.append(profile_target(fit_curve(profile.checked())[0], spread[axis]))
-    target = screen_target(replace(screen, spread=tuple(spread)), error, marginals)
+def _size_ranges(one: Measurement, models: Sequence[ProfileModel]) -> Floats:
+    """Moving cleaned samples does not settle what the cleaning left open about their tails."""
+    earlier = one.fitted and getattr(one.fitted[1], "marginals", [one.fitted[1]])
+    return np.max([[model.size_range for model in some] for some in (models, earlier or models)], 0)
 
-    def simulate(target: Target, mass: Floats) -> Floats:  # its blur already holds the pixel's
-        return target.density(mass, *np.meshgrid(screen.x, screen.y, indexing="ij"))
+
+def _wire_detector(
+    profile: Profile, model: ProfileModel, optics: Optics, spread: Floats
+) -> Detector:
+    return Detector(
+        str(profile.name),
+        [replace(model.target, spread=spread)],
+        [optics],
+        np.array([profile.size_error]),
+        _size_ranges(profile, [model]),
+        profile.position,
+        profile.signal,
+        model.error if profile.model is None else np.asarray(profile.error),
+        model.simulate,
+    )
+
+
+def _screen_detector(screen: Screen, optics: Optics, spread: Floats) -> Detector:
+    model, axes = screen.model, [screen.x, screen.y]
+    if model is None:
+        error = screen.error
+        if error is None:
+            error = pixel_noise(screen.image, np.ones(screen.image.shape, bool))[1]
+        model = fit_image(axes, screen.image, np.asarray(error), screen.sampling)
+    marginals = [replace(one.target, spread=spread[[k]]) for k, one in enumerate(model.marginals)]
+    # Binning a pixel's content at its centre blurs it by the pixel, so the beam is blurred alike.
+    pixel = np.array([np.ptp(axis) / (len(axis) - 1) for axis in axes]) * (screen.sampling == "bin")
+
+    def simulate(target: Target, mass: Floats) -> Floats:
+        return target.density(mass, *np.meshgrid(*axes, indexing="ij"))
 
     return Detector(
-        name,
-        [*marginals, target],
+        str(screen.name),
+        [*marginals, replace(model.target, spread=np.hypot(spread, pixel / np.sqrt(12)))],
         [optics.axis(0), optics.axis(1), optics],
-        0.0,
+        np.r_[np.hypot(screen.size_error, model.size_error), screen.size_error / 2],
+        np.r_[_size_ranges(screen, model.marginals), [(0, 0)]],
         np.r_[screen.x, screen.y],
         screen.image,
-        np.hypot(error, 1e-5 * screen.image.max()),
+        model.error if screen.model is None else np.asarray(screen.error),
         simulate,
     )

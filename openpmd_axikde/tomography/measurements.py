@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, require_finite
+from ..profiles import ImageModel, ProfileModel
 
 DIMENSIONS = (2, 4, 6)
 MAX_POINTS = 10_000
@@ -48,6 +49,12 @@ class Profile:
     size_error: float = 0.0
     dimension: int | None = None
     name: str | None = None
+    fitted: "Fitted | None" = field(default=None, repr=False)
+
+    @property
+    def model(self) -> ProfileModel | None:
+        """The fit that the cleaning of a scan made, unless the samples have changed since."""
+        return _model(self, "position signal error sampling bin_width wire_width")
 
     def checked(self) -> "Profile":
         """A copy that holds float arrays, or a ValueError that says what is wrong."""
@@ -83,7 +90,7 @@ class Screen:
     x, y: pixel centres in m, (nx,) and (ny,), evenly spaced.
     image: (nx, ny), as `numpy.histogram2d` gives it. A camera's rows and columns need transposing.
     spread: m, the rms of a known Gaussian blur along x and along y.
-    The rest is as for `Profile`. The image must hold the whole beam.
+    The rest is as for `Profile`. The fit continues a beam that leaves the image.
     """
 
     x: Floats
@@ -94,8 +101,25 @@ class Screen:
     error: Floats | float | None = None
     sampling: str = "bin"
     spread: tuple[float, float] = (0.0, 0.0)
+    size_error: float = 0.0
     dimension: int | None = None
     name: str | None = None
+    fitted: "Fitted | None" = field(default=None, repr=False)
+
+    @property
+    def model(self) -> ImageModel | None:
+        """As for `Profile`."""
+        return _model(self, "x y image error sampling")
+
+    def completed(self) -> "Screen":
+        """A copy to resample: the `model` stands in where the camera does not show the beam.
+
+        In it, all errors are finite.
+        """
+        if (model := self.model) is None:
+            return self
+        image = model.density
+        return replace(self, image=image, error=np.minimum(model.error, image.max()))
 
     def checked(self) -> "Screen":
         """A copy that holds float arrays, or a ValueError that says what is wrong."""
@@ -110,11 +134,9 @@ class Screen:
                     f"the pixels must be evenly spaced, but those along {name} are not"
                 )
         image, error = _reading("image", self.image, self.error, (len(x), len(y)), self.sampling)
-        if error is not None:
-            require_finite(error=error)
         if np.shape(self.spread) != (2,):
             raise ValueError(f"spread must be a pair, for x and y, not {self.spread!r}")
-        _require_lengths(spread=self.spread)
+        _require_lengths(spread=self.spread, size_error=self.size_error)
         return replace(self, x=x, y=y, image=image, error=error, matrix=_transport(self.matrix))
 
     def view(self, dimension: int) -> Floats:
@@ -123,6 +145,15 @@ class Screen:
 
 
 Measurement = Profile | Screen
+Fitted = tuple[Measurement, ProfileModel | ImageModel]  # a model, and what it is the model of
+
+
+def _model(one: Measurement, names: str) -> Any:
+    if one.fitted is None:
+        return None
+    then, model = one.fitted
+    same = all(np.array_equal(getattr(one, name), getattr(then, name)) for name in names.split())
+    return model if same else None
 
 
 def _views(angles: list[float], dimension: int) -> Floats:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from ..arrays import Floats
 from ..blas import one_blas_thread
+from ..profiles import Target
 from . import ment
 from .detectors import ProfileFit, build_detectors
 from .distribution import Distribution, Model, PriorModel
@@ -19,11 +20,10 @@ from .longitudinal import Longitudinal
 from .measurements import Measurement
 from .moments import moment_name, moment_pairs
 from .priors import Gaussian, Prior, as_prior
-from .problem import Problem
+from .problem import Problem, agree
 from .quadrature import Cloud
 from .result import Reconstruction
-from .thinning import thin
-from .training import Schedule, train
+from .training import DivergenceError, Schedule, train
 from .uncertainty import Uncertainty
 
 CHOICES = {
@@ -31,6 +31,8 @@ CHOICES = {
     "flow": ("fast", "nsf"),
     "schedule": ("multipliers", "penalty"),
 }
+# The share of the beam in the wrong place that names a profile: if the others fit, and at most.
+MISPLACED = (0.008, 0.04)
 LIMITS = {"seed": (0, 2**63 - 1), "steps": (20, 10**6), "batch_size": (512, 2**16)}
 
 
@@ -68,6 +70,12 @@ def reconstruct(
     device: the torch device of "nsf" and "gpsr".
     steps, batch_size: of the first round of training, to replace the defaults.
     progress: whether to show a bar; by default only on a terminal.
+
+    >>> u = np.linspace(-5e-3, 5e-3, 41)
+    >>> turns = [[[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]] for a in (0, 1, 2)]
+    >>> profiles = [ak.Profile(u, np.exp(-u**2 / 2e-6), m, sampling="point") for m in turns]
+    >>> round(1e6 * ak.reconstruct(profiles, "ment").twiss("x").emittance, 2)
+    1.0
     """
     settings = _Settings(method, flow, schedule, device, seed, steps, batch_size)
     if not isinstance(profiles, Iterable):
@@ -86,11 +94,15 @@ def reconstruct(
         with tqdm(
             unit="step", leave=False, disable=None if progress is None else not progress
         ) as bar:
-            result = _assess(problem, *_solve(problem, settings, bar), settings)
+            try:
+                solution = _solve(problem, settings, bar)
+            except DivergenceError:
+                problem.loosen()
+                solution = _solve(problem, settings, bar)
+        result = _assess(problem, *solution, settings)
     if result.contradicting:
         message = (
-            "no one beam fits these within their errors, so the result is a compromise: "
-            + ", ".join(result.contradicting)
+            "no one beam fits these, so the result is a compromise: " + result.describe_misfits()
         )
         warnings.warn(message, ContradictionWarning, stacklevel=3)
     return replace(result, longitudinal=longitudinal)
@@ -106,7 +118,7 @@ def fit_moments(
     detectors = build_detectors(list(profiles), None, longitudinal, axisymmetric)
     if not detectors:
         raise ValueError("there are no profiles")
-    return Problem(detectors, None, axisymmetric).agreement.plain
+    return agree(detectors, None, axisymmetric).plain
 
 
 def measure_sizes(profiles: Iterable[Measurement]) -> tuple[Floats, Floats]:
@@ -115,9 +127,9 @@ def measure_sizes(profiles: Iterable[Measurement]) -> tuple[Floats, Floats]:
     A profile gives one, and a screen two: along x and along y. Dispersion is not taken out.
     """
     sizes = [
-        (target.moments(target.mass)[1], target.variance_error, detector.size_error)
+        (target.moments(target.mass)[1], target.variance_error, size_error)
         for detector in build_detectors(list(profiles), None, None, False)
-        for target in detector.targets
+        for target, size_error in zip(detector.targets, detector.size_errors, strict=True)
         if target.mass.ndim == 1
     ]
     variance, noise, relative = np.transpose(sizes)
@@ -183,7 +195,7 @@ def _solve(problem: Problem, settings: _Settings, bar: tqdm) -> tuple[Model, Clo
     steps = 500 + 55 * problem.dimension - min(len(problem.targets), 150)
     schedule = settings.training(steps, 4096)
     # Thinning by a user's map would put that code into the result, which then could not be saved.
-    finish = thin if problem.linear else None
+    finish = ment.thin if problem.linear else None
     return train(learner, problem, problem.working_prior, schedule, rng, bar, finish)
 
 
@@ -200,11 +212,13 @@ def _assess(problem: Problem, model: Model, cloud: Cloud, settings: _Settings) -
 
     masses = problem.constraints.split(problem.masses(cloud))
     fits: list[ProfileFit] = []
-    contradicting, off = [], problem.agreement.contradicting()
+    misplaced = np.array(list(map(Target.misplaced, problem.targets, masses)))
+    least = np.clip(4 * np.median(misplaced), *MISPLACED)
+    contradicting, off = [], problem.agreement.contradicting() | (misplaced > least)
     for index, detector in enumerate(problem.detectors):
         own = np.flatnonzero(problem.owners == index)
         fits.append(detector.compare([problem.targets[k] for k in own], [masses[k] for k in own]))
-        if any(off[k] or problem.targets[k].disagrees(masses[k]) for k in own):
+        if off[own].any():
             contradicting.append(detector.name)
     return Reconstruction(
         method=settings.method,
@@ -217,7 +231,7 @@ def _assess(problem: Problem, model: Model, cloud: Cloud, settings: _Settings) -
         if settings.method == "gpsr"
         else _entropy(problem, distribution, cloud),
         fits=tuple(fits),
-        rows=problem.rows[[target.mass.ndim == 1 for target in problem.targets]],
+        rows=problem.rows[problem.is_line],
         undetermined=problem.agreement.undetermined,
         contradicting=tuple(contradicting),
         _uncertainty=Uncertainty(problem, cloud, covariance, int(settings.seed)),

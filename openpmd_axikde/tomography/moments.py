@@ -7,15 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh, orth
 from scipy.optimize import brentq
+from scipy.special import softmax
 
 from ..arrays import Floats
+from ..profiles.noise import Mask
 from .priors import Gaussian
-from .samples import Mask
 
 NAMES = ("x", "x'", "y", "y'", "z", "delta")
 OUTLIER = 2.5  # a reading that is off by more errors than this loses weight
 PRIOR_WEIGHT = 10.0  # in particles: the prior holds a correlation to about 0.3
 REAL_SCATTER = 0.05  # of a variance: by how much measured profiles usually disagree
+SCATTERS = np.r_[0, np.geomspace(1e-3, 1, 60)]  # the values of that which are weighed
 LOOSE = 0.3  # a correlation with a larger error is undetermined
 
 
@@ -59,9 +61,26 @@ class Readings:
         own = np.sqrt(np.maximum((residual / OUTLIER) ** 2 - self.error**2, 0))
         return np.maximum(share * self.scale, own)
 
-    def contradicts(self, fitted: Floats, least: float) -> Mask:
-        """Which readings miss the fit by 5 errors, and by `least` times their scale."""
-        return np.abs(self.value - fitted) > np.maximum(5 * self.error, least * self.scale)
+    def scatter_chances(self, fitted: Floats, freedom: int) -> Floats:
+        """The posterior of the relative error, among `SCATTERS`, that all have beyond their own.
+
+        The residuals follow Student's law. Beforehand, the error is as likely to be nothing as to
+        be near `REAL_SCATTER`, which is what counts if the readings are too few to disagree.
+        """
+        prior = softmax(-0.5 * np.log(SCATTERS[1:] / REAL_SCATTER) ** 2)
+        variance = self.error**2 + (SCATTERS[:, None] * self.scale) ** 2
+        squares = (self.value - fitted) ** 2 / variance * (freedom > 0)
+        misfit = 7 * np.log1p(squares / 6) + freedom / len(fitted) * np.log(variance)
+        return softmax(np.log(np.r_[1, prior]) - misfit.sum(axis=1) / 2)
+
+    def outlying(self, fitted: Floats, large: float) -> Mask:
+        """Which readings are really off: by `large` times their scale, or far more than the rest.
+
+        They must also miss the fit by more than their own errors allow.
+        """
+        miss = np.abs(self.value - fitted) / self.scale
+        least = np.clip(6 * np.median(miss), large / 5, large)
+        return miss > np.maximum(least, 3 * self.error / self.scale)
 
     def correction(self, fitted: Floats, excess: Floats) -> Floats:
         """The part of each residual that is a fault of the reading, not its noise."""
@@ -127,7 +146,7 @@ class SecondMoments:
         """
         softer = self.solve(covariance, excess, None, trust=0.5)
         before, after = (
-            np.linalg.det((one * _same_plane(len(one)))[:4, :4]) for one in (covariance, softer)
+            np.linalg.det((one * same_plane(len(one)))[:4, :4]) for one in (covariance, softer)
         )
         if after < 1.25 * before:
             return covariance, excess
@@ -137,7 +156,7 @@ class SecondMoments:
 
     def loose(self, covariance: Floats, error: Floats) -> Mask:
         """Which moments readings with these errors leave undetermined, near `covariance`."""
-        in_plane = covariance * _same_plane(len(covariance))
+        in_plane = covariance * same_plane(len(covariance))
         metric = self._metric(np.linalg.cholesky(in_plane)) / np.sqrt(2)
         before = np.linalg.norm(np.linalg.pinv(metric), axis=1)
         system = np.vstack([self.design / error[:, None], metric])
@@ -149,8 +168,8 @@ class SecondMoments:
         kept = np.tensordot(
             self._parameters(covariance) * ~(self.is_coupling & loose), self.basis, 1
         )
-        in_plane = kept * _same_plane(len(kept))
-        margin = eigh(covariance, covariance * _same_plane(len(kept)), eigvals_only=True)[0]
+        in_plane = kept * same_plane(len(kept))
+        margin = eigh(covariance, covariance * same_plane(len(kept)), eigvals_only=True)[0]
         while eigh(kept, in_plane, eigvals_only=True)[0] < margin / 2:
             kept = in_plane + 0.9 * (kept - in_plane)
         return kept
@@ -242,5 +261,6 @@ def _basis(dimension: int, round_: bool) -> tuple[list[tuple[int, int]], Floats]
     return pairs, basis
 
 
-def _same_plane(dimension: int) -> NDArray:
+def same_plane(dimension: int) -> NDArray:
+    """Ones on the 2×2 blocks of the diagonal."""
     return np.kron(np.eye(dimension // 2), np.ones((2, 2)))

@@ -1,11 +1,13 @@
 """The problem that a method solves: targets that agree in their moments, a prior and a frame."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from ..arrays import Floats
+from ..profiles.targets import BINNING_VARIANCE
 from .agreement import Agreement
 from .detectors import Detector
 from .moments import PRIOR_WEIGHT
@@ -13,10 +15,21 @@ from .optics import turn
 from .priors import Gaussian, Prior, matrix_power
 from .projection import GOLDEN_ANGLE, Constraints, Projector
 from .quadrature import Cloud
-from .targets import BINNING_VARIANCE, with_shoulders
 
 CHUNK = 8192
+SHAPE_FLOOR = 0.005  # of the peak
 TURNS = 7  # that stand for a full turn of a model that is nearly round already
+
+
+def agree(detectors: Sequence[Detector], prior: Prior | None, axisymmetric: bool) -> Agreement:
+    """The fit of these detectors' moments."""
+    return Agreement(
+        [target for detector in detectors for target in detector.targets],
+        [optics for detector in detectors for optics in detector.optics],
+        np.concatenate([detector.size_errors for detector in detectors]),
+        None if prior is None else prior.gaussian,
+        axisymmetric,
+    )
 
 
 class Problem:
@@ -25,21 +38,16 @@ class Problem:
     def __init__(
         self, detectors: Sequence[Detector], prior: Prior | None, axisymmetric: bool
     ) -> None:
-        self.detectors, self.axisymmetric = detectors, axisymmetric
+        self.detectors, self.stated_prior, self.axisymmetric = detectors, prior, axisymmetric
         self.optics = [optics for detector in detectors for optics in detector.optics]
         self.owners = np.repeat(np.arange(len(detectors)), [len(d.targets) for d in detectors])
         self.linear = all(optics.function is None for optics in self.optics)
         self.rows = np.array([optics.rows[0] for optics in self.optics])
         self.dimension = self.rows.shape[1]
-        self.agreement = agreement = Agreement(
-            with_shoulders([target for detector in detectors for target in detector.targets]),
-            self.optics,
-            np.array([detector.size_error for detector in detectors])[self.owners],
-            None if prior is None else prior.gaussian,
-            axisymmetric,
-        )
+        self.agreement = agreement = agree(detectors, prior, axisymmetric)
         self.frame, self.targets = agreement.frame, agreement.reconciled()
         self.prior = prior or Gaussian.of(self.frame.mean, agreement.plain)
+        self.is_line = np.array([target.mass.ndim == 1 for target in self.targets])
         self.constraints = Constraints(self.targets)
 
     @property
@@ -50,6 +58,14 @@ class Problem:
         replaced by the Gaussian closest to it that has the measured moments.
         """
         return self.frame if self.linear and isinstance(self.prior, Gaussian) else self.prior
+
+    def loosen(self) -> None:
+        """Fit the shapes only to `SHAPE_FLOOR`, for profiles whose fine detail no one beam has."""
+        self.targets = [
+            replace(one, tolerance=np.hypot(one.tolerance, SHAPE_FLOOR * one.mass.max()))
+            for one in self.targets
+        ]
+        self.constraints = Constraints(self.targets)
 
     def projector(self, turns: int = 1) -> Projector:
         return Projector.of(self.targets, self.optics, self.frame, turns * self.axisymmetric)
@@ -77,7 +93,7 @@ class Problem:
         This is the solution for independent profiles. For others it is nearly right in the far
         tails, where training has too few particles to find it.
         """
-        lines = [k for k, target in enumerate(self.targets) if target.mass.ndim == 1]
+        lines = np.flatnonzero(self.is_line)
         rows = self.rows[lines] @ self.frame.factor
         sizes = np.linalg.norm(rows, axis=1)
         rows /= sizes[:, None]
@@ -113,7 +129,7 @@ class Problem:
     def _moment_response(self) -> tuple[Floats, Floats]:
         """Of each target's moment to its masses, and of the covariance to those, (d, d, k)."""
         response = self.agreement.moments.response(
-            self.frame.covariance, self.agreement.give, PRIOR_WEIGHT
+            self.frame.covariance, self.agreement.leeway, PRIOR_WEIGHT
         )
         levers = np.concatenate([target.levers() for target in self.targets])
         return levers, (self.frame.inverse @ response @ self.frame.inverse.T).transpose(1, 2, 0)

@@ -11,11 +11,11 @@ from scipy import sparse
 from scipy.special import ive
 
 from ..arrays import Floats
+from ..profiles import Target
 from .measurements import TorchMap
 from .optics import Optics, track, turn
 from .priors import Gaussian
 from .projection_kernels import deposit, gather
-from .targets import Target
 
 YIELD = 0.4
 SOFTNESS = 3e-4

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from ..arrays import Floats
+from ..profiles.samples import weighted_moments
 from .optics import turn
 
 
@@ -49,9 +50,8 @@ class Cloud:
 
     def moments(self, axisymmetric: bool) -> tuple[Floats, Floats]:
         """The mean and the covariance, if need be of the average over all turns."""
-        mean = self.weights @ self.points * (not axisymmetric)
-        offsets = self.points - mean
-        covariance = (offsets.T * self.weights) @ offsets
+        mean, covariance = weighted_moments(self.points, self.weights)
         if axisymmetric:
+            mean, covariance = 0 * mean, covariance + np.outer(mean, mean)
             covariance = (covariance + turn(turn(covariance, np.pi / 2).T, np.pi / 2)) / 2
         return mean, covariance

@@ -4,8 +4,8 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,23 @@ from ..arrays import Floats
 from ..beam import Beam
 from ..files import atomic_path
 from ..species import Species
-from .detectors import ProfileFit
+from .detectors import ProfileFit, build_detectors
 from .distribution import Distribution, Model
-from .ellipse import Twiss, phase_advances, twiss
+from .ellipse import (
+    Twiss,
+    core_emittances,
+    intrinsic_emittances,
+    mismatch,
+    phase_advances,
+    plane_slice,
+    twiss,
+)
 from .flow import RidgeFlow
 from .longitudinal import Longitudinal, make_beam
-from .ment import ProductForm
+from .measurements import Measurement
+from .ment import ProductForm, ThinnedFlow
 from .priors import Gaussian
-from .thinning import ThinnedFlow
+from .projection import Constraints, Projector
 from .uncertainty import Uncertainty
 
 FORMAT = "openpmd_axikde reconstruction"
@@ -82,9 +91,50 @@ class Reconstruction:
             )
         return self._uncertainty
 
-    def with_errors(self, changes: Sequence[Floats]) -> "Reconstruction":
-        """This result with more independent errors, each a 1σ change of the covariance, (d, d)."""
-        return replace(self, _uncertainty=self.uncertainty().widened(changes))
+    def intrinsic_emittances(self) -> tuple[float, float]:
+        """The larger and the smaller eigen-emittance, m. Their product is the 4D emittance."""
+        plane_slice("y", self.dimension)
+        larger, smaller = intrinsic_emittances(self.covariance).tolist()
+        return larger, smaller
+
+    def core_emittances(self, fraction: float, plane: str = "x") -> tuple[float, float]:
+        """The area over π of the ellipse with this fraction in it, and that core's emittance."""
+        return core_emittances(self._particles, plane, fraction)
+
+    def mismatch(self, beta: float, alpha: float, plane: str = "x") -> float:
+        """B = (β·γ₀ − 2α·α₀ + γ·β₀)/2 against a design's β₀ (m) and α₀."""
+        return float(mismatch(self.covariance, plane, beta, alpha))
+
+    def predict(self, measurement: Measurement) -> ProfileFit:
+        """What the beam would show to a `Profile` or a `Screen` that took no part in the fit."""
+        round_ = self.distribution.axisymmetric
+        (detector,) = build_detectors([measurement], self.dimension, self.longitudinal, round_)
+        frame, count = Gaussian.of(self.mean, self.covariance), len(self._particles)
+        landing = Projector.of(detector.targets, detector.optics, frame, 0)(
+            frame.whiten(self._particles)
+        )
+        constraints = Constraints(detector.targets)
+        masses = constraints.split(constraints.blur(landing.masses(np.full(count, 1 / count))))
+        fit = detector.compare(detector.targets, masses)
+        # The masses end with the measured beam, and the predicted one may be wider.
+        sizes = np.hypot(
+            detector.optics[-1](self._particles).std(axis=0),
+            [t.spread[0] for t in detector.targets[:2]],
+        )
+        measured = [target.sizes(target.mass)[0] for target in detector.targets[:2]]
+        return replace(fit, simulated_size=sizes[0], oversize=max(measured / sizes - 1, key=abs))
+
+    def describe_misfits(self) -> str:
+        """The `contradicting` profiles, the worst first, each with how far it is off."""
+        fits = [fit for fit in self.fits if fit.name in self.contradicting]
+        worst = sorted((fit.misfit for fit in fits), reverse=True)
+        return "; ".join(
+            [words for _, words in worst[:6]] + [f"and {len(fits) - 6} more"] * (len(fits) > 6)
+        )
+
+    @cached_property
+    def _particles(self) -> Floats:
+        return self.sample(2**18)
 
     def to_beam(
         self,
@@ -96,6 +146,9 @@ class Reconstruction:
         **longitudinal: Any,
     ) -> Beam:
         """Macroparticles at t = 0, when the bunch's centre passes the start of the matrices.
+
+        A bunch that is longer than its β function would make a snapshot far wider than the beam
+        that was measured. It is given as it crosses that plane: at z = 0, each at its own time.
 
         `energy` is kinetic, in eV; `charge` is in C and takes the sign of the species. A 4D result
         needs a longitudinal plane: the one given to `reconstruct`, or else `Longitudinal`'s keys.
@@ -121,13 +174,20 @@ class Reconstruction:
             raise ValueError("a beam needs a count of at least 1")
         if plane is not None:
             points = plane.extend(points, self._random(seed, 3))
-        return make_beam(points, species, energy, charge)
+        beam = make_beam(points, species, energy, charge)
+        sizes = points.std(axis=0)
+        return beam.at_z(0.0) if np.any(sizes[4] * sizes[[1, 3]] > sizes[[0, 2]]) else beam
 
     def _random(self, seed: int | None, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed if seed is None else seed, stream, 1])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a NumPy .npz archive of plain arrays, whole or not at all."""
+        """Write a NumPy .npz archive of plain arrays, whole or not at all.
+
+        `header` is JSON with the format's version and the scalar fields. `frame/mean` and
+        `frame/factor` place the model's coordinates w at mean + factor·w, `model/...` holds the
+        model, and `fits/K/...` the fields of `fits[K]`. Error bars are not saved.
+        """
         model, frame = self.distribution.model, self.distribution.frame
         header = {name: getattr(self, name) for name in _IN_HEADER} | {
             "format": FORMAT,
@@ -171,7 +231,8 @@ def _restore(arrays: dict[str, NDArray]) -> Reconstruction:
     model = _restore_model(header["model"], state, len(frame.mean))
 
     def fit(index: int) -> ProfileFit:
-        stored = {entry.name: arrays[f"fits/{index}/{entry.name}"] for entry in fields(ProfileFit)}
+        keys = {entry.name: f"fits/{index}/{entry.name}" for entry in fields(ProfileFit)}
+        stored = {name: arrays[key] for name, key in keys.items() if key in arrays}
         values: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in stored.items()}
         return ProfileFit(**values)
 

@@ -35,10 +35,10 @@ def reweight(
     def dual(scaled: Floats, scale: Floats) -> tuple[float, Floats]:
         multipliers = constraints.without_gain(scaled * scale)
         log_sum, weights = tilt(multipliers)
-        give = ridge * (multipliers - guess)
-        residual = constraints.blur(landing.masses(weights)) - give
+        relaxation = ridge * (multipliers - guess)
+        residual = constraints.blur(landing.masses(weights)) - relaxation
         on_step()
-        value = log_sum + multipliers @ constraints.mass + give @ (multipliers - guess) / 2
+        value = log_sum + multipliers @ constraints.mass + relaxation @ (multipliers - guess) / 2
         return value, scale * (constraints.goal(residual) - residual)
 
     multipliers = guess = constraints.without_gain(guess)

@@ -26,14 +26,18 @@ GAP = 0.3
 LATER_PACE = 0.35  # the learning rate of each round, over that of the one before
 
 
-class Generator(Protocol):
+class DivergenceError(ValueError):
+    """The training ended further from the targets than it began."""
+
+
+class Transform(Protocol):
     def transform(self, base: NDArray) -> tuple[NDArray, Floats | None]: ...
 
 
-Model = TypeVar("Model", bound=Generator, covariant=True)
+Trained = TypeVar("Trained", bound=Transform, covariant=True)
 
 
-class Learner(Protocol, Generic[Model]):
+class Learner(Protocol, Generic[Trained]):
     """A generator in training."""
 
     def draw(self, base: NDArray) -> NDArray:
@@ -47,7 +51,7 @@ class Learner(Protocol, Generic[Model]):
         """
         ...
 
-    def model(self) -> Model: ...
+    def model(self) -> Trained: ...
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,13 @@ class Schedule:
 
 
 def train(
-    learner: Learner[Model],
+    learner: Learner[Trained],
     problem: Problem,
     prior: Prior | None,
     schedule: Schedule,
     rng: np.random.Generator,
     progress: tqdm,
-    finish: Callable[[Problem, Model, Cloud, Floats], tuple[Any, Cloud]] | None = None,
+    finish: Callable[[Problem, Trained, Cloud, Floats], tuple[Any, Cloud]] | None = None,
 ) -> tuple[Any, Cloud]:
     """Train in rounds, until the fit is good or stops improving, and return the best round.
 
@@ -98,7 +102,7 @@ def train(
         if misfit < GOAL or stalled:
             break
     if best is None or lowest > 1.5 * untrained + 20 * GOAL:
-        raise ValueError(
+        raise DivergenceError(
             "the training diverged: its beam fits worse than a Gaussian. Check the matrices, the "
             "units and the prior"
         )
@@ -160,11 +164,11 @@ class _Trainer:
         shape = constraints.without_moments(multipliers)
         tension = goal @ shape**2 / len(constraints.sizes)
         traded = goal * np.sqrt(2 * ALLOWANCE * tension) / (tension + 0.05)
-        give = traded * shape + constraints.ridge * (multipliers - self.guess)
+        relaxation = traded * shape + constraints.ridge * (multipliers - self.guess)
         self.aim = goal + traded * shape
         # This is penalty·ln(masses/goal) near the solution, but stays bounded in empty bins.
         scale = (masses + goal) / 2 + empty
-        force = (masses - goal - give) / (scale / penalty + constraints.ridge + traded)
+        force = (masses - goal - relaxation) / (scale / penalty + constraints.ridge + traded)
         force = constraints.without_gain(force)
         gradient = landing.gradient(constraints.blur(multipliers + force))
         # Linear profiles imply the moments, but enforce those that they barely see too slowly.

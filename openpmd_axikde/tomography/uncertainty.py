@@ -11,10 +11,11 @@ from scipy.special import ndtri
 
 from ..arrays import Floats
 from ..blas import one_blas_thread
-from .ellipse import Twiss, plane_slice, twiss_values
+from .ellipse import Twiss, intrinsic_emittances, twiss_values
+from .moments import same_plane
 from .optics import turn
 from .priors import Gaussian
-from .problem import Problem
+from .problem import Problem, agree
 from .projection import GOLDEN_ANGLE, Constraints
 from .quadrature import Cloud
 from .reweighting import reweight
@@ -22,6 +23,7 @@ from .reweighting import reweight
 REPLICAS = 4000
 REWEIGHTINGS = 32
 PARTICLES = 2**15
+OTHER_READING = 1.3  # σ: where the other reading of the tails lies, inside a 90% interval
 
 
 class DensityBand(NamedTuple):
@@ -41,52 +43,91 @@ class Uncertainty:
 
     def __init__(self, problem: Problem, cloud: Cloud, covariance: Floats, seed: int) -> None:
         self._problem, self._cloud, self._covariance, self._seed = problem, cloud, covariance, seed
-        self._changes = np.zeros((0, *covariance.shape))
         self._maps: tuple[Callable[[Floats], Floats], ...] = ()
 
     def mapped(self, function: Callable[[Floats], Floats]) -> "Uncertainty":
         """The replicas after a last `function` of their covariances, (n, d, d) to (n, d, d)."""
-        other = self.widened([])
-        other._maps += (function,)
+        other = Uncertainty(self._problem, self._cloud, self._covariance, self._seed)
+        other._maps = (*self._maps, function)
         return other
 
-    def widened(self, changes: Sequence[Floats]) -> "Uncertainty":
-        wider = Uncertainty(self._problem, self._cloud, self._covariance, self._seed)
-        wider._changes = np.array([*self._changes, *changes]).reshape(-1, *self._covariance.shape)
-        wider._maps = self._maps
-        return wider
+    @property
+    def scatter(self) -> float:
+        """The relative error beyond their own that the profiles' sizes show by disagreeing."""
+        return self._problem.agreement.scatter / 2
+
+    @cached_property
+    def tail_range(self) -> Floats:
+        """ln of how much smaller and larger the other readings of the tails make a typical size."""
+        return np.median(self._tail_ranges[self._problem.is_line], axis=0)
+
+    @cached_property
+    def _tail_ranges(self) -> Floats:
+        """Of each target. One that reaches far past the others is ruled out by them."""
+        ranges = np.concatenate([detector.size_ranges for detector in self._problem.detectors])
+        return np.minimum(ranges, 2 * np.median(ranges[self._problem.is_line], axis=0) + 0.02)
 
     @cached_property
     def covariances(self) -> Floats:
         """The covariance of each replica, (replicas, d, d).
 
-        They hold the noise, each profile's `size_error`, and the scatter of profiles that
-        contradict each other.
+        They hold the noise, each profile's `size_error`, the systematic error that the profiles'
+        disagreement shows, and both readings of tails that may be beam or instrument.
         """
         problem, rng = self._problem, np.random.default_rng([self._seed, 1])
-        moments, nominal = problem.agreement.moments, self._covariance
-        response = moments.response(problem.frame.covariance, problem.agreement.excess, 1)
-        # The scatter is itself estimated from the residuals, which makes its errors Student's.
-        freedom = max(moments.freedom, 3)
-        errors = problem.agreement.excess * np.sqrt(freedom / rng.chisquare(freedom, (REPLICAS, 1)))
-        through_moments = problem.linear and problem.agreement.determined
-        errors = np.hypot(
-            errors, moments.readings.noise if through_moments else problem.agreement.jitter
-        )
+        agreement, readings = problem.agreement, problem.agreement.moments.readings
+        response = agreement.moments.response(problem.frame.covariance, agreement.excess, 1)
+        through_moments = problem.linear and agreement.determined
+        own = np.hypot(readings.noise, readings.doubt / 2) if through_moments else agreement.jitter
+        own = np.hypot(own, self._tail_ranges.mean(axis=1) / OTHER_READING * readings.scale)
+        errors = np.hypot(own, agreement.systematic_errors(REPLICAS, rng))
         changes = np.tensordot(errors * rng.standard_normal(errors.shape), response, 1)
+        # The other reading moves all profiles at once. What it does to a typical one comes last.
+        odd = np.maximum(self._tail_ranges - self.tail_range, 0).T / OTHER_READING * readings.scale
+        shared = rng.standard_normal((REPLICAS, 1))
+        changes += np.tensordot(2 * shared * np.where(shared > 0, odd[1], odd[0]), response, 1)
         if not through_moments:
             cloud, factor = self._cloud.part(PARTICLES), problem.frame.factor
             start = cloud.moments(problem.axisymmetric)[1]
             ends = [Cloud(cloud.points, w).moments(problem.axisymmetric)[1] for w in self._weights]
             mixing = rng.standard_normal((REPLICAS, REWEIGHTINGS)) / np.sqrt(REWEIGHTINGS)
             changes += np.tensordot(mixing, factor @ (ends - start) @ factor.T, 1)
-        changes += np.tensordot(
-            rng.standard_normal((REPLICAS, len(self._changes))), self._changes, 1
-        )
-        replicas = _replicas(nominal, changes)
+        replicas = _replicas(self._covariance, changes)
+        replicas = self._strained(replicas, shared[:, 0], *self.tail_range / OTHER_READING)
         for function in self._maps:
             replicas = function(replicas)
         return replicas
+
+    def _strained(self, replicas: Floats, size: Floats, down: float, up: float) -> Floats:
+        """With an error of the sizes that more profiles do not average out: ln of its 1σ each way.
+
+        It scales both transverse planes by the normal numbers `size`, and deforms each a little.
+        """
+        normal = np.random.default_rng([self._seed, 3]).standard_normal((REPLICAS, 2, 2))
+        stretch = np.tile(np.eye(replicas.shape[1]), (REPLICAS, 1, 1))
+        for index in range(min(replicas.shape[1] // 2, 2)):
+            part = slice(2 * index, 2 * index + 2)
+            first, second = normal[:, index * (not self._problem.axisymmetric)].T
+            first, second = (down + up) / 4 * np.array([first, second])
+            shear = np.transpose([[first, second], [second, -first]])
+            shear = shear + np.sqrt(1 + first**2 + second**2)[:, None, None] * np.eye(2)
+            factor = np.linalg.cholesky(self._covariance[part, part])
+            growth = np.exp(size * np.where(size > 0, up, down))[:, None, None]
+            stretch[:, part, part] = growth * factor @ shear @ np.linalg.inv(factor)
+        return stretch @ replicas @ stretch.mT
+
+    def refitted(self, matrices: Sequence[Floats | None]) -> Floats:
+        """The moments' fit with another matrix for each measurement; None leaves one out."""
+        problem, detectors = self._problem, []
+        for detector, matrix in zip(problem.detectors, matrices, strict=True):
+            if matrix is not None:
+                rows = [one.view @ matrix[: one.view.shape[1]] for one in detector.optics]
+                optics = [
+                    replace(one, rows=row[:, : problem.dimension])
+                    for one, row in zip(detector.optics, rows, strict=True)
+                ]
+                detectors.append(replace(detector, optics=optics))
+        return agree(detectors, problem.stated_prior, problem.axisymmetric).frame.covariance
 
     def interval(
         self, plane: str = "x", level: float = 0.9, shared_error: float = 0.0
@@ -96,13 +137,41 @@ class Uncertainty:
         `shared_error` is a relative error of the size that all profiles looking one way have in
         common, so that more of them do not average it out.
         """
-        tail, part = _tail(level), plane_slice(plane, len(self._covariance))
-        strain = np.random.default_rng([self._seed, 3]).normal(0, shared_error, (REPLICAS, 2, 2))
-        factor = np.linalg.cholesky(self._covariance[part, part])
-        stretch = np.eye(2) + factor @ strain @ np.linalg.inv(factor)
-        replicas = stretch @ self.covariances[:, part, part] @ stretch.transpose(0, 2, 1)
-        low, high = np.quantile(twiss_values(replicas, "x"), [tail, 1 - tail], axis=1)
+        size = np.random.default_rng([self._seed, 7]).standard_normal(REPLICAS)
+        replicas = self._strained(self.covariances, size, shared_error, shared_error)
+        low, high = central(twiss_values(replicas, plane), level)
         return Twiss(*low.tolist()), Twiss(*high.tolist())
+
+    def intrinsic_interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The ends of the intervals of the larger and the smaller intrinsic emittance, and of ε₄D.
+
+        Errors only ever split the two, so the intervals reach as far as a beam without coupling
+        unless the scan rules that out.
+        """
+        replicas = self.covariances[:, :4, :4]
+        readings = [replicas] if self.is_coupled() else [replicas, replicas * same_plane(4)]
+        pairs = [intrinsic_emittances(one) for one in readings]
+        ends = np.array([central(np.r_[pair, [pair.prod(axis=0)]], level) for pair in pairs])
+        best = intrinsic_emittances(self._covariance)
+        # The replicas are split by the errors once more than the fit is, so they are mirrored too.
+        mirrored = np.r_[best, best.prod()] ** 2 / ends[0]
+        ends = np.r_[ends.reshape(-1, 3), mirrored]
+        low, high = ends.min(axis=0), ends.max(axis=0)
+        low[0], high[1] = max(low[:2]), min(high[:2])
+        return low, high
+
+    def is_coupled(self) -> bool:
+        """Whether the scan rules out, at 99%, that x and y are independent to second order."""
+        sizes = np.sqrt(np.diag(self._covariance))
+        fitted, replicas = (
+            (one / np.outer(sizes, sizes))[..., :2, 2:4].reshape(-1, 4)
+            for one in (self._covariance, self.covariances)
+        )
+        inverse = np.linalg.pinv(np.cov(replicas.T) + 1e-6 * np.eye(4))
+        found, chance = (
+            np.sum(d @ inverse * d, axis=1) for d in (fitted, replicas - replicas.mean(axis=0))
+        )
+        return bool(found[0] > np.quantile(chance, 0.99))
 
     def std(self, plane: str = "x") -> Twiss:
         """The 1σ errors: half the widths of the 68% intervals."""
@@ -163,6 +232,11 @@ def _exponential(nominal: Floats, changes: Floats) -> Floats:
     frame = Gaussian.of(np.zeros(len(nominal)), nominal)
     values, vectors = np.linalg.eigh(frame.inverse @ changes @ frame.inverse.T)
     return frame.factor @ (vectors * np.exp(np.clip(values, -10, 10) / 2)[:, None]) @ vectors.mT
+
+
+def central(values: Floats, level: float) -> Floats:
+    """The two ends of the interval that holds `level` of the values along their last axis."""
+    return np.quantile(values, [_tail(level), 1 - _tail(level)], axis=-1)
 
 
 def _tail(level: float) -> float:

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from openpmd_axikde.scans import clean_scan, read_scan, template
-from openpmd_axikde.scans.cleaning import View, clean_screens, clean_wires
+from openpmd_axikde.scans.cleaning.beamlets import Wire
+from openpmd_axikde.scans.cleaning.screens import clean_screens
+from openpmd_axikde.scans.cleaning.wires import clean_wires
 from openpmd_axikde.scans.settings import Cleaning
 from openpmd_axikde.scans.trace import Image, Trace
 
@@ -116,7 +118,7 @@ def test_odd_signals_are_cleaned_or_left_out():
             labels = {"step": str(rng.integers(3)), "plane": "x"}
             traces.append(Trace(**labels, position=1e-3 * position, signal=odd_signal(rng, count)))
         cleaned += clean_wires(
-            traces, odd_options(rng), lambda *_: View(rng.integers(0, 3, 4) * 1.0, 0), []
+            traces, odd_options(rng), lambda *_: Wire(rng.integers(0, 3, 4) * 1.0, 0), []
         )
     assert cleaned
     assert all(map(is_sound, cleaned))
@@ -147,7 +149,7 @@ def test_find_a_strength_that_overflows(read):
 def test_find_positions_that_differ_by_rounding():
     position, signal = np.array([*PEAK, (-1e-320, 100)]).T
     trace = Trace(step="1", plane="x", position=1e-3 * position, signal=signal)
-    (profile,) = clean_wires([trace], Cleaning(), lambda *_: View(np.ones(4), 0), [])
+    (profile,) = clean_wires([trace], Cleaning(), lambda *_: Wire(np.ones(4), 0), [])
     assert len(profile.position) == len(PEAK)
     assert profile.rms == pytest.approx(2e-3, rel=0.02)
 
@@ -155,7 +157,7 @@ def test_find_positions_that_differ_by_rounding():
 def test_find_a_step_is_no_beam():
     signal = np.r_[np.zeros(10), np.ones(20)]
     trace = Trace(step="1", plane="x", position=1e-3 * np.arange(30), signal=signal)
-    assert not clean_wires([trace], Cleaning(), lambda *_: View(np.ones(4), 0), [])
+    assert not clean_wires([trace], Cleaning(), lambda *_: Wire(np.ones(4), 0), [])
 
 
 def test_find_an_image_that_sums_to_nothing():
@@ -168,10 +170,10 @@ def test_find_an_image_that_sums_to_nothing():
 def test_find_a_signal_that_is_flat_once_repeats_are_averaged():
     position, signal = np.repeat(1e-3 * np.arange(6), 2), np.tile([1.0, -1.0], 6)
     trace = Trace(step="1", plane="x", position=position, signal=signal)
-    assert not clean_wires([trace], Cleaning(), lambda *_: View(np.ones(4), 0), [])
+    assert not clean_wires([trace], Cleaning(), lambda *_: Wire(np.ones(4), 0), [])
 
 
 def test_find_a_computed_tail_that_underflows():
     position = 1e-3 * np.arange(20.0, 30.0)
     trace = Trace(step="1", plane="x", position=position, signal=np.exp(-((1e3 * position) ** 2)))
-    assert not clean_wires([trace], Cleaning(), lambda *_: View(np.ones(4), 0), [])
+    assert not clean_wires([trace], Cleaning(), lambda *_: Wire(np.ones(4), 0), [])

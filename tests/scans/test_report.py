@@ -14,7 +14,7 @@ from openpmd_axikde.scans.pipeline import stated_longitudinal
 
 def plain_fit(model, folder):
     cleaned = ak.clean_scan(ak.read_scan(model.write(folder)))
-    return plain_covariance(cleaned, stated_longitudinal(cleaned.scan))
+    return plain_covariance(cleaned, stated_longitudinal(cleaned.scan), cleaned.scan.matrix)
 
 
 def test_the_plain_fit_takes_out_dispersion_and_bins(tmp_path):

@@ -12,8 +12,8 @@ from scipy import stats
 from scipy.linalg import block_diag
 
 import openpmd_axikde as ak
+from openpmd_axikde.profiles import Readout, Tails, fit_profile
 from openpmd_axikde.tomography import ContradictionWarning, Screen, fit_moments
-from openpmd_axikde.tomography.curve import fit_curve
 from openpmd_axikde.tomography.detectors import build_detectors
 from openpmd_axikde.tomography.problem import Problem
 
@@ -26,6 +26,11 @@ U = np.linspace(-5, 5, 51)
 
 def moment_fit(profiles):
     return Problem(build_detectors(profiles, None, None, False), None, False)
+
+
+def model_of(**fields):
+    readout = Readout(**fields)
+    return fit_profile(readout, Tails.none(readout), background=False)
 
 
 def gaussian_profiles(covariance, matrices, **options):
@@ -96,11 +101,16 @@ def test_a_waist_of_half_a_step_is_still_resolved(phase):
 def test_narrow_peaks_are_no_noise_and_leave_no_ripple_between_point_samples():
     peaks = stats.norm(np.array([[-2.0], [-0.1], [0.8], [1.7]]), 0.4)
     u, between = np.arange(-6, 6, 0.3), np.linspace(-3, 3, 200)
-    profile = ak.Profile(u, peaks.pdf(u).sum(axis=0), np.eye(2), sampling="point")
-    curve, _, error = fit_curve(profile.checked())
-    assert error.max() < 2e-3 * profile.signal.max()
-    expected = peaks.pdf(between).sum(axis=0) / profile.signal.max()
-    assert_allclose(curve.evaluate(between)[0], expected, rtol=0, atol=0.02)
+    signal = peaks.pdf(u).sum(axis=0)
+    model = model_of(position=u, signal=signal, sampling="point")
+    assert model.error.max() < 2e-3 * signal.max()
+    found, expected = (
+        model.target.density(model.target.mass, between),
+        peaks.pdf(between).sum(axis=0),
+    )
+    assert_allclose(
+        found / found.sum() * expected.sum(), expected, rtol=0, atol=0.02 * signal.max()
+    )
 
 
 def test_a_hard_edge_is_no_noise():
@@ -108,8 +118,8 @@ def test_a_hard_edge_is_no_noise():
     for reach in np.linspace(1.3, 1.7, 12):
         edges = np.linspace(-reach, reach, 65)
         counts = rng.poisson(3e6 * np.diff(stats.semicircular.cdf(edges)))
-        profile = ak.Profile((edges[1:] + edges[:-1]) / 2, counts, np.eye(2))
-        ratios.append(fit_curve(profile.checked())[2].max() / np.sqrt(counts.max()))
+        model = model_of(position=(edges[1:] + edges[:-1]) / 2, signal=1.0 * counts)
+        ratios.append(model.error.max() / np.sqrt(counts.max()))
     assert 0.6 < np.median(ratios) < 1.6
 
 

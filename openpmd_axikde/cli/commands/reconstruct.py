@@ -1,58 +1,121 @@
 """`axikde reconstruct`."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ..options import PATH, code_option
 
+_OUTPUT = Path("out/beam.h5")
+
 
 @click.command("reconstruct")
-@click.argument("scan", type=PATH)
-@click.option(
-    "--output", "-o", type=PATH, default="out/beam.h5", show_default=True, help="The beam to write."
-)
+@click.argument("scans", type=PATH, nargs=-1, required=True)
+@click.option("--output", "-o", type=PATH, help=f"The beam to write.  [default: {_OUTPUT}]")
 @code_option
 @click.option(
     "--report",
     "folder",
     type=PATH,
-    help="The folder for report.png and report.json.  [default: beam_report beside beam.h5]",
+    help="The folder for the report's files.  [default: beam_report beside beam.h5]",
 )
+@click.option("--leave-one-out", is_flag=True, help="Predict each size from the other profiles.")
 @click.option("--verbose", "-v", is_flag=True, help="List every cleaning action.")
-def command(scan: Path, output: Path, code: str, folder: Path | None, verbose: bool) -> None:
-    """Make a beam and a report from the wire scan that a scan.toml describes."""
-    from ...io import CODES
-    from ...io.output import check_output, protect_inputs
-    from ...io.paths import with_iteration
-    from ...scans import clean_scan, read_scan
+def command(
+    scans: Sequence[Path], output: Path | None, code: str, folder: Path | None, **options: bool
+) -> None:
+    """Make a beam and a report from the scan that a scan.toml describes.
 
-    # All that can be refused is refused before the fit.
+    With several SCANS, each beam goes to a folder of its own beside OUTPUT, and the report's folder
+    gets a table, scans.csv, and a trend plot.
+    """
+    from ...io import CODES, OutputGuard
+
     if code.lower().replace("_", "-") not in CODES:
         raise ValueError(f"unknown code {code!r}: choose {', '.join(CODES)}")
-    raw = read_scan(scan)
-    output = with_iteration(output, 0)
-    check_output(output, raw.files)
+    options["needs_beam"] = output is not None
+    output = output or _OUTPUT
     # FBPIC and openPMD-viewer open a whole folder, and take any JSON file in it for openPMD.
-    folder = folder or output.with_name(f"{output.stem}_report")
-    picture, numbers = folder / "report.png", folder / "report.json"
-    for path in (picture, numbers):
-        protect_inputs(path, raw.files)
+    folder = folder or output.with_name(f"{output.stem.replace('%T', '0')}_report")
+    if len(scans) == 1:
+        _run(scans[0], output, code, folder, **options)
+        return
+
+    from ...scans.series import ScanSeries, by_short_name
+
+    table, trend = folder / "scans.csv", folder / "trend.png"
+    for path in (table, trend):
+        OutputGuard(scans).check(path)
+    reports: dict[str, Any] = {}
+    for name, scan in by_short_name(scans).items():
+        click.echo(f"\n=== {name} ===")
+        try:
+            reports[name] = _run(
+                scan, output.parent / name / output.name, code, folder / name, **options
+            )
+        except (ValueError, OSError) as error:
+            reports[name] = str(error)
+            click.echo(f"Error: {error}", err=True)
+    series = ScanSeries(reports)
+    series.write(table)
+    series.plot(trend)
+    click.echo(f"\n{series}\n\nWrote the table to {table} and the trend to {trend}")
+    if failed := [name for name, report in reports.items() if isinstance(report, str)]:
+        raise ValueError(f"these scans failed: {', '.join(failed)}")
+
+
+def _run(
+    scan: Path,
+    output: Path,
+    code: str,
+    folder: Path,
+    *,
+    needs_beam: bool,
+    leave_one_out: bool,
+    verbose: bool,
+) -> dict[str, Any]:
+    from dataclasses import replace
+
+    from ...io import OutputGuard
+    from ...io.paths import with_iteration
+    from ...scans import read_scan
+
+    # All that can be refused is refused before the fit.
+    raw = read_scan(scan)
+    if leave_one_out:
+        wanted = replace(raw.settings.report, leave_one_out=True)
+        raw = replace(raw, settings=replace(raw.settings, report=wanted))
+    output, guard = with_iteration(output, 0), OutputGuard(raw.files)
+    guard.check_openpmd(output)
+    numbers, picture, cleaning = (
+        folder / name for name in ("report.json", "report.png", "cleaning.png")
+    )
+    for path in (numbers, picture, cleaning):
+        guard.check(path)
     if numbers.resolve() == output.resolve():
         raise ValueError(f"the report would overwrite the beam {output}: choose another output")
-    cleaned = clean_scan(raw)
 
-    from ...plot.scan import plot_scan
-    from ...plot.style import save_figure
+    from ...plot.prefixes import quantity
     from ...scans import reconstruct_scan, summary, write_report
-    from ..messages import announce_compilation, quantity
+    from ...scans.pipeline import missing_beam_keys
+    from ..messages import announce_compilation
 
     announce_compilation()
-    result = reconstruct_scan(cleaned)
-    result.write(output, code)
+    result = reconstruct_scan(raw)
+    if not (lacking := missing_beam_keys(raw.settings.beam)):
+        result.write(output, code)
     write_report(result.report, numbers)
-    save_figure(plot_scan(result), picture)
-    click.echo(summary(result.report, every_action=verbose))
-    charge = quantity(result.beam.total_charge, "C")
-    click.echo(f"\nWrote {len(result.beam)} particles, {charge}, to {output}")
-    click.echo(f"Wrote the report to {picture} and {numbers}")
+    result.plot(picture)
+    result.plot_cleaning(cleaning)
+    click.echo(summary(result.report, every_action=verbose) + "\n")
+    if not lacking:
+        charge = quantity(result.beam.total_charge, "C")
+        click.echo(f"Wrote {len(result.beam)} particles, {charge}, to {output}")
+    click.echo(f"Wrote the report to {picture}, {cleaning} and {numbers}")
+    if lacking and needs_beam:
+        raise ValueError(f"{output} was not written, since {lacking}")
+    if lacking:
+        click.echo(f"No beam was written, since {lacking}.")
+    return result.report

@@ -1,16 +1,8 @@
 """From raw traces and images to profiles that a fit can trust, with a record of each action."""
 
-from .beamlets import View
-from .curve import Action
-from .screens import CleanScreen, clean_screens
-from .wires import CleanProfile, clean_wires, selects
+from .actions import Action
+from .scan import CleanScan, clean_scan
+from .screens import CleanScreen
+from .wires import CleanProfile
 
-__all__ = [
-    "Action",
-    "CleanProfile",
-    "CleanScreen",
-    "View",
-    "clean_screens",
-    "clean_wires",
-    "selects",
-]
+__all__ = ["Action", "CleanProfile", "CleanScan", "CleanScreen", "clean_scan"]

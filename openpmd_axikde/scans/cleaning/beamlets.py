@@ -17,9 +17,8 @@ from scipy.linalg import orth
 from scipy.special import betaln, softmax
 
 from ...arrays import Floats
-from . import tails
-from .curve import Curve
-from .peaks import Peaks, SidePeak, erase
+from .peaks import Peaks, SidePeak, erase, extent
+from .sweeps import Sweep
 
 FAINT = 0.1  # of the main peak: a higher one is no ghost, since crosstalk reaches 5%
 FAR = 12  # σ: no faint beamlet is further out
@@ -39,49 +38,51 @@ _MANY_ODDS = -11.0  # of a beam with so many parts that every peak with room is 
 Reading = frozenset[int]  # the numbers of the suspects that are part of the beam
 
 
-class View(NamedTuple):
+class Wire(NamedTuple):
     """What a wire sees."""
 
     row: Floats  # (4,), which projects phase space on it
     blur: float  # m, the rms that dispersion and the detector add
+    sampling: str = "bin"
+    width: float = 0.0  # m
 
 
 class Evidence:
-    """What the curves say of the `suspects`: side peaks, each with the index of its curve."""
+    """What the sweeps say of the `suspects`: side peaks, each with the index of its sweep."""
 
     def __init__(
         self,
-        curves: Sequence[Curve],
-        views: Sequence[View],
+        sweeps: Sequence[Sweep],
+        wires: Sequence[Wire],
         settled: Sequence[Peaks],
         suspects: Sequence[tuple[int, SidePeak]],
     ) -> None:
-        curves = [erase(curve, peaks.ghosts) for curve, peaks in zip(curves, settled, strict=True)]
+        sweeps = [erase(sweep, peaks.ghosts) for sweep, peaks in zip(sweeps, settled, strict=True)]
         self._haunted = {index for index, peaks in enumerate(settled) if peaks.ghosts}
-        self._curves, self._peaks = curves, [peak for _, peak in suspects]
+        self._sweeps, self._peaks = sweeps, [peak for _, peak in suspects]
         self._owners = np.array([index for index, _ in suspects])
-        self._smoothed = [curve.smoothed(curve.core.sigma) for curve in curves]
-        sigmas = np.array([curve.core.sigma for curve in curves])
-        self._blur = np.array([view.blur for view in views]) / sigmas
-        rows = np.array([view.row for view in views]) / sigmas[:, None]
+        self._smoothed = [sweep.smoothed(sweep.core.sigma) for sweep in sweeps]
+        sigmas = np.array([sweep.core.sigma for sweep in sweeps])
+        self._blur = np.array([wire.blur for wire in wires]) / sigmas
+        rows = np.array([wire.row for wire in wires]) / sigmas[:, None]
         norms = np.linalg.norm(rows, axis=0)
         # Any point of phase space lands at a combination of these few orthonormal patterns.
         self._patterns = orth(rows / np.maximum(norms, 1e-9 * norms.max()), 1e-3)
         self._forms = {order: _forms(self._patterns, order) for order in (2, 3)}
 
-        sure, self._noise = [], np.zeros((len(curves), 4))
+        sure, self._noise = [], np.zeros((len(sweeps), 4))
         self._added = np.zeros((len(suspects), 4))
-        for index, curve in enumerate(curves):
+        for index, sweep in enumerate(sweeps):
             # The charge of each sample and its first three moments, for a signal of 1.
-            levers = (curve.widths / curve.area * curve.distance ** np.arange(4)[:, None]).T
+            levers = (sweep.widths / sweep.area * sweep.distance ** np.arange(4)[:, None]).T
             own = {k: self._peaks[k] for k in np.flatnonzero(self._owners == index)}
-            bare = erase(curve, own.values())
-            beam = tails.extent(bare, settled[index].beamlets)
+            bare = erase(sweep, own.values())
+            beam = extent(bare, settled[index].beamlets)
             sure.append(bare.signal[beam] @ levers[beam])
             for number, peak in own.items():
-                self._added[number] = curve.signal[peak.samples] @ levers[peak.samples]
+                self._added[number] = sweep.signal[peak.samples] @ levers[peak.samples]
             used = np.r_[beam, *(peak.samples for peak in own.values())]
-            self._noise[index] = curve.noise * np.linalg.norm(levers[used], axis=0)
+            self._noise[index] = sweep.noise * np.linalg.norm(levers[used], axis=0)
         self._sure = np.array(sure)
         # ln of the factor by which each suspect widens its profile.
         self.growth = np.log1p(np.abs(self._added[:, 2] / self._sure[self._owners, 2])) / 2
@@ -134,19 +135,19 @@ class Evidence:
         places *= peak.distance / math.sqrt(own @ own)
         places += np.outer(peak.distance - places @ own, own / (own @ own))
         # The beamlet's height over the core's, were it nowhere narrower than the beam.
-        height = peak.height * min(peak.sigma / self._curves[self._owners[number]].core.sigma, 1)
+        height = peak.height * min(peak.sigma / self._sweeps[self._owners[number]].core.sigma, 1)
         against, shown = np.zeros((2, _PLACES))
-        for curve, pattern, (smooth, noise) in zip(
-            self._curves, self._patterns, self._smoothed, strict=True
+        for sweep, pattern, (smooth, noise) in zip(
+            self._sweeps, self._patterns, self._smoothed, strict=True
         ):
             there = places @ pattern
             room, surely = (
-                np.interp(there, curve.distance, level / curve.core.peak / height, np.nan, np.nan)
+                np.interp(there, sweep.distance, level / sweep.core.peak / height, np.nan, np.nan)
                 for level in (smooth + noise, smooth - 3 * noise)
             )
             against += (room < 0.6) + np.isnan(room) / 3
             shown += (surely > 0.3) & (surely < 4) & (np.abs(there) > _OUTSIDE)
-            possible = (against < 0.4 + 0.05 * len(self._curves)) & (np.abs(there) < 1.2 * FAR)
+            possible = (against < 0.4 + 0.05 * len(self._sweeps)) & (np.abs(there) < 1.2 * FAR)
             places, against, shown = places[possible], against[possible], shown[possible]
         best = np.argsort(against - shown, kind="stable")[:_BEST_PLACES]
         return places[best], (shown - against)[best]
@@ -159,7 +160,7 @@ class Evidence:
         moments = {2: square - mean**2 - self._blur**2, 3: cube - 3 * mean * square + 2 * mean**3}
         # Crosstalk tends to be in all profiles or in few.
         haunted = len(self._haunted.union(np.delete(self._owners, kept)))
-        total = betaln(haunted + 1, len(self._curves) - haunted + 1)
+        total = betaln(haunted + 1, len(self._sweeps) - haunted + 1)
         for order, moment in moments.items():
             scale = np.abs(self._sure[:, 2] / self._sure[:, 0]) * _OUTSIDE ** (order - 2)
             total += _likelihood(moment, self._forms[order], self._noise[:, order], scale)

@@ -2,19 +2,22 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
+from ...blas import one_blas_thread
 from ..scan import Scan
 from ..schema import suggest
 from ..trace import Image, Trace
-from . import Action, CleanProfile, CleanScreen, View, clean_screens, clean_wires, selects
+from .actions import Action, selects
+from .beamlets import Wire
+from .screens import CleanScreen, clean_screens
+from .wires import CleanProfile, clean_wires
 
 MAX_PROFILES = 500
-Measurement = TypeVar("Measurement", Trace, Image)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +28,11 @@ class CleanScan:
     profiles: list[CleanProfile]
     screens: list[CleanScreen]
     actions: list[Action]
+    excluded: "CleanScan | None" = None  # the profiles that `exclude` names, cleaned apart
+
+    @property
+    def measured(self) -> list[CleanProfile | CleanScreen]:
+        return [*self.profiles, *self.screens]
 
 
 def clean_scan(scan: Scan) -> CleanScan:
@@ -40,39 +48,57 @@ def clean_scan(scan: Scan) -> CleanScan:
                 f'"{pattern}" in [cleaning] names no profile; {suggest(pattern, names)}'
             )
     actions: list[Action] = []
-
-    def wanted(measurements: list[Measurement]) -> list[Measurement]:
-        remaining = []
-        for one in measurements:
-            if any(selects(name, one) for name in options.exclude):
-                actions.append(Action("exclude", one.name, "left out as asked"))
-            elif scan.optics.matrix(one.step) is None:
-                actions.append(Action("exclude", one.name, "left out: use = 0 in the optics"))
-            else:
-                remaining.append(one)
-        return remaining
-
-    with np.errstate(over="raise", invalid="raise", divide="raise"):
-        try:
-            profiles = clean_wires(wanted(scan.traces), options, partial(_view, scan), actions)
-            screens = clean_screens(wanted(scan.images), options, actions)
-        except FloatingPointError as error:
-            raise ValueError(
-                f"the scan's positions or signals are out of all scale: {error}"
-            ) from None
-    if not profiles and not screens:
+    wanted, unwanted = [], []
+    for one in measured:
+        if any(selects(name, one) for name in options.exclude):
+            actions.append(Action("exclude", one.name, "left out as asked"))
+            unwanted.append(one)
+        elif scan.optics.matrix(one.step) is None:
+            actions.append(Action("exclude", one.name, "left out: use = 0 in the optics"))
+        else:
+            wanted.append(one)
+    cleaned = _clean(scan, wanted, actions)
+    if not cleaned.measured:
         reasons = [
             f"{action.name} was {action.detail}"
             for action in actions
             if action.kind in ("dead", "exclude")
         ]
         raise ValueError(f"no profile is left to fit: {'; '.join(reasons[:3])}")
+    fitted = {(one.step, one.plane) for one in wanted}
+    unwanted = [
+        one
+        for one in unwanted
+        if (one.step, one.plane) not in fitted
+        and one.step in scan.optics
+        and scan.optics.line(one.step)
+    ]
+    with suppress(ValueError):  # what was excluded may well be broken
+        return replace(cleaned, excluded=_clean(scan, unwanted, []))
+    return cleaned
+
+
+@one_blas_thread()
+def _clean(scan: Scan, measured: list[Trace | Image], actions: list[Action]) -> CleanScan:
+    options, detector = scan.settings.cleaning, scan.settings.detector
+    traces = [one for one in measured if isinstance(one, Trace)]
+    images = [one for one in measured if isinstance(one, Image)]
+    with np.errstate(over="raise", invalid="raise", divide="raise"):
+        try:
+            profiles = clean_wires(
+                traces, options, partial(_wire, scan), actions, detector.saturation
+            )
+            screens = clean_screens(images, options, actions, detector.sampling or "bin")
+        except FloatingPointError as error:
+            raise ValueError(
+                f"the scan's positions or signals are out of all scale: {error}"
+            ) from None
     return CleanScan(scan=scan, profiles=profiles, screens=screens, actions=actions)
 
 
-def _view(scan: Scan, step: str, plane: str) -> View:
+def _wire(scan: Scan, step: str, plane: str) -> Wire:
     """What a wire sees of the betatron motion, and roughly what blurs it."""
     row, beam = scan.row(step, plane), scan.settings.beam
     dispersive = (row[:4] @ scan.dispersion + row[5]) * (beam.sigma_delta or 0)
     blur = math.hypot(dispersive, row[4] * (beam.sigma_z or 0), scan.settings.detector.resolution)
-    return View(row[:4], blur)
+    return Wire(row[:4], blur, scan.sampling, scan.settings.detector.wire_width)

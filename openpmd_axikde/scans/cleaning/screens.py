@@ -1,130 +1,191 @@
-"""The cleaning of screen images, guided by their projections."""
+"""The cleaning of screen images: hot pixels, dark frames, clipping and shots; then the model."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter
+from scipy import ndimage
 
 from ...arrays import Floats
+from ...profiles import Clipping, ImageModel, fit_image
+from ...profiles.images import REACH, binned, image_core, pixel_noise, pooled
+from ...profiles.noise import NOISE_FLOOR, clipped_rms, roughness
 from ..settings import Cleaning
-from ..trace import Image, Shot, Trace
-from . import samples, shots, tails
-from .curve import NOISE_FLOOR, Action, Curve, clipped_rms, roughness
-from .peaks import side_peaks
+from ..trace import Image, Shot
+from .actions import Action, is_kept
+from .shots import DETECTION, WEAK_SHOT
+from .sweeps import MIN_SAMPLES, saturation_level
 
-MAX_SIDE = 64  # pixels after binning
+BINS_A_SIGMA = 6  # finer pixels are joined
+_THRESHOLDED = 0.05  # the share of the pixels at the lowest count that shows a threshold
+_MOST_OUTSIDE = 0.4  # of the beam: an image that misses more shows no size
 _NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CleanScreen(Shot):
-    """The mean of a screen's shots: centred, cropped, binned and of unit sum."""
+    """The mean of a screen's shots without its background: centred, cropped and binned."""
 
     plane: str = "screen"
     x: Floats  # m, (nx,)
     y: Floats  # m, (ny,)
-    image: Floats  # (nx, ny)
-    error: Floats  # 1σ, (nx, ny)
+    image: Floats  # counts a pixel, (nx, ny)
+    error: Floats  # 1σ, (nx, ny); infinite where the camera clipped
+    model: ImageModel
+    size_error: float  # relative 1σ of the rms sizes, from the scatter of shots
     shots: int
 
 
+class _Frame(NamedTuple):
+    image: Image
+    counts: Floats  # without hot pixels and the dark frames' pattern
+    centre: Floats  # (2,), in pixels
+    sigma: Floats
+    strength: float  # the core's signal over its noise
+
+
 def clean_screens(
-    images: Sequence[Image], options: Cleaning, actions: list[Action]
+    images: Sequence[Image], options: Cleaning, actions: list[Action], sampling: str = "bin"
 ) -> list[CleanScreen]:
     """Clean the images and append what was done to `actions`."""
     groups = defaultdict(list)
     for image in images:
-        counts = _level(image.counts, options, image.name, actions)
-        curves = [_projection(counts, axis, image) for axis in range(2)]
-        if any(curve is None or shots.without_beam([curve]) for curve in curves):
-            actions.append(Action("dead", image.name, "left out: no beam above the noise"))
+        groups[image.step].append(image)
+    found = (_clean_step(group, options, actions, sampling) for group in groups.values())
+    screens = [screen for screen in found if screen]
+    models = [screen.model for screen in screens]
+    pairs = zip(screens, pooled(models) if options.halo else models, strict=True)
+    return [replace(screen, model=model) for screen, model in pairs]
+
+
+def _clean_step(
+    images: list[Image], options: Cleaning, actions: list[Action], sampling: str
+) -> CleanScreen | None:
+    first = images[0]
+
+    def note(kind: str, detail: str) -> None:
+        actions.append(Action(kind, f"{first.step} screen", detail))
+
+    if len({image.counts.shape for image in images}) > 1:
+        raise ValueError(f"the images of step {first.step} differ in size")
+    every, frames = [_frame(image, options, actions) for image in images], []
+    least = max(DETECTION, WEAK_SHOT * np.quantile([frame.strength for frame in every], 0.75))
+    for frame in every:
+        if frame.strength >= least or (frame.strength and is_kept(frame.image, options)):
+            frames.append(frame)
         else:
-            groups[image.step].append((counts, curves))
-    return [_combine(step, group, options, actions) for step, group in groups.items()]
+            actions.append(Action("dead", frame.image.name, "left out: no beam above the noise"))
+    if not frames:
+        return None
 
+    # Shots are aligned to the nearest pixel, which needs no interpolation.
+    centres, sigmas = np.array([(frame.centre, frame.sigma) for frame in frames]).transpose(1, 0, 2)
+    shifts = np.round(options.centre * (centres - centres[0])).astype(int)
+    sigma = sigmas.mean(axis=0)
+    reach = REACH * sigma if options.crop else np.inf
+    starts = np.maximum(-shifts.min(axis=0), np.floor(centres[0] - reach)).astype(int)
+    stops = np.minimum(first.counts.shape - shifts.max(axis=0), centres[0] + reach + 1).astype(int)
+    if min(stops - starts) < MIN_SAMPLES:
+        raise ValueError(f"the images of step {first.step} have too little in common to average")
+    windows = [tuple(map(slice, starts + shift, stops + shift)) for shift in shifts]
+    stack = np.array([frame.counts[at] for frame, at in zip(frames, windows, strict=True)])
+    raw = np.array([frame.image.counts[at] for frame, at in zip(frames, windows, strict=True)])
+    low, floor, high = _clip_levels(raw, first.saturation)
+    valid = np.all((raw < high) & ((raw > floor) | (low == -np.inf)), axis=0)
+    mean = stack.mean(axis=0)
+    noise, error = pixel_noise(mean, valid)
+    if high < np.inf:
+        note("saturation", f"fitted {np.sum(raw >= high)} pixels at {high:g} as lower bounds")
+    if low > -np.inf:
+        note(
+            "threshold",
+            f"fitted the {np.mean(raw <= floor):.0%} of the pixels at {floor:g} as upper bounds",
+        )
 
-def _noise(counts: Floats) -> float:
-    rough = clipped_rms(roughness(counts, 2).ravel())
-    return max(rough, NOISE_FLOOR * float(np.ptp(counts)), np.finfo(float).tiny)
-
-
-def _level(counts: Floats, options: Cleaning, name: str, actions: list[Action]) -> Floats:
-    """The image without its background, and with hot and missing pixels replaced."""
-    missing = ~np.isfinite(counts)
-    counts = np.where(missing, np.median(counts[~missing]) if not missing.all() else 0.0, counts)
-    if options.baseline:
-        frame = np.ones(counts.shape, bool)
-        rim = max(min(counts.shape) // 20, 1)
-        frame[rim:-rim, rim:-rim] = False
-        # A mean, since the median of a few ADC counts is off by up to half a count.
-        offsets = counts[frame] - np.median(counts[frame])
-        level = counts[frame][np.abs(offsets) <= 6 * np.quantile(np.abs(offsets), 0.9)].mean()
-        counts = counts - level
-        actions.append(Action("baseline", name, f"subtracted {level:.4g} from each pixel"))
-    around = maximum_filter(counts, footprint=_NEIGHBOURS, mode="mirror")
-    hot = options.holes & (counts > 3 * np.maximum(around, 0) + 8 * _noise(counts))
-    if (bad := hot | missing).any():
-        actions.append(Action("holes", name, f"replaced {bad.sum()} hot or missing pixels"))
-    return np.where(bad, around, counts)
-
-
-def _projection(counts: Floats, axis: int, image: Image) -> Curve | None:
-    size = counts.shape[axis]
-    position = (np.arange(size) - (size - 1) / 2) * image.pixel[axis]
-    trace = Trace(step=image.step, plane="xy"[axis], position=position, signal=counts.sum(1 - axis))
-    return samples.tidy(trace, Cleaning(baseline=False, holes=False))[0]
-
-
-def _combine(
-    step: str, group: list[tuple[Floats, list]], options: Cleaning, actions: list[Action]
-) -> CleanScreen:
-    name = f"{step} screen"
-    if len({counts.shape for counts, _ in group}) > 1:
-        raise ValueError(f"the images of step {step} differ in size")
-    axes, rows, factors = [], [], []
-    for axis in range(2):
-        curves = [curves[axis] for _, curves in group]
-        pixel, size = curves[0].widths[0], len(curves[0].position)
-        beams = [tails.extent(curve, side_peaks(curve)) for curve in curves]
-        centres, sizes = np.array(list(map(tails.centre_and_size, curves, beams))).T
-        # Shots are aligned to the nearest pixel, which needs no interpolation.
-        shifts = np.round(options.centre * (centres - centres[0]) / pixel).astype(int)
-        position = curves[0].position - options.centre * np.mean(centres - shifts * pixel)
-        index = np.arange(max(-shifts.min(), 0), size - max(shifts.max(), 0))
-        if options.crop:
-            offset = np.abs(curves[0].position - centres[0])
-            reach = max(1.1 * offset[beams[0]].max(), 4.5 * sizes.max(), 4 * pixel)
-            index = index[offset[index] <= reach]
-        factor = math.ceil(len(index) / MAX_SIDE)
-        if len(index) < samples.MIN_SAMPLES:
-            raise ValueError(f"the images of step {step} have too little in common to average")
-        index = index[: len(index) // factor * factor]
-        axes.append(position[index].reshape(-1, factor).mean(axis=1))
-        rows.append(index + shifts[:, None])
-        factors.append(factor)
-    blocks = (len(axes[0]), factors[0], len(axes[1]), factors[1])
-    binned = np.array(
-        [
-            counts[np.ix_(x, y)].reshape(blocks).sum(axis=(1, 3))
-            for (counts, _), x, y in zip(group, *rows, strict=True)
-        ]
-    )
-    totals = binned.sum(axis=(1, 2))
-    if totals.min() <= 0:
-        raise ValueError(f"an image of step {step} holds no beam; exclude it under [cleaning]")
-    image = binned.sum(axis=0) / totals.sum()
-    noise = math.hypot(*(_noise(counts) for counts, _ in group)) * math.sqrt(math.prod(factors))
-    variance = np.full(image.shape, (noise / totals.sum()) ** 2)
+    factors = np.maximum(sigma // BINS_A_SIGMA, 1).astype(int)
+    image, error = binned(mean, factors), np.sqrt(binned(error**2, factors) / factors.prod())
+    error = np.maximum(error, NOISE_FLOOR * np.ptp(image))
     if options.noise:
-        variance[:] = (options.noise * image.max()) ** 2
-    elif len(group) > 1:
-        scatter = (binned / totals[:, None, None]).var(axis=0, ddof=1) / len(group)
-        variance = np.maximum(variance, scatter)
-    detail = f"kept {len(axes[0])} × {len(axes[1])} bins of {factors[0]} × {factors[1]} pixels"
-    actions.append(Action("crop", name, f"{detail}, from {len(group)} shots"))
-    return CleanScreen(
-        step=step, x=axes[0], y=axes[1], image=image, error=np.sqrt(variance), shots=len(group)
+        error[:] = options.noise * np.ptp(image)
+    axes = [
+        pixel
+        * (binned(np.arange(starts[k], stops[k]), factors[[k]]) - (first.counts.shape[k] - 1) / 2)
+        for k, pixel in enumerate(first.pixel)
+    ]
+    clipping = Clipping(low, floor, high, noise * math.sqrt(len(frames)))
+    error = np.where(
+        options.baseline | (binned(raw.max(axis=0) >= high, factors) == 0), error, np.inf
     )
+    try:
+        model = fit_image(
+            axes,
+            image,
+            error,
+            sampling if factors.max() == 1 else "bin",
+            clipping if options.baseline else None,
+        )
+    except ValueError as fault:
+        note("dead", f"left out: {fault}")
+        return None
+    if model.outside > _MOST_OUTSIDE and options.dead and not is_kept(first, options):
+        note("dead", f"left out: {model.outside:.0%} of the beam misses the image")
+        return None
+    if model.outside > 0.005:
+        note("tails", f"{model.outside:.1%} of the beam misses the image; the fit continues it")
+    if options.baseline:
+        note("baseline", f"subtracted {model.background.min():.4g} to {model.background.max():.4g}")
+    note("crop", "kept {} × {} bins of {} × {} pixels".format(*image.shape, *factors))
+    shift = -np.array([marginal.centroid for marginal in model.marginals]) * options.centre
+    return CleanScreen(
+        step=first.step,
+        x=axes[0] + shift[0],
+        y=axes[1] + shift[1],
+        image=image - model.background,
+        error=np.where(binned(valid, factors) == 1, model.error, np.inf),
+        model=model.shifted(shift),
+        size_error=float(np.mean(sigmas.std(axis=0) / sigma)) / math.sqrt(max(len(frames) - 1, 1)),
+        shots=len(frames),
+    )
+
+
+def _frame(image: Image, options: Cleaning, actions: list[Action]) -> _Frame:
+    counts = image.counts
+    if image.background is not None:  # its mean stays, so that the levels of clipping hold
+        is_free = (counts > np.nanmin(counts)) & (counts < np.nanmax(counts))
+        counts = counts - is_free * (
+            image.background - np.nanmean(image.background) * options.baseline
+        )
+    bad = ~np.isfinite(counts)
+    counts = np.where(bad, np.median(counts[~bad]) if not bad.all() else 0.0, counts)
+    if not np.ptp(counts):
+        return _Frame(image, counts, np.zeros(2), np.ones(2), 0.0)
+    rough = roughness(counts[:: 1 + len(counts) // 200], 2).ravel()
+    noise = max(
+        clipped_rms(rough[rough != 0] if rough.any() else rough), NOISE_FLOOR * np.ptp(counts)
+    )
+    around = ndimage.maximum_filter(counts, footprint=_NEIGHBOURS, mode="mirror")
+    level = np.quantile(counts[::3, ::3], 0.25)
+    bad |= options.holes & (counts - level > 3 * np.maximum(around - level, 0) + 8 * noise)
+    if bad.any():
+        actions.append(Action("holes", image.name, f"replaced {bad.sum()} hot or missing pixels"))
+    counts = np.where(bad, around, counts)
+    centre, sigma, peak = image_core(counts, noise)
+    # Noise alone has its bright pixels all over the image, so that its core fills that.
+    smooth = ndimage.uniform_filter(counts, np.maximum(sigma, 1).astype(int))
+    is_beam = np.ptp(smooth) > peak / 4
+    return _Frame(image, counts, centre, sigma, is_beam * peak * math.sqrt(sigma.prod()) / noise)
+
+
+def _clip_levels(raw: Floats, stated: float | None) -> tuple[float, float, float]:
+    """The `low`, `floor` and `high` of a `Clipping`, from where the counts pile up."""
+    values, numbers = np.unique(raw[np.isfinite(raw)], return_counts=True)
+    noise = clipped_rms(roughness(raw[0], 2).ravel()[np.isfinite(roughness(raw[0], 2).ravel())])
+    high = stated or saturation_level(raw, noise)
+    low = -math.inf
+    if len(values) > 2 and numbers[0] > max(_THRESHOLDED * raw.size, numbers[1]):
+        # A threshold that zeroes the faint pixels leaves a gap; one that is subtracted leaves none.
+        low = values[1] - np.diff(values[1:]).min()
+    return low, float(values[0]), high if values[-1] >= high else math.inf

@@ -10,74 +10,75 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import uniform_filter1d
 
-from .curve import FEW_SAMPLES, Curve, noise_level
+from ...profiles.noise import FEW_SAMPLES, noise_level
+from .sweeps import Sweep
 
-_DETECTION = 8  # σ of noise; high, since camera noise is correlated
+DETECTION = 8  # σ of noise; high, since camera noise is correlated
 _CLEAR = 40  # σ of noise
-_WEAK_SHOT = 0.25  # of the area of the same wire's other shots
+WEAK_SHOT = 0.25  # of the area of the same wire's other shots
 _WEAK_CHANNEL = 0.1  # of the area of the scan's strong profiles; gains differ by 2 or 3
 _ODD_WIDTH = 1.5  # times wider or narrower than the same wire's other shots
 
 
-def by_profile(curves: Sequence[Curve]) -> list[list[Curve]]:
+def by_profile(sweeps: Sequence[Sweep]) -> list[list[Sweep]]:
     """The shots of each step and plane."""
     groups = defaultdict(list)
-    for curve in curves:
-        groups[curve.step.casefold(), curve.plane].append(curve)
+    for sweep in sweeps:
+        groups[sweep.step.casefold(), sweep.plane].append(sweep)
     return list(groups.values())
 
 
-def significance(curve: Curve) -> float:
+def significance(sweep: Sweep) -> float:
     """The signal near the core over its noise."""
-    if curve.area <= 0:
+    if sweep.area <= 0:
         return 0.0
-    smooth, noise = curve.smoothed(3 * curve.core.sigma)
+    smooth, noise = sweep.smoothed(3 * sweep.core.sigma)
     # The baseline so far is the lower end's, so pure noise lies a little above it.
     floor = max(float(np.quantile(smooth, 0.1)), 0.0)
-    return float(max(((smooth - floor) / noise).max(), curve.core.peak / curve.noise))
+    return float(max(((smooth - floor) / noise).max(), sweep.core.peak / sweep.noise))
 
 
-def without_beam(curves: Sequence[Curve]) -> dict[Curve, str]:
+def without_beam(sweeps: Sequence[Sweep]) -> dict[Sweep, str]:
     """The dead channels, empty shots and stray shots, each with the evidence."""
-    strength = {curve: significance(curve) for curve in curves}
-    dead = {curve: "no beam above the noise" for curve in curves if strength[curve] < _DETECTION}
-    live = [curve for curve in curves if curve not in dead]
+    strength = {sweep: significance(sweep) for sweep in sweeps}
+    dead = {sweep: "no beam above the noise" for sweep in sweeps if strength[sweep] < DETECTION}
+    live = [sweep for sweep in sweeps if sweep not in dead]
     if not live:
         return dead
-    typical_area = np.quantile([curve.area for curve in live], 0.75)
-    typical_strength = np.quantile([strength[curve] for curve in live], 0.75)
-    typical_length = np.quantile([len(curve.signal) for curve in live], 0.75)
-    for curve in live:
+    typical_area = np.quantile([sweep.area for sweep in live], 0.75)
+    typical_strength = np.quantile([strength[sweep] for sweep in live], 0.75)
+    typical_length = np.quantile([len(sweep.signal) for sweep in live], 0.75)
+    for sweep in live:
         # A low gain shrinks the noise too; a dead channel that picks up crosstalk keeps its noise.
-        is_faint = strength[curve] < _WEAK_CHANNEL * typical_strength
-        share = curve.area / typical_area
-        if curve.travel_scale:  # on a fork, crosstalk is told by its place
-            is_faint &= strength[curve] < _CLEAR or share < _WEAK_CHANNEL**2
+        is_faint = strength[sweep] < _WEAK_CHANNEL * typical_strength
+        share = sweep.area / typical_area
+        if sweep.travel_scale:  # on a fork, crosstalk is told by its place
+            is_faint &= strength[sweep] < _CLEAR or share < _WEAK_CHANNEL**2
         # A speck of noise can stand out: as a lone spike, or in a window that closed around it.
-        is_scrap = len(curve.signal) < min(FEW_SAMPLES, typical_length / 2)
-        is_scrap |= np.sum(curve.signal > 0.2 * curve.signal.max()) == 1
+        is_scrap = len(sweep.signal) < min(FEW_SAMPLES, typical_length / 2)
+        is_scrap |= np.sum(sweep.signal > 0.2 * sweep.signal.max()) == 1
         if share < _WEAK_CHANNEL and (is_faint or is_scrap):
-            dead[curve] = f"a dead channel or an empty shot, with {share:.1%} of the usual signal"
+            dead[sweep] = f"a dead channel or an empty shot, with {share:.1%} of the usual signal"
     fork = [
         max(shots, key=strength.__getitem__) for shots in by_profile(live) if shots[0].travel_scale
     ]
-    for curve, other in product(live, fork):
-        brightest = curve.position[curve.signal.argmax()]
-        if curve.area < _WEAK_SHOT * other.area and curve.meets(brightest, other):
-            dead[curve] = f"a dead channel, with only crosstalk from the {other.plane} wire"
-    for shots in by_profile([curve for curve in live if curve not in dead]):
+    for sweep, other in product(live, fork):
+        brightest = sweep.position[sweep.signal.argmax()]
+        if sweep.area < WEAK_SHOT * other.area and sweep.meets(brightest, other):
+            dead[sweep] = f"a dead channel, with only crosstalk from the {other.plane} wire"
+    for shots in by_profile([sweep for sweep in live if sweep not in dead]):
         area = np.quantile([shot.area for shot in shots], 0.75)
         sigma = np.median([shot.core.sigma for shot in shots])
         strongest = max(strength[shot] for shot in shots)
         for shot in shots:
-            if shot.area < _WEAK_SHOT * area and strength[shot] < 0.5 * strongest:
+            if shot.area < WEAK_SHOT * area and strength[shot] < 0.5 * strongest:
                 dead[shot] = f"{shot.area / area:.0%} of the signal of the other shots"
             elif len(shots) > 2 and abs(math.log(shot.core.sigma / sigma)) > math.log(_ODD_WIDTH):
                 dead[shot] = f"{shot.core.sigma / sigma:.1f} times as wide as the other shots"
     return dead
 
 
-def average(shots: Sequence[Curve], align: bool) -> Curve:
+def average(shots: Sequence[Sweep], align: bool) -> Sweep:
     """The mean of shots of one wire, scaled to one area and, if `align`, moved to one centre.
 
     Its errors are those of the noise or, where that is larger, of the scatter between shots.
@@ -114,7 +115,6 @@ def average(shots: Sequence[Curve], align: bool) -> Curve:
         first,
         shot=None,
         shots=len(shots),
-        baseline=float(np.mean([shot.baseline for shot in shots])),
         signal=signal,
         error=np.where(count, np.maximum(np.sqrt(variance), noise), np.inf),
         noise=noise,

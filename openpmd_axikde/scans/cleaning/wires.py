@@ -1,208 +1,212 @@
-"""The cleaning of a scan's wire profiles, stage by stage."""
+"""The cleaning of a scan's wire profiles: shots, ghosts, and then the model of each."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 
 import numpy as np
 
 from ...arrays import Floats
+from ...profiles import ProfileModel, Readout, Tails, find_tails, fit_profile
 from ..settings import Cleaning
-from ..tables import label
 from ..trace import Shot, Trace
-from . import ghosts, samples, shots, tails
-from .beamlets import View
-from .curve import Action, Curve
-from .halo import Halo, find_halo, with_halo
+from . import ghosts, shots, sweeps
+from .actions import Action, is_kept
+from .beamlets import Wire
 from .peaks import Peaks, erase, side_peaks
+from .sweeps import Sweep
 
-MAX_SAMPLES = 128  # a longer profile is rebinned, but to no coarser than σ/6
+SAMPLES_A_SIGMA = 6  # finer samples are joined, if there are more than MANY_SAMPLES
+MANY_SAMPLES = 128
+_REACH = 30  # σ of the core, out to which a trace is looked at
 _MAX_EDGE = 0.6  # of the peak: cut off higher than this, a profile has no usable centre
 _DOUBTFUL = 0.05  # of the size
-
-Note = Callable[[str, str], None]  # records an action's kind and detail
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CleanProfile(Shot):
-    """The mean of a wire's shots: centred, of unit area, and with its negative noise kept."""
+    """The mean of a wire's shots without its background: centred, of unit area, noise and all."""
 
     position: Floats  # m, rising, (n,)
     signal: Floats  # 1/m, (n,)
-    error: Floats  # 1σ, 1/m, (n,); infinite in a hole
-    measured: tuple[float, float]  # m; outside these positions the signal leans on a fitted halo
-    is_even: bool
+    error: Floats  # 1σ, 1/m, (n,); infinite in a hole, a ghost or a saturated sample
+    raw: Floats  # the signal with its baseline, pedestal and ghosts, 1/m, (n,)
+    model: ProfileModel
     centroid: float  # m, on the file's axis
-    rms: float  # m
-    size_error: float  # relative 1σ of the rms beyond the noise: shots, baseline, ghosts and halo
-    shared_error: float  # the same, of what the other profiles get wrong alike
+    size_error: float  # relative 1σ of the rms size, from the scatter of shots and from ghosts
     shots: int
 
-
-def selects(pattern: str, one: Shot) -> bool:
-    """Whether "step", "step plane" or "step plane shot" names this measurement."""
-    wanted = [label(word).casefold() for word in pattern.split() if word.lower() != "shot"]
-    names = [one.step, f"{one.step} {one.plane}", f"{one.step} {one.plane} {one.shot}"]
-    return any(wanted == [label(word).casefold() for word in name.split()] for name in names)
+    @property
+    def rms(self) -> float:
+        """The size without the wire's width and the bins', m."""
+        return self.model.rms
 
 
 def clean_wires(
     traces: Sequence[Trace],
     options: Cleaning,
-    view_of: Callable[[str, str], View],
+    wire_of: Callable[[str, str], Wire],
     actions: list[Action],
+    saturation: float | None = None,
 ) -> list[CleanProfile]:
     """Clean the traces and append what was done to `actions`.
 
-    `view_of(step, plane)` says what a live wire sees.
+    `wire_of(step, plane)` describes a live wire. `saturation` is the signal at which wires clip.
     """
-    groups = shots.by_profile(_live_shots(traces, options, actions))
-    curves = [shots.average(group, align=options.centre) for group in groups]
-    if options.baseline:
-        curves = [_remove_baseline(curve, curves) for curve in curves]
-    views = [view_of(curve.step, curve.plane) for curve in curves]
-    bare = [_bare(curve, curves) for curve in curves if options.halo]
-    halos, tail_error = find_halo(bare, [view.blur for view in views], actions)
-    for index, halo in enumerate(halos):  # it is put back once the rest is clean
-        curve = curves[index]
-        curves[index] = replace(curve, signal=curve.signal - halo(curve.position))
-    if options.baseline:  # again, since a halo or a side peak may have shown only by now
-        curves = [_remove_baseline(curve, curves) for curve in curves]
-    shielded = [not options.ghosts or _is_kept(curve, options) for curve in curves]
-    cleaned = (
-        _clean_profile(*parts, tail_error, options, actions)
-        for parts in zip_longest(curves, ghosts.classify(curves, shielded, views), halos)
+    groups = shots.by_profile(_live_shots(traces, options, saturation, actions))
+    means = [_shortened(shots.average(group, options.centre), options, actions) for group in groups]
+    wires = [wire_of(one.step, one.plane) for one in means]
+    # Side peaks are judged without the background, and that is first fitted without them.
+    bare = [
+        erase(
+            one, [p for p in side_peaks(one) if p.height < 0.25 or ghosts.misplaced(p, one, means)]
+        )
+        for one in means
+    ]
+    first = _fit(bare, wires, options)
+    means = list(map(_levelled, means, first))
+    cores = [
+        replace(one, signal=one.signal - model.pedestal - model.halo)
+        if isinstance(model, ProfileModel)
+        else one
+        for one, model in zip(means, first, strict=True)
+    ]
+    shielded = [not options.ghosts or is_kept(one, options) for one in means]
+    peaks = ghosts.classify(cores, shielded, wires)
+    final = _fit(
+        [erase(one, p.ghosts) for one, p in zip(means, peaks, strict=True)], wires, options
     )
-    return [profile for profile in cleaned if profile]
+    found = (_finished(*parts, options, actions) for parts in zip(means, peaks, final, strict=True))
+    return [profile for profile in found if profile]
 
 
-def _is_kept(curve: Curve, options: Cleaning) -> bool:
-    return any(selects(pattern, curve) for pattern in options.keep)
-
-
-def _live_shots(traces: Sequence[Trace], options: Cleaning, actions: list[Action]) -> list[Curve]:
-    sweeps = [sweep for trace in traces for sweep in samples.split_sweeps(trace)]
-    tidied = [samples.tidy(sweep, options) for sweep in sweeps]
-    dead = shots.without_beam([curve for curve, _ in tidied if curve])
+def _live_shots(
+    traces: Sequence[Trace], options: Cleaning, saturation: float | None, actions: list[Action]
+) -> list[Sweep]:
+    parts = [part for trace in traces for part in sweeps.split_sweeps(trace)]
+    levels = [saturation] if saturation else sweeps.saturation_levels(parts)
+    tidied = [sweeps.tidy(part, options, levels) for part in parts]
+    dead = shots.without_beam([sweep for sweep, _ in tidied if sweep])
     live = []
-    for curve, notes in tidied:
-        if curve in dead and (curve.area <= 0 or (options.dead and not _is_kept(curve, options))):
-            actions.append(Action("dead", curve.name, f"left out: {dead[curve]}"))
+    for sweep, notes in tidied:
+        if sweep in dead and (sweep.area <= 0 or (options.dead and not is_kept(sweep, options))):
+            actions.append(Action("dead", sweep.name, f"left out: {dead[sweep]}"))
         else:
             actions += notes
-            live += [curve] if curve else []
-    return samples.with_flicker(live)
+            live += [sweep] if sweep else []
+    return sweeps.with_flicker(live)
 
 
-def _clean_profile(
-    curve: Curve,
-    peaks: Peaks,
-    halo: Halo | None,
-    tail_error: float,
-    options: Cleaning,
-    actions: list[Action],
-) -> CleanProfile | None:
-    def note(kind: str, detail: str) -> None:
-        actions.append(Action(kind, curve.name, detail))
-
-    if curve.shots > 1:
-        note(
-            "shots",
-            f"averaged {curve.shots} shots; their mean size is known to {curve.shot_error:.1%}",
-        )
-    for peak, evidence in peaks.ghosts.items():
-        note("ghosts", f"removed {peak}: {evidence}")
-    curve, beamlets = erase(curve, peaks.ghosts), peaks.beamlets
-    if options.baseline:
-        share = curve.baseline / curve.core.peak
-        note("baseline", f"subtracted {share:+.1%} of the peak" + ", and a slope" * curve.sloped)
-    for peak in beamlets:
-        note("beamlets", f"kept {peak}")
-    if peaks.doubt > _DOUBTFUL:
-        note("doubt", f"a side peak may be a ghost or a beamlet; ±{peaks.doubt:.0%} on the size")
-    beam = tails.extent(curve, beamlets, 2 if halo else 0.5)  # a halo stands for what is faint
-    measured = np.array([-np.inf, np.inf])
-    if halo:
-        measured = curve.position[beam][[0, -1]]
-        curve, beam = with_halo(curve, beam, halo)
-    area = float(curve.signal[beam] @ curve.widths[beam])
-    edge = max(tails.edge_levels(curve))
-    if area <= 0 or (edge > _MAX_EDGE and options.dead and not _is_kept(curve, options)):
-        note("dead", "left out: the window does not hold the beam's peak and both its flanks")
-        return None
-    if edge > 0.05:
-        note("tails", f"cut off at {edge:.0%} of the peak; the fit continues the tail")
-    centroid, rms = tails.centre_and_size(curve, beam)
-    note("noise", f"{curve.noise / curve.core.peak:.2%} of the peak")
-    note("gain", f"divided by its area, {area:.3g} signal·m")
-    if options.centre:
-        note("centre", f"the centroid was at {centroid * 1e3:.4g} mm")
-
-    # Empty samples next to the beam are data too: they tell the fit where it ends.
-    offset = np.abs(curve.position - centroid)
-    near = offset <= max(1.25 * offset[beam].max(), 5 * rms, 4 * np.median(curve.widths))
-    if not options.crop or near.sum() < samples.MIN_SAMPLES:
+def _shortened(sweep: Sweep, options: Cleaning, actions: list[Action]) -> Sweep:
+    """Without the samples far from the beam, and with needlessly fine ones joined."""
+    near = np.abs(sweep.distance) < _REACH
+    if not options.crop or near.sum() < sweeps.MIN_SAMPLES:
         near[:] = True
     if not near.all():
-        note("crop", f"dropped {np.sum(~near)} samples far from the beam")
-    finest = min([curve.core.sigma, *(peak.sigma for peak in beamlets)])
-    position, signal, error = _rebin(curve, near, finest / 6, note)
-    return CleanProfile(
-        step=curve.step,
-        plane=curve.plane,
-        position=position - options.centre * centroid,
-        signal=signal / area,
-        error=error / area,
-        measured=tuple(measured - options.centre * centroid),
-        is_even=curve.is_even,
-        centroid=centroid,
-        rms=rms,
-        size_error=math.hypot(
-            curve.shot_error, curve.baseline_error, peaks.doubt, halo.size_error if halo else 0
-        ),
-        shared_error=math.hypot(curve.baseline_error, tail_error),
-        shots=curve.shots,
-    )
-
-
-def _bare(curve: Curve, curves: Sequence[Curve]) -> Curve:
-    """The curve without the side peaks that are no part of its core, which would lift the tails."""
-    peaks = side_peaks(curve)
-    return erase(curve, [p for p in peaks if p.height < 0.25 or ghosts.misplaced(p, curve, curves)])
-
-
-def _remove_baseline(curve: Curve, curves: Sequence[Curve]) -> Curve:
-    """Correct the rough baseline that each shot has already lost."""
-    # Where no tail is seen to end, trust the detector's zero over a long extrapolation.
-    lowest = min(0.0, curve.baseline + np.quantile(curve.signal, 0.05) - 0.05 * curve.core.peak)
-    for _ in range(3):  # a large correction changes the core that the tails are measured by
-        bare = _bare(curve, curves)
-        level, slope, error = tails.baseline(bare)
-        level = max(level, lowest - curve.baseline)
-        curve = replace(
-            curve,
-            signal=curve.signal - level - slope * (curve.position - bare.core.centre),
-            baseline=curve.baseline + level,
-            sloped=curve.sloped or bool(slope),
+        actions.append(
+            Action("crop", sweep.name, f"dropped {np.sum(~near)} samples far from the beam")
         )
-        if abs(level) < 0.02 * curve.core.peak:
-            break
-    doubt = error * tails.size_sensitivity(bare) if bare.area > 0 else 0.0
-    return replace(curve, baseline_error=doubt)
-
-
-def _rebin(
-    curve: Curve, kept: np.ndarray, longest: float, note: Note
-) -> tuple[Floats, Floats, Floats]:
-    """The `kept` positions, signals and errors; if many, in bins of up to `longest` metres."""
-    count = int(kept.sum())
-    pitch = np.median(curve.widths[kept])
-    factor = max(min(math.ceil(count / MAX_SAMPLES), int(longest / pitch)), 1)
+    count, finest = int(near.sum()), min([sweep.core.sigma, *(p.sigma for p in side_peaks(sweep))])
+    longest = int(finest / SAMPLES_A_SIGMA / np.median(sweep.widths[near]))
+    factor = max(min(math.ceil(count / MANY_SAMPLES), longest), 1)
     if factor > 1:
-        note("axis", f"joined each {factor} neighbouring samples")
-    position, signal, error = (
-        values[kept][: count // factor * factor].reshape(-1, factor)
-        for values in (curve.position, curve.signal, curve.error)
+        actions.append(Action("axis", sweep.name, f"joined each {factor} neighbouring samples"))
+    position, signal, error, baseline = (
+        values[near][: count // factor * factor].reshape(-1, factor)
+        for values in (sweep.position, sweep.signal, sweep.error, sweep.baseline)
     )
-    return position.mean(axis=1), signal.mean(axis=1), np.sqrt((error**2).sum(axis=1)) / factor
+    return replace(
+        sweep,
+        position=position.mean(axis=1),
+        signal=signal.mean(axis=1),
+        error=np.sqrt((error**2).sum(axis=1)) / factor,
+        baseline=baseline.mean(axis=1),
+        noise=sweep.noise / math.sqrt(factor),
+    )
+
+
+def _fit(
+    means: Sequence[Sweep], wires: Sequence[Wire], options: Cleaning
+) -> list[ProfileModel | str]:
+    """The model of each profile, or why it has none."""
+    readouts = [
+        Readout(
+            position=one.position,
+            signal=one.signal,
+            error=one.error,
+            sampling=wire.sampling if one.is_even else "point",
+            wire_width=wire.width,
+            blur=wire.blur,
+        )
+        for one, wire in zip(means, wires, strict=True)
+    ]
+
+    def model(readout: Readout, tails: Tails) -> ProfileModel | str:
+        try:
+            return fit_profile(readout, tails, options.baseline)
+        except ValueError as fault:
+            return str(fault).partition(": ")[0]
+
+    tails = find_tails(readouts, options.baseline) if options.halo else map(Tails.none, readouts)
+    return list(map(model, readouts, tails))
+
+
+def _levelled(sweep: Sweep, model: ProfileModel | str) -> Sweep:
+    if isinstance(model, str):
+        return sweep
+    return replace(
+        sweep, signal=sweep.signal - model.baseline, baseline=sweep.baseline + model.baseline
+    )
+
+
+def _finished(
+    sweep: Sweep, peaks: Peaks, model: ProfileModel | str, options: Cleaning, actions: list[Action]
+) -> CleanProfile | None:
+    def note(kind: str, detail: str) -> None:
+        actions.append(Action(kind, sweep.name, detail))
+
+    if isinstance(model, str):
+        note("dead", f"left out: {model}")
+        return None
+    sweep, peak = _levelled(sweep, model), model.beam.max()
+    edge = max(model.beam[[0, -1]]) / peak
+    if edge > _MAX_EDGE and options.dead and not is_kept(sweep, options):
+        note("dead", "left out: the window does not hold the beam's peak and both its flanks")
+        return None
+    if sweep.shots > 1:
+        note(
+            "shots",
+            f"averaged {sweep.shots} shots; their mean size is known to {sweep.shot_error:.1%}",
+        )
+    for ghost, evidence in peaks.ghosts.items():
+        note("ghosts", f"removed {ghost}: {evidence}")
+    for beamlet in peaks.beamlets:
+        note("beamlets", f"kept {beamlet}")
+    if peaks.doubt > _DOUBTFUL:
+        note("doubt", f"a side peak may be a ghost or a beamlet; ±{peaks.doubt:.0%} on the size")
+    if options.baseline:
+        low, high = sweep.baseline[[0, -1]] / peak
+        note("baseline", f"subtracted a line from {low:+.1%} to {high:+.1%} of the peak")
+    if model.pedestal.max() > 0.001 * peak + sweep.noise / 2:
+        note("pedestal", f"subtracted a wide hump of {model.pedestal.max() / peak:.1%} of the peak")
+    if (share := model.halo @ sweep.widths / model.area) > 0.01:
+        note("halo", f"fitted wide tails with {share:.1%} of the charge")
+    if edge > 0.05:
+        note("tails", f"cut off at {edge:.0%} of the peak; the fit continues the tail")
+    note("noise", f"{sweep.noise / peak:.2%} of the peak")
+    note("gain", f"divided by its area, {model.area:.3g} signal·m")
+    if options.centre:
+        note("centre", f"the centroid was at {model.centroid * 1e3:.4g} mm")
+    centred = model.shifted(-model.centroid * options.centre)
+    return CleanProfile(
+        step=sweep.step,
+        plane=sweep.plane,
+        position=centred.readout.position,
+        signal=(sweep.signal - model.pedestal) / model.area,
+        error=model.error / model.area,
+        raw=(sweep.signal + sweep.baseline) / model.area,
+        model=centred,
+        centroid=model.centroid,
+        size_error=math.hypot(sweep.shot_error, peaks.doubt),
+        shots=sweep.shots,
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,14 +10,61 @@ from scipy.interpolate import Akima1DInterpolator
 from scipy.ndimage import find_objects, label, median_filter
 
 from ...arrays import Floats
+from ...profiles import Samples
+from ...profiles.noise import clipped_rms, noise_level, roughness
+from ...profiles.samples import MAX_DRIFT, end_line, ends
 from ..settings import Cleaning
-from ..trace import Trace
-from .curve import Action, Curve, clipped_rms, noise_level, roughness
+from ..trace import Shot, Trace
+from .actions import Action
 
 MIN_SAMPLES = 5
 _FLAT = 1e-100  # the underflowing tail of a computed profile, in any unit
 # A run below the first share of the peak, between samples above the second, is a dropout.
 _DROPOUTS = [(0.01, 0.15), (0.1, 0.35)]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sweep(Shot, Samples):
+    """One pass of a wire, or the mean of several. A hole holds an interpolated signal."""
+
+    flicker: float | None  # the relative 1σ at the peak beyond the noise, if the samples show it
+    baseline: Floats  # (n,), what has been subtracted from the signal
+    travel_scale: float | None = None
+    shots: int = 1
+    shot_error: float = 0.0  # relative 1σ of the rms size, from the scatter of shots
+
+    def meets(self, position: float, other: "Sweep") -> bool:
+        """Whether `other`, on the same fork, is in the beam when this wire is at `position`."""
+        if other.step != self.step or other.plane == self.plane:
+            return False
+        if not self.travel_scale or not other.travel_scale:
+            return False
+        there = position * self.travel_scale / other.travel_scale
+        return abs(there - other.core.centre) < 1.5 * other.core.sigma
+
+
+def saturation_level(values: Floats, noise: float) -> float:
+    """The largest of the values, if they pile up there as no noisy peak does; else infinity."""
+    top = np.nanmax(values)
+    count, below = np.sum(values == top), values[values < top]
+    gap = top - below.max(initial=-np.inf)
+    is_pile = count > 2 + 2 * np.sum(below >= top - max(noise, gap))
+    is_full_scale = top > 250 and math.log2(top + 1).is_integer()
+    # A computed flat top is as level, but has no noise.
+    return top if (is_pile and noise > 0) or (count > 1 and is_full_scale) else math.inf
+
+
+def saturation_levels(traces: Sequence[Trace]) -> list[float]:
+    """The readings at which any of the traces clips, whichever way its signal points."""
+    levels = set()
+    for trace in traces:
+        signal = trace.signal[np.isfinite(trace.signal)]
+        if len(signal) >= MIN_SAMPLES and np.ptp(signal) > _FLAT:
+            sign = -1 if _points_down(signal) else 1
+            noise = min(float(np.std(end)) for end in ends(signal))
+            if np.ptp(signal) > 20 * noise > 1e-5 * np.ptp(signal) or not noise:
+                levels.add(sign * saturation_level(sign * signal, noise))
+    return list(levels)
 
 
 def split_sweeps(trace: Trace) -> Iterator[Trace]:
@@ -51,13 +98,15 @@ def _is_whole_sweep(trace: Trace, part: slice) -> bool:
     if part.stop - part.start < 2 * MIN_SAMPLES:
         return False
     signal = np.nan_to_num(trace.signal, posinf=0, neginf=0)
-    ends = signal[part][[0, -1]] - np.median(np.concatenate(_ends(signal)))
+    tips = signal[part][[0, -1]] - np.median(np.concatenate(ends(signal)))
     is_wide = np.ptp(trace.position[part]) > 0.7 * np.ptp(trace.position)
-    return bool(is_wide or np.abs(ends).max() < 0.2 * np.ptp(signal))
+    return bool(is_wide or np.abs(tips).max() < 0.2 * np.ptp(signal))
 
 
-def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
-    """The trace as a curve, or None if it holds nothing, and what was done to it."""
+def tidy(
+    trace: Trace, options: Cleaning, saturation: Sequence[float]
+) -> tuple[Sweep | None, list[Action]]:
+    """The trace as a sweep, or None if it holds nothing, and what was done to it."""
     actions = []
 
     def note(kind: str, detail: str) -> None:
@@ -78,15 +127,17 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
     elif np.any(np.diff(index) < 0):
         note("axis", "put the positions in rising order")
 
-    baseline, is_zero = 0.0, signal == 0
+    baseline, is_zero = np.zeros(len(signal)), signal == 0
+    clipped = np.isin(signal, saturation)
     if options.baseline:
         if _points_down(signal):
             signal = -signal
             note("polarity", "the beam's signal is negative; changed its sign")
-        baseline = min(np.median(end) for end in _ends(signal))
+        baseline = _rough_baseline(position, signal)
     signal = signal - baseline
     noise = noise_level(signal)
     good = ~_glitches(signal, is_zero, noise) if options.holes else np.ones(len(signal), bool)
+    good |= clipped & (signal > signal.max() / 2)
     if not good.all():
         note("holes", f"ignored dropouts or spikes in {np.sum(~good)} of {len(good)} samples")
 
@@ -109,7 +160,11 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
     else:
         error[rows[good]] = noise
         flicker = _flicker(filled, noise)
-    curve = Curve(
+    clipped &= signal > signal.max() / 2
+    if clipped.any() and np.sum(good & ~clipped) >= MIN_SAMPLES:
+        note("saturation", f"{clipped.sum()} samples are clipped; the flanks give the peak")
+        error[rows[clipped]] = np.inf
+    sweep = Sweep(
         step=trace.step,
         plane=trace.plane,
         shot=trace.shot,
@@ -118,21 +173,25 @@ def tidy(trace: Trace, options: Cleaning) -> tuple[Curve | None, list[Action]]:
         error=error,
         noise=noise,
         flicker=flicker,
-        baseline=float(baseline),
+        baseline=np.interp(complete, position, baseline),
         travel_scale=trace.travel_scale,
     )
-    if not curve.is_even:
+    if not sweep.is_even:
         note("axis", "uneven steps: each signal is read as the density at its position")
-    return curve, actions
+    return sweep, actions
 
 
-def _ends(signal: Floats) -> tuple[Floats, Floats]:
-    count = max(len(signal) // 10, 1)
-    return signal[:count], signal[-count:]
+def _rough_baseline(position: Floats, signal: Floats) -> Floats:
+    """The line through both ends, or the level of the lower one if an end may hold beam."""
+    line, lowest = end_line(position, signal), np.median(ends(signal), axis=1).min()
+    smooth = median_filter(signal, 3) - lowest
+    bright = np.flatnonzero(smooth >= smooth.max() / 2)
+    is_clear = min(bright[0], len(signal) - bright[-1]) > 3 * len(bright)
+    return line if is_clear and np.ptp(line) < MAX_DRIFT * smooth.max() else 0 * line + lowest
 
 
 def _points_down(signal: Floats) -> bool:
-    level = np.median(np.concatenate(_ends(signal)))
+    level = np.median(np.concatenate(ends(signal)))
     smooth = median_filter(signal, 3)
     below, above = np.maximum(level - smooth, 0), np.maximum(smooth - level, 0)
     # The median hides a beam one sample wide, so the extremes must agree.
@@ -148,16 +207,16 @@ def _flicker(signal: Floats, noise: float) -> float | None:
     return math.sqrt(excess / (signal.max() * signal[3:-3][bright].mean()))
 
 
-def with_flicker(curves: Sequence[Curve]) -> list[Curve]:
+def with_flicker(sweeps: Sequence[Sweep]) -> list[Sweep]:
     """Add the noise that grows with the signal. A beam too narrow to show it takes the scan's."""
-    usual = np.median([one.flicker for one in curves if one.flicker is not None] or [0.0])
+    usual = np.median([one.flicker for one in sweeps if one.flicker is not None] or [0.0])
 
-    def noisier(curve: Curve) -> Curve:
-        signal = np.maximum(curve.signal, 0)
-        added = (usual if curve.flicker is None else curve.flicker) * np.sqrt(signal * signal.max())
-        return replace(curve, error=np.hypot(curve.error, added))
+    def noisier(sweep: Sweep) -> Sweep:
+        signal = np.maximum(sweep.signal, 0)
+        added = (usual if sweep.flicker is None else sweep.flicker) * np.sqrt(signal * signal.max())
+        return replace(sweep, error=np.hypot(sweep.error, added))
 
-    return list(map(noisier, curves))
+    return list(map(noisier, sweeps))
 
 
 def _glitches(signal: Floats, is_zero: np.ndarray, noise: float) -> np.ndarray:
@@ -196,7 +255,7 @@ def _glitches(signal: Floats, is_zero: np.ndarray, noise: float) -> np.ndarray:
     # A reading that sticks, or is exactly zero, at a value that the ends never have is a failure.
     repeats = np.diff(signal) == 0
     stuck = is_zero | np.r_[repeats, False] | np.r_[False, repeats]
-    for run in _runs(stuck & ~np.isin(signal, np.concatenate(_ends(signal)))):
+    for run in _runs(stuck & ~np.isin(signal, np.concatenate(ends(signal)))):
         wall = max(signal[run.start - 1], signal[run.stop])
         dips[run] |= wall - signal[run].max() > 0.1 * peak + 6 * noise
     bad = spikes | dips

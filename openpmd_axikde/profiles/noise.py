@@ -1,15 +1,19 @@
-"""What a row of samples says about itself: its bins, its noise and where it holds beam."""
+"""The noise of a row of samples or of an image, and where a signal stands out of it."""
+
+import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.ndimage import binary_dilation, uniform_filter
+from scipy.ndimage import binary_dilation, uniform_filter, uniform_filter1d
 
 from ..arrays import Floats
 
 QUARTILE_CHI2, MEDIAN_CHI2 = 0.1015, 0.4549  # of one degree of freedom
 FAINT = 1e-5  # of the peak: less than this is no beam, even without noise
 COUNTING_FLOOR = 2e-8  # no profile is taken for more exact than a histogram of 1/this particles
+NOISE_FLOOR = 1e-4  # of the peak: no measurement is taken for less noisy
+FEW_SAMPLES = 16
 
 Mask = NDArray[np.bool_]
 
@@ -32,31 +36,6 @@ class Noise:
         found, expected = (residual / variance) ** 2, np.maximum(1 - leverage, 1e-6) / variance
         ratios = found.sum() / expected.sum(), (found @ level) / (expected @ level)
         self.terms = np.minimum(self.terms * ratios, self.limits)
-
-
-def bin_widths(position: Floats, signal: Floats) -> Floats:
-    """The widths of the bins at the ascending centres `position`.
-
-    Uneven centres do not fix their bins: the edges may lie midway, the bins may touch with each
-    centre in the middle, or equal bins may be missing. The smoothest density decides.
-    """
-    steps = np.diff(position)
-    midway = np.gradient(position)
-    if np.ptp(steps) < 0.02 * steps.mean():
-        return np.full(len(position), steps.mean())
-    # Touching bins obey w[i] + w[i+1] = 2·step[i], which leaves an alternating term free.
-    signs = (-1.0) ** np.arange(len(position))
-    touching = -signs * np.r_[0, np.cumsum(2 * steps * signs[:-1])]
-    touching -= signs * np.median(np.diff(touching) / np.diff(signs))
-    candidates = [midway, np.full(len(position), np.median(steps))]
-    if (touching > 0).all():
-        candidates.append(touching)
-
-    def roughness(widths: Floats) -> float:
-        density = signal / widths
-        return float(np.abs(differences(position, density, 2)).sum() / np.abs(density).sum())
-
-    return min(candidates, key=roughness)
 
 
 def differences(position: Floats, values: Floats, order: int) -> Floats:
@@ -122,3 +101,32 @@ def holds_beam(signal: Floats, variance: Floats) -> Mask:
         found |= mean > threshold * noise + FAINT
         size = 2 * size + 1
     return found
+
+
+def roughness(signal: Floats, order: int) -> Floats:
+    """Differences of an even `order`, scaled so that white noise keeps its rms; (n - order,)."""
+    return np.diff(signal, order) / math.sqrt(math.comb(2 * order, order))
+
+
+def clipped_rms(values: Floats) -> float:
+    """The rms without outliers. Unlike a median it is not zero for a signal of few ADC counts."""
+    size = np.abs(values)
+    return math.sqrt(np.mean(size[size <= 3 * np.quantile(size, 0.75)] ** 2))
+
+
+def noise_level(signal: Floats) -> float:
+    """The rms noise away from the beam, from how rough the lower half of the signal is."""
+    level = uniform_filter1d(signal, 5)[2:-2]
+    rough = roughness(signal, 4)
+    low = clipped_rms(rough[level <= np.median(level)])
+    # Half a short profile gives a noisy estimate, and one that is too low does the most harm.
+    measured = float(np.clip(clipped_rms(rough), low, 1.5 * low))
+    # In a tight window even the lower half holds the beam's edges, which may be sharp.
+    lowest = np.argsort(level)[: max(len(level) // 5, 4)]
+    measured = min(measured, 6 * float(np.median(np.abs(rough[lowest]))))
+    if len(signal) < FEW_SAMPLES:  # every high difference then reaches into the beam
+        measured = min(measured, 1.5 * math.hypot(*np.diff(signal)[[0, -1]]))
+    span = float(np.ptp(signal))
+    # An ADC's step bounds the noise from below; few distinct values in all are no such step.
+    quantum = min(np.diff(np.unique(signal)).min(initial=span), 0.01 * span)
+    return max(measured, quantum / math.sqrt(12), NOISE_FLOOR * span, np.finfo(float).tiny)
