@@ -30,6 +30,7 @@ from .calibration import with_calibration_errors
 from .cleaning import CleanScan, clean_scan
 from .report import Report, build_report
 from .report_text import summary
+from .roundness import with_symmetry
 from .scan import Scan, read_scan
 from .settings import BeamSettings, Settings
 from .space_charge import fit_scan
@@ -101,15 +102,14 @@ def reconstruct_scan(scan: ScanInput) -> ScanResult:
     if not isinstance(scan, Scan | CleanScan):
         scan = read_scan(scan)
     cleaned = scan if isinstance(scan, CleanScan) else clean_scan(scan)
-    scan, settings = cleaned.scan, cleaned.scan.settings
+    steps, measured = [one.step for one in cleaned.measured], measurements(cleaned)
+    scan = with_symmetry(cleaned.scan, measured, steps)
+    cleaned, settings = dataclasses.replace(cleaned, scan=scan), scan.settings
     scan.variations()  # whatever the report would refuse is refused before the fit
     for place in filter(None, [*settings.report.places, getattr(settings.design, "at", None)]):
         scan.line(place)
     longitudinal = stated_longitudinal(scan)
-    steps = [one.step for one in cleaned.measured]
-    fitted = fit_scan(
-        scan, measurements(cleaned), steps, lambda some: _fit(some, longitudinal, settings)
-    )
+    fitted = fit_scan(scan, measured, steps, lambda some: _fit(some, longitudinal, settings))
     result, beta_gammas = with_calibration_errors(fitted, cleaned)
     predictions = [
         result.predict(dataclasses.replace(measurement, matrix=fitted.matrix(one.step)))

@@ -4,7 +4,7 @@ from .detectors import ProfileFit
 from .ellipse import Twiss, twiss
 from .longitudinal import Longitudinal
 from .measurements import Profile, Screen
-from .methods import ContradictionWarning, fit_moments, measure_sizes, reconstruct
+from .methods import ContradictionWarning, fit_moments, reconstruct
 from .result import Reconstruction
 from .uncertainty import DensityBand, Uncertainty
 
@@ -19,7 +19,6 @@ __all__ = [
     "Twiss",
     "Uncertainty",
     "fit_moments",
-    "measure_sizes",
     "reconstruct",
     "twiss",
 ]

@@ -121,21 +121,6 @@ def fit_moments(
     return agree(detectors, None, axisymmetric).plain
 
 
-def measure_sizes(profiles: Iterable[Measurement]) -> tuple[Floats, Floats]:
-    """The squared rms sizes without the detectors' blur, and their errors, m², each (k,).
-
-    A profile gives one, and a screen two: along x and along y. Dispersion is not taken out.
-    """
-    sizes = [
-        (target.moments(target.mass)[1], target.variance_error, size_error)
-        for detector in build_detectors(list(profiles), None, None, False)
-        for target, size_error in zip(detector.targets, detector.size_errors, strict=True)
-        if target.mass.ndim == 1
-    ]
-    variance, noise, relative = np.transpose(sizes)
-    return variance, np.hypot(noise, 2 * relative * variance)
-
-
 @dataclass(frozen=True)
 class _Settings:
     method: str

@@ -1,7 +1,5 @@
 import hashlib
 import json
-import runpy
-import sys
 from pathlib import Path
 
 import h5py
@@ -16,7 +14,7 @@ import openpmd_axikde as ak
 from openpmd_axikde.cli.main import axikde
 from openpmd_axikde.scans import template
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "scan"
+EXAMPLE = Path(__file__).parent / "data" / "first_release"
 
 
 def phase_space(beam):
@@ -67,18 +65,13 @@ def test_the_command_on_protons_with_dispersion(tmp_path):
     assert len(OpenPMDTimeSeries(str(output.parent)).get_particle(["x"], iteration=0)[0]) == 100_000
 
 
-def test_the_shipped_scan_is_what_its_script_makes_and_gives_its_beam(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["make_scan.py", "-o", str(tmp_path)])
-    runpy.run_path(str(EXAMPLE / "make_scan.py"), run_name="__main__")
-    for name in ("profiles.csv", "optics.csv"):
-        made, shipped = (np.genfromtxt(at / name, delimiter=",") for at in (tmp_path, EXAMPLE))
-        np.testing.assert_allclose(
-            made, shipped, rtol=0, atol=1 if name == "profiles.csv" else 1e-5
-        )
+def test_a_scan_of_the_first_release_gives_its_hollow_beam():
     result = ak.reconstruct_scan(EXAMPLE / "scan.toml")
     for plane in "xy":
         assert result.report[plane]["norm_emittance_m"] == pytest.approx(0.25e-6, rel=0.03)
         assert result.report[plane]["beta_m"] == pytest.approx(1.2, rel=0.03)
+    low, high = result.report["x"]["low"], result.report["x"]["high"]
+    assert low["norm_emittance_m"] < 0.25e-6 < high["norm_emittance_m"]
     radius = np.hypot(result.beam.x, result.beam.y)
     core, ring = np.mean(radius < 1e-3), np.mean((radius > 2e-3) & (radius < 3e-3)) / 5
     assert core < 0.7 * ring

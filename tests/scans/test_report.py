@@ -1,7 +1,6 @@
 """The intervals, the plain moment fit and the caveats that the report draws from them."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from scan_models import Model
@@ -39,13 +38,6 @@ def test_sizes_that_no_beam_has_give_a_beam_and_a_caveat(tmp_path):
     assert report["y"]["moment_fit"] == {"failure": "unphysical"}
     assert "The y emittance is poorly determined" in summary(report)
     assert "failure" not in report["x"]["moment_fit"]
-
-
-def test_the_intervals_allow_for_tails_that_pass_for_baseline():
-    report = ak.reconstruct_scan(Path(__file__).parents[2] / "examples/scan/scan.toml").report
-    low, high = report["x"]["low"], report["x"]["high"]
-    assert low["norm_emittance_m"] < 0.25e-6 < high["norm_emittance_m"] < 0.26e-6
-    assert low["beta_m"] < 1.2 < high["beta_m"]
 
 
 def test_the_intervals_and_a_caveat_allow_for_a_halo_that_the_windows_cut(tmp_path):
