@@ -17,11 +17,17 @@ from scipy.stats import qmc
 
 import openpmd_axikde as ak
 
-gun = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "examples/photogun.py")))
+
+def example(name):
+    """The globals of one of the examples."""
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / f"examples/{name}.py")))
+
+
+gun = example("photogun")
 
 # The gun's emittance in m, from `gun.track("cic", 100_000, (129, 257))`.
 GUN_EMITTANCE = 0.8968e-6
-# From `halo_by_gauss_law(200_000)`.
+# The halo's emittance growth, from `halo_by_gauss_law(200_000)`.
 HALO_GROWTH = 1.4316
 
 

@@ -2,7 +2,7 @@
 
 python benchmarks/simulations.py [--quick] [--impact-t PATH/ImpactTexe]
 
-It takes about six minutes on one thread. `impact_t_gun.py` says where to get IMPACT-T.
+It takes about eight minutes on one thread. `impact_t_gun.py` says where to get IMPACT-T.
 """
 
 import argparse
@@ -112,6 +112,28 @@ def report(results, seeds):
     )
 
 
+def heating(seeds):
+    hold = beams.example("tracking_loop").hold
+
+    def cell(scheme, count, cells):
+        start = time.process_time()
+        growth = np.mean([hold(scheme, count, seed, cells, 100)[0] for seed in seeds])
+        return f"{growth:.1%} in {(time.process_time() - start) / len(seeds):.1f} s"
+
+    print(
+        "\nThe spurious emittance growth of the matched bunch in `examples/tracking_loop.py` over "
+        "100 plasma periods, from a random start:"
+    )
+    print_table(
+        ["Particles", "Mesh", *(f"`{scheme}`" for scheme in SCHEMES)],
+        (
+            [f"{count:,}", f"{cells + 1} × {2 * cells + 1}"]
+            + [cell(scheme, count, cells) for scheme in SCHEMES]
+            for count, cells in itertools.product((1000, 4000), (32, 64))
+        ),
+    )
+
+
 def beside_impact_t(program):
     def ours(scheme, count, shape):
         start = time.process_time()
@@ -147,6 +169,7 @@ def main():
             for name, start, scheme in itertools.product(CASES, STARTS, SCHEMES)
         }
         report(results, seeds)
+        heating(seeds)
         if not options.quick:
             draw(results)
         if options.impact_t:

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from scipy.constants import e
+from simulated_beams import fit_oscillation
 
 PYTHON = os.environ.get("AXIKDE_WARPX_PYTHON")
 pytestmark = pytest.mark.usefixtures("warpx_python")
@@ -183,6 +184,15 @@ def test_serial_processes_under_mpirun_share_the_charge_as_ranks_would(tmp_path,
         assert parts[1]["particles"].size == 0
     for part in alone:  # a serial WarpX knows nothing of the other processes, so nor must the hook
         assert_same(part, wholes[0], 1e-9)
+
+
+def test_a_warm_langmuir_wave_has_the_native_frequency_and_damping(tmp_path):
+    hooks = None, {"species": "electrons"}
+    runs = run(tmp_path, *({"wave": {"hook": hook}} for hook in hooks))
+    native, hooked = (fit_oscillation(0.2 * np.arange(110), each["signal"], 1.16) for each in runs)
+    np.testing.assert_allclose(native[0], 1.167, rtol=0.03, atol=0)  # Landau's dispersion relation
+    np.testing.assert_allclose(hooked[0], native[0], rtol=0.02, atol=0)
+    np.testing.assert_allclose(hooked[1], native[1], rtol=0.2, atol=0)
 
 
 @pytest.mark.parametrize("setup", [{}, RELATIVISTIC])

@@ -16,7 +16,10 @@ def test_a_cold_relativistic_bunch_follows_the_exact_envelope(scheme):
     np.testing.assert_allclose(envelope, exact, rtol=5e-3, atol=0)
 
 
-def test_the_default_heats_a_matched_bunch_less_than_cic_and_does_not_push_it():
-    (cic, *_), (kde, _, drift) = (loop["hold"](name, 1000, 0, 64, 40) for name in ("cic", "axikde"))
-    assert abs(kde) < cic / 2
+def test_the_default_heats_a_matched_bunch_a_sixth_as_much_as_cic_and_does_not_push_it():
+    (cic, *_), (kde, _, drift) = (
+        np.mean([loop["hold"](name, 1000, seed, 64, 100) for seed in range(2)], axis=0)
+        for name in ("cic", "axikde")
+    )
+    assert abs(kde) < cic / 6
     assert abs(drift) < 1e-3
