@@ -12,7 +12,7 @@ from ..jit import inline, kernel
 Triple = tuple[Floats, ...]
 
 # Few enough particles for their fields to stay in the first-level cache until they are pushed.
-_BLOCK = 256
+_BLOCK = 512
 
 
 def checked_momenta(**momenta: Any) -> None:
@@ -133,6 +133,7 @@ def kick_chunk(
 ) -> int:
     """`push` in the axisymmetric fields of `mesh`; count the particles outside."""
     fields = er, ez, bt = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
+    electric, magnetic = impulse / mc, impulse * c / (2 * mc)
     outside = 0
     for start in range(0, len(positions[0]), _BLOCK):
         block = slice(start, start + _BLOCK)
@@ -143,52 +144,45 @@ def kick_chunk(
             r = math.sqrt(x[n] * x[n] + y[n] * y[n])
             per_r = 1 / r if r > 0 else 0.0
             cos, sin = x[n] * per_r, y[n] * per_r
-            electric, magnetic = (er[n] * cos, er[n] * sin, ez[n]), (-bt[n] * sin, bt[n] * cos, 0.0)
-            px[n], py[n], pz[n] = _vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
+            u = px[n] / mc, py[n] / mc, pz[n] / mc
+            field = electric * er[n], 0.0, electric * ez[n]
+            dur, _, duz = _vay(u, cos, sin, field, magnetic * bt[n])
+            px[n] += mc * dur * cos
+            py[n] += mc * dur * sin
+            pz[n] += mc * duz
     return outside
 
 
 @kernel
 def push(fields: Floats, px: Floats, py: Floats, pz: Floats, impulse: float, mc: float) -> None:
-    """Advance the momenta in E and B, (6, n), for charge × time = `impulse`."""
+    """Advance the momenta in E and a transverse B, (6, n), for charge × time = `impulse`."""
+    electric, magnetic = impulse / mc, impulse * c / (2 * mc)
     for n in range(len(px)):
-        electric = fields[0, n], fields[1, n], fields[2, n]
-        magnetic = fields[3, n], fields[4, n], fields[5, n]
-        px[n], py[n], pz[n] = _vay((px[n], py[n], pz[n]), electric, magnetic, impulse, mc)
+        ex, ey, ez = electric * fields[0, n], electric * fields[1, n], electric * fields[2, n]
+        strength = math.hypot(fields[3, n], fields[4, n])
+        cos, sin = (fields[4, n] / strength, -fields[3, n] / strength) if strength else (1.0, 0.0)
+        u = px[n] / mc, py[n] / mc, pz[n] / mc
+        field = ex * cos + ey * sin, ey * cos - ex * sin, ez
+        dur, dut, duz = _vay(u, cos, sin, field, magnetic * strength)
+        px[n] += mc * (dur * cos - dut * sin)
+        py[n] += mc * (dur * sin + dut * cos)
+        pz[n] += mc * duz
 
 
 @inline
-def _vay(p: tuple, electric: tuple, magnetic: tuple, impulse: float, mc: float) -> tuple:
-    """The new momentum by the scheme of J.-L. Vay, Phys. Plasmas 15, 056701 (2008).
+def _vay(u: tuple, cos: float, sin: float, electric: tuple, tau: float) -> tuple:
+    """The change of u = p/mc by the scheme of J.-L. Vay, Phys. Plasmas 15, 056701 (2008).
 
-    Unlike Boris's scheme, it keeps the near cancellation of E and v × B in a relativistic beam.
+    Unlike Boris's, it keeps the near cancellation of E and v × B in a relativistic beam. The result
+    and `electric`, qE·dt/mc, are along r = (cos, sin), θ and z. `tau` is qB·dt/2m, along θ.
     """
-    u, tau = _scaled(p, 1 / mc), _scaled(magnetic, impulse * c / (2 * mc))
-    first = _sum_of(_scaled(electric, impulse / mc), _cross(u, tau), 1 / math.sqrt(1 + _dot(u, u)))
-    w = _sum_of(u, first, 1.0)
-    tau2 = _dot(tau, tau)
-    sigma = 1 + _dot(w, w) - tau2
-    gamma2 = (sigma + math.sqrt(sigma * sigma + 4 * (tau2 + _dot(w, tau) ** 2))) / 2
-    turn = _cross(w, tau)
-    second = _sum_of(_cross(turn, tau), turn, math.sqrt(gamma2))
-    return _sum_of(p, _sum_of(first, second, 1 / (gamma2 + tau2)), mc)
-
-
-@inline
-def _scaled(a: tuple, factor: float) -> tuple:
-    return a[0] * factor, a[1] * factor, a[2] * factor
-
-
-@inline
-def _sum_of(a: tuple, b: tuple, factor: float) -> tuple:
-    return a[0] + b[0] * factor, a[1] + b[1] * factor, a[2] + b[2] * factor
-
-
-@inline
-def _dot(a: tuple, b: tuple) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inline
-def _cross(a: tuple, b: tuple) -> tuple:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+    (ux, uy, uz), (er, et, ez) = u, electric
+    ur, across = ux * cos + uy * sin, ux * ux + uy * uy
+    turn = tau / math.sqrt(1 + across + uz * uz)
+    dur, duz = er - turn * uz, ez + turn * ur
+    wr, wz = ur + dur, uz + duz
+    wt2 = across - ur * ur + (et * (2 * (uy * cos - ux * sin) + et) if et else 0.0)
+    sigma = 1 + wr * wr + wt2 + wz * wz - tau * tau
+    turn = tau / math.sqrt((sigma + math.sqrt(sigma * sigma + 4 * tau * tau * (1 + wt2))) / 2)
+    share = turn / (1 + turn * turn)
+    return dur - share * (wz + turn * wr), et, duz + share * (wr - turn * wz)
