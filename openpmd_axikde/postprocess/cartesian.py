@@ -18,7 +18,7 @@ class CartesianDeposit:
         self._mesh = mesh
         rows = mesh[1].points if len(mesh) > 1 else 2
         grid = Grid(1.0, mesh[0].low, mesh[0].high, rows, mesh[0].points)
-        self._step = Depositor(grid, bandwidth="auto")
+        self._step = Depositor(grid, bandwidth="snapshot")
         self.count = self.outside_count = 0
         self.total = self.outside_total = 0.0
 

@@ -155,7 +155,7 @@ def deposit_particles(
     particles: Particles,
     grid: Grid | tuple[int, int] | None = None,
     scheme: str = "axikde",
-    bandwidth: Bandwidth = "auto",
+    bandwidth: Bandwidth = "snapshot",
     *,
     r_max: float | None = None,
     z_range: tuple[float, float] | None = None,

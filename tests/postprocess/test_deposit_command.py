@@ -64,16 +64,16 @@ def test_every_host_file(test_data, deposit):
 
 
 @pytest.mark.parametrize("count", [3000, LARGE])
-@pytest.mark.parametrize("bandwidth", [["auto"], ["1e-4", "2e-4"], ["1e-4,2e-4"]])
+@pytest.mark.parametrize("bandwidth", [["snapshot"], ["1e-4", "2e-4"], ["1e-4,2e-4"]])
 def test_the_command_equals_the_function(deposit, count, bandwidth):
     columns = gaussian(count, momentum=None)
     mesh = deposit(columns, "--bandwidth", *bandwidth, "--grid", 33, 50)
     x, y, z = (columns[f"position/{axis}"] for axis in "xyz")
-    width = "auto" if bandwidth == ["auto"] else (1e-4, 2e-4)
+    width = "snapshot" if bandwidth == ["snapshot"] else (1e-4, 2e-4)
     expected = ak.deposit(x, y, z, -e * columns["weighting"], mesh.grid, bandwidth=width)
     np.testing.assert_allclose(mesh.values, expected, rtol=0, atol=1e-8 * abs(expected).max())
     assert (mesh.grid.shape, mesh.attributes["scheme"]) == ((33, 50), "axikde")
-    assert width == "auto" or tuple(mesh.attributes["bandwidth"]) == width
+    assert width == "snapshot" or tuple(mesh.attributes["bandwidth"]) == width
 
 
 def test_a_series_in_the_viewer_and_the_validator(deposit, tmp_path):
@@ -257,6 +257,11 @@ def test_photons_add_nothing_to_the_fields(tmp_path):
         ).exit_code
     both, alone = (read_mesh(tmp_path / name, "phi").values for name in ("all.h5", "electrons.h5"))
     np.testing.assert_allclose(both, alone, rtol=1e-12, atol=0)
+
+
+def test_the_default_is_the_bandwidth_for_pictures(deposit):
+    assert deposit(gaussian()).attributes["bandwidthRule"] == "snapshot"
+    assert ak.deposit(EXAMPLES / "distgen_fixed_z.h5").bandwidth == "snapshot"
 
 
 def test_two_bandwidths_may_follow_an_equals_sign(deposit):

@@ -30,7 +30,7 @@ from ..options import (
     "unless --r-max is given]",
 )
 @click.option("--scheme", default="axikde", show_default=True, help="See `axikde schemes`.")
-@bandwidth_option("auto", "snapshot, auto (as in a loop), scott, or H_R H_Z in m.")
+@bandwidth_option("snapshot", "snapshot, auto (as in a loop), scott, or H_R H_Z in m.")
 @click.option("--fields", is_flag=True, help="Also solve for phi, E and B in open space.")
 @click.option("--modes", type=int, help="Azimuthal modes.  [default: 1, or what --fields needs]")
 def command(**options: Any) -> None:
