@@ -115,7 +115,7 @@ def _draw_curves(axes: Axes, panel: Panel, view: View, log: bool, exact: bool) -
         axes.set_ylim((low, high) if exact else (low / 1.5, high * 1.5))
     elif exact:
         axes.set_ylim(low, high)
-    elif panel.from_zero and high > 0:
+    elif panel.from_zero and low >= 0 and high > 0:
         axes.set_ylim(0, 1.08 * high)
     elif high > low:
         margin = max(0.06 * (high - low), 1e-7 * abs(high))

@@ -1,6 +1,6 @@
 """The longitudinal phase space: charge over the place in the bunch and the kinetic energy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -11,13 +11,13 @@ import numpy as np
 from ..arrays import Floats
 from ..beam import Beam, Particles
 from ..constants import e
+from ..deposition import Depositor
 from ..grid import Grid
 from ..io import Mesh, NoLiveParticles
 from ..plot.panels import Panel, Picture, Quantity
 from ..plot.prefixes import quantity
 from .binning import on_fitted_mesh
-from .cartesian import CartesianDeposit
-from .extent import Axis, Span, checked_axis
+from .extent import Axis, Span, checked_axis, outside
 from .frames import Job, run
 from .inputs import Choice, Input, Snapshot
 from .placement import ALONG, along_the_bunch, checked_along
@@ -112,10 +112,8 @@ def _density(
     def coordinates(beam: Beam) -> tuple[Floats, Floats]:
         return getattr(beam, name), beam.kinetic_energy
 
-    def bin_all(
-        mesh: list[Span], chunks: list[Iterator[Beam]]
-    ) -> tuple[list[Span], CartesianDeposit]:
-        binned = CartesianDeposit(mesh)
+    def bin_all(mesh: list[Span], chunks: list[Iterator[Beam]]) -> tuple[list[Span], _Plane]:
+        binned = _Plane(mesh)
         for chunk in chain(*chunks):
             binned.add(coordinates(chunk), chunk.weight * np.abs(chunk.charge))
         return mesh, binned
@@ -137,3 +135,33 @@ def _density(
         float(binned.outside_total),
         binned.outside_count,
     )
+
+
+class _Plane:
+    """The r–z deposit's estimator for a Cartesian density, with the energy laid along r."""
+
+    def __init__(self, mesh: list[Span]) -> None:
+        self._mesh, (position, energy) = mesh, mesh
+        grid = Grid(1.0, position.low, position.high, energy.points, position.points)
+        self._step = Depositor(grid, bandwidth="snapshot")
+        self.count = self.outside_count = 0
+        self.total = self.outside_total = 0.0
+
+    def add(self, columns: Sequence[Floats], q: Floats) -> None:
+        """Bin the charges q at these positions and energies, each (n,)."""
+        if len(left_out := outside(columns, self._mesh)):
+            self.outside_count += len(left_out)
+            self.outside_total += q[left_out].sum()
+            q, *columns = (np.delete(each, left_out) for each in (q, *columns))
+        self.count += len(q)
+        self.total += q.sum()
+        low, high, _ = self._mesh[1]
+        r = (columns[1] - low) * (1 / (high - low))
+        # A ring's volume grows with r, and so must its charge for the density to be Cartesian.
+        self._step.add(r, None, columns[0], q * r)
+
+    def finish(self) -> Floats:
+        """The charge per unit of position and energy, (positions, energies)."""
+        values, (position, energy) = self._step.finish().T, self._mesh
+        integral = np.trapezoid(np.trapezoid(values, dx=energy.step), dx=position.step)
+        return values * (self.total / integral if integral else 0.0)

@@ -18,7 +18,7 @@ from ..arrays import Floats
 _LENGTHS = 2.0 ** np.linspace(-4.2, -0.7, 6)  # ℓ, over the length of the bunch
 _AMPLITUDES = 2.0 ** np.arange(-2, 32)  # a², over the variance of the bunch's mean
 _WAVES = 28  # sines that stand for the process, on twice the length of the bunch
-_THRESHOLD = 6.0  # the signal-to-noise ratio, in power, at which a band's gain leaves zero
+_THRESHOLD = 9.0  # the signal-to-noise ratio, in power, at which a band's gain leaves zero
 _NORMAL_MEDIAN = 0.6745  # of the size of a standard normal number
 
 

@@ -9,25 +9,31 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ..arrays import Floats, plain
+from ..arrays import Floats
 from ..beam import Beam, Particles
 from ..beam.twiss import ellipse_area
 from ..constants import c, e
 from ..io import NoLiveParticles
-from ..jit import kernel
 from ..plot.panels import Panel, Picture, Quantity
 from ..plot.prefixes import quantity
 from .binning import on_fitted_mesh
-from .cartesian import CartesianDeposit
-from .extent import Axis, Span, checked_axis
+from .extent import Axis, Span, checked_axis, outside
 from .frames import Job, run
 from .inputs import Choice, Input, Snapshot
+from .line_density import smooth_line
 from .placement import ALONG, along_the_bunch, checked_along
 from .regression import SliceSmoother
 from .results import TableResult
 
 # The rows of a particle's vector: 1, its place in the bunch, x, px/mc, y, py/mc and kinetic energy.
 _ONE, _S, _X, _UX, _Y, _UY, _ENERGY = range(7)
+_PAIRS = [
+    *((_ONE, row) for row in range(7)),
+    *((_S, row) for row in range(_S, 7)),
+    *((row, row) for row in range(_X, 7)),
+    *((_X, _UX), (_Y, _UY)),
+]
+_BLOCK = 2**14  # particles whose products stay in the processor's cache
 _FEWEST = 32  # effective particles in a slice
 _SLICES = 128  # a slice ends once it has this share of the bunch's weight or length
 _FAINT = 1e-3  # of the peak current; below it, slices have no values
@@ -118,9 +124,9 @@ def slices(
     it is as the particles were recorded; otherwise they are drifted. The profiles have 1025
     `points` or more, between `limits` in m or s that by default fit the bunch.
 
-    The current is the deposit's "snapshot" estimate. Each thin slice of 32 or more effective
-    particles n gives its covariance about a straight line along the bunch, so a chirp or a tilt
-    adds nothing. Variances are multiplied by n/(n − 2) and squared emittances by
+    The current keeps the detail that stands above its shot noise. Each thin slice of n ≥ 32
+    effective particles gives its covariance about a straight line along the bunch, so a chirp or a
+    tilt adds nothing. Variances are multiplied by n/(n − 2) and squared emittances by
     n²/((n − 2)(n − 3)), which removes their bias, and are then smoothed along the bunch.
 
     >>> x, y, z = np.random.default_rng(0).normal(0, 1e-3, (3, 10_000))
@@ -141,50 +147,35 @@ def _slices(along: str | None, axis: Axis, snapshot: Snapshot) -> Slices:
         each.sample.require_known("charge")
         each.sample.select(slice(1)).gamma  # noqa: B018 (it names what the species lacks)
     sample = populations[0].sample
-    sample = sample.select(slice(None, None, len(sample) // 100 + 1))
-    px, py, _ = sample.momenta
-    typical = (
-        sample.x,
-        px / (sample.mass * c),
-        sample.y,
-        py / (sample.mass * c),
-        sample.kinetic_energy,
-    )
-    origin = np.median(typical, axis=1)  # keeps the digits of small spreads
+    origin = np.median(_coordinates(sample.select(slice(None, None, len(sample) // 15 + 1)))[0], 1)
 
-    def bin_all(
-        mesh: list[Span], chunks: list[Iterator[Beam]]
-    ) -> tuple[Span, CartesianDeposit, Floats]:
-        (span,), current = mesh, CartesianDeposit(mesh)
-        sums = np.zeros((span.points, 8, 8))
+    def bin_all(mesh: list[Span], chunks: list[Iterator[Beam]]) -> _Cells:
+        cells = _Cells(name, mesh[0], origin)
         for chunk in chain(*chunks):
-            s = getattr(chunk, name)
-            columns = (s, chunk.x, chunk.y, *chunk.momenta, chunk.weight, np.atleast_1d(chunk.mass))
-            velocity = _add(sums, origin, span.low, span.step, *map(plain, columns))
-            flow = chunk.weight * np.abs(chunk.charge) * (velocity if name == "z" else 1.0)
-            if not np.isfinite(sums[:, _ONE].sum() + flow.sum()):
+            for start in range(0, len(chunk), _BLOCK):
+                cells.add(chunk.select(slice(start, start + _BLOCK)))
+            if not np.isfinite(cells.sums).all():
                 chunk.require_finite()
-            current.add([s], flow)
-        return span, current, sums
+        return cells
 
     axes = [replace(axis, nominal=ALONG[name].nominal)]
-    span, binned, sums = on_fitted_mesh(populations, lambda b: [getattr(b, name)], axes, bin_all)
-    if not binned.count:
+    cells = on_fitted_mesh(populations, lambda beam: [getattr(beam, name)], axes, bin_all)
+    if not cells.count:
         raise NoLiveParticles("no particle lies within the limits given")
-    current = binned.finish() * math.copysign(1, binned.total)
+    span, sums, current = cells.span, cells.moments(), cells.current()
     values = np.full((len(_UNITS), span.points), math.nan)
     # Each bunch has its own slices: between two of them, interpolation would invent values.
     filled = np.abs(current) > _FAINT * np.abs(current).max()
     for start, stop in np.flatnonzero(np.diff(filled, prepend=0, append=0)).reshape(-1, 2):
-        values[:, start:stop] = _slice_values(sums[start:stop], start, origin)
+        values[:, start:stop] = _slice_values(sums[start:stop], range(start, stop), origin)
     return Slices(
         snapshot.origin_of(populations),
         name,
         span.values,
         current,
         *values,
-        binned.count,  # type: ignore[call-arg]
-        binned.outside_count,
+        cells.count,  # type: ignore[call-arg]
+        cells.outside_count,
     )
 
 
@@ -204,12 +195,11 @@ def _slice_starts(weight: Floats, squares: Floats) -> list[int]:
     return starts if w * w >= fewest * ww else starts[:-1] or starts
 
 
-def _slice_values(sums: Floats, first: int, origin: Floats) -> Floats:
-    """The rows of `_UNITS` at each cell, (8, cells), from the sums of w·u·uᵀ and w² in each."""
-    cells = first + np.arange(len(sums))
+def _slice_values(sums: Floats, points: range, origin: Floats) -> Floats:
+    """The rows of `_UNITS` at these points, (8, points), from the moments of their cells."""
     weight, squares = sums[:, _ONE, _ONE], sums[:, -1, -1]
     if not weight.sum() ** 2 > _FEWEST / 2 * squares.sum():
-        return np.full((len(_UNITS), len(sums)), math.nan)
+        return np.full((len(_UNITS), len(points)), math.nan)
     sums = np.add.reduceat(sums, _slice_starts(weight, squares))
     weight, n = sums[:, _ONE, _ONE], sums[:, _ONE, _ONE] ** 2 / sums[:, -1, -1]
     moments = sums / weight[:, None, None]
@@ -233,40 +223,54 @@ def _slice_values(sums: Floats, first: int, origin: Floats) -> Floats:
     var_x, var_y, var_energy, *areas = sizes.T
     x, y, energy = (means + origin[np.subtract(rows, _X)]).T
     values = x, y, *np.sqrt([var_x, var_y, *areas]), energy, np.sqrt(var_energy)
-    return np.array([np.interp(cells, mean[:, _S], each, math.nan, math.nan) for each in values])
+    return np.array([np.interp(points, mean[:, _S], each, math.nan, math.nan) for each in values])
 
 
-@kernel
-def _add(
-    sums: Floats,
-    origin: Floats,
-    low: float,
-    step: float,
-    s: Floats,
-    x: Floats,
-    y: Floats,
-    px: Floats,
-    py: Floats,
-    pz: Floats,
-    weight: Floats,
-    mass: Floats,
-) -> Floats:
-    """Add w·u·uᵀ to the nearest cell, and w² to its last entry. Return each particle's v_z."""
-    velocity, kinetic = np.empty(len(s)), np.empty(len(s))
-    each = len(mass) > 1
-    for k in range(len(s)):
-        rest, squared = mass[k * each] * c, px[k] * px[k] + py[k] * py[k] + pz[k] * pz[k]
-        total = np.sqrt(squared + rest * rest)
-        velocity[k], kinetic[k] = c * pz[k] / total, c * squared / (total + rest)
-    for k in range(len(s)):
-        place, w, per_rest = (s[k] - low) / step, weight[k], 1 / (mass[k * each] * c)
-        if not 0 <= place <= len(sums) - 1:
-            continue
-        ux, uy = px[k] * per_rest - origin[1], py[k] * per_rest - origin[3]
-        u = (1.0, place, x[k] - origin[0], ux, y[k] - origin[2], uy, kinetic[k] - origin[4], 0.0)
-        cell = np.uint64(place + 0.5)
-        for i in range(7):
-            for j in range(8):
-                sums[cell, i, j] += w * u[i] * u[j]
-        sums[cell, 7, 7] += w * w
-    return velocity
+def _coordinates(beam: Beam) -> tuple[list[Floats], Floats]:
+    """x, px/mc, y, py/mc and the kinetic energy, and the total energy."""
+    (px, py, _), energy, per_mc = beam.momenta, beam.energy, 1 / (beam.mass * c)
+    return [beam.x, px * per_mc, beam.y, py * per_mc, energy - beam.mass * c**2], energy
+
+
+class _Cells:
+    """Sums over the particles between each two neighbouring points.
+
+    They are taken in NumPy, because numba's start alone takes longer for most bunches.
+    """
+
+    def __init__(self, along: str, span: Span, origin: Floats) -> None:
+        self.along, self.span, self.count, self.outside_count = along, span, 0, 0
+        self._origin = origin  # of the coordinates, which keeps the digits of small spreads
+        # Rows: w·u·v for the `_PAIRS`, w², and q and q² with the shares of the upper point in each.
+        self.sums = np.zeros((len(_PAIRS) + 5, span.points - 1))
+
+    def add(self, beam: Beam) -> None:
+        if len(left_out := outside([getattr(beam, self.along)], [self.span])):
+            self.outside_count += len(left_out)
+            beam = beam.select(np.delete(np.arange(len(beam)), left_out))
+        self.count += len(beam)
+        place = (getattr(beam, self.along) - self.span.low) * (1 / self.span.step)
+        cell = np.minimum(place.astype(np.intp), self.span.points - 2)
+        columns, energy = _coordinates(beam)
+        u: list[Any] = [1.0, place, *map(np.subtract, columns, self._origin)]
+        weighted = [beam.weight, *(beam.weight * each for each in u[1:])]
+        q = beam.weight * np.abs(beam.charge)
+        if self.along == "z":
+            q *= beam.momenta[2] * c**2 / energy
+        upper = q * (place - cell)
+        products = (weighted[j] if i == _ONE else weighted[i] * u[j] for i, j in _PAIRS)
+        rest = beam.weight**2, q, upper, q * q, q * upper
+        for row, values in zip(self.sums, chain(products, rest), strict=True):
+            row += np.bincount(cell, values, len(row))
+
+    def current(self) -> Floats:
+        """At the points, A."""
+        whole, upper = self.sums[-4::2], self.sums[-3::2]
+        sums, squares = np.pad(whole - upper, ((0, 0), (0, 1))) + np.pad(upper, ((0, 0), (1, 0)))
+        return smooth_line(sums, squares.clip(0)) * math.copysign(1 / self.span.step, sums.sum())
+
+    def moments(self) -> Floats:
+        """Σ w·u·uᵀ of each cell as far as needed, with Σw² as its last entry, (cells, 8, 8)."""
+        table, (i, j) = np.zeros((self.span.points - 1, 8, 8)), np.transpose([*_PAIRS, (7, 7)])
+        table[:, i, j] = table[:, j, i] = self.sums[: len(i)].T
+        return table

@@ -214,6 +214,7 @@ def test_info_and_schemes(tmp_path):
     [
         (["--help"], {"numpy", "numba"}),
         (["info", str(EXAMPLES / "distgen_fixed_z.h5")], {"numba", "matplotlib"}),
+        (["slices", str(EXAMPLES / "distgen_fixed_z.h5")], {"numba", "scipy", "matplotlib"}),
         (["deposit", str(EXAMPLES / "distgen_fixed_z.h5")], {"torch", "matplotlib", "mpi4py"}),
     ],
 )

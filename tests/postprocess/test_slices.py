@@ -121,3 +121,26 @@ def test_a_lattice_has_an_even_current(planes):
     assert_allclose(found.emittance_y[inside], EMITTANCE, rtol=0.15, atol=0)
     line = (deposit.grid.areas @ deposit.rho)[abs(deposit.grid.z - LENGTH / 2) < 0.3 * LENGTH]
     assert_allclose(line, -CHARGE / LENGTH, rtol=1e-6, atol=0)
+
+
+def test_a_faint_ripple_of_the_current_is_kept():
+    beam, k = ak.as_beam(GAUSSIAN.group(100_000, 7)), 60 / LENGTH
+    rippled = replace(beam, weight=beam.weight * (1 + 0.04 * np.cos(k * beam.z)))  # 9σ of the noise
+    plain, found = ak.slices(beam), ak.slices(rippled)
+    waves = [np.sum(s.current * np.cos(k * s.position)) / s.current.sum() for s in (plain, found)]
+    assert_allclose(2 * np.array(waves), [0, 0.04], rtol=0, atol=0.01)
+
+
+def test_copies_of_particles_and_quiet_starts_give_a_smooth_current():
+    beam = ak.as_beam(GAUSSIAN.group(3000, 8))
+    single, copied = (ak.slices(ak.Beam.join([beam] * count)).current for count in (1, 8))
+    assert_allclose(copied / 8, single, rtol=0, atol=0.05 * single.max())
+    flat = ak.slices(EXAMPLES / "distgen_fixed_z.h5")  # 50 pC in 6.9 ps, from a Hammersley sequence
+    middle = abs(flat.position - flat.position.mean()) < 2.5e-12
+    assert_allclose(flat.current[middle], 7.26, rtol=0.05, atol=0)
+
+
+def test_given_limits_cut_the_current_without_a_droop():
+    found = ak.slices(GAUSSIAN.group(100_000, 9), 129, limits=(-0.3 * LENGTH, 0.3 * LENGTH))
+    assert_allclose(found.current, GAUSSIAN.current(found.position), rtol=0.06, atol=0)
+    assert found.count + found.outside_count == 100_000

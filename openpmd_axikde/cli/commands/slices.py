@@ -16,8 +16,6 @@ from ..options import SUMMED, along_option, choice_options, output_options, rang
 def command(**options: Any) -> None:
     """Estimate the current profile, and slice emittance, size and energy spread."""
     from ...postprocess.slices import slices
-    from ..messages import announce_compilation
     from ..progress import run_series
 
-    announce_compilation()
     run_series(slices, options)
