@@ -1,29 +1,22 @@
-"""Finding a bunch among satellites, strays and other energy groups, and its own coordinates."""
+"""A bunch: its moments, its own coordinates, and which particles belong to it."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from ..arrays import Floats, as_columns, plain
-from ..jit import inline, kernel, parallel_map
+from ..jit import inline, kernel
 
 # Membership of a bunch falls from 1 to 0 between these many rms sizes from its centroid.
 CORE, REACH = 4.75, 5.5
-SAMPLE = 1024
 _CHUNK = 2**16
-_FEWEST = 16  # particles whose second moments mean something
-# A smaller spread of rapidity counts as this one: so small a difference never splits a bunch.
-_NARROWEST_RAPIDITY = 0.05
-_ANY_ENERGY = (-2e100, -1e100, 1e100, 2e100)
-_FLATTEST = 1e4
-_THINNEST = 1e-9  # the length of a sheet of charge, over its width
-# The search starts from the densest such share of the charge in z, then in rapidity, x and y.
-_SEED_SHARES = (0.03, 0.45, 0.45, 0.45)
-_MAX_ROUNDS = 40
+ANY_ENERGY = (-2e100, -1e100, 1e100, 2e100)
+FLATTEST = 1e4
+THINNEST = 1e-9  # the length of a sheet of charge, over its width
 # A bunch whose variances at rest differ by less than this share has no axis of its own.
 _SPHERICAL = 0.3
 
@@ -60,7 +53,7 @@ class Bunch:
     centre: tuple[float, float, float]  # m
     covariance: Floats  # (3, 3), m², in the lab frame
     u: float = 0.0  # the mean pz/mc
-    u_limits: tuple[float, ...] = _ANY_ENERGY  # where membership starts, is full and ends
+    u_limits: tuple[float, ...] = ANY_ENERGY  # where membership starts, is full and ends
     upright: bool = False  # keep the lab's z axis
 
     @cached_property
@@ -112,66 +105,6 @@ class Bunch:
         return _weigh_members(self.window(mc), x, y, z, pz, weight)
 
 
-def find_bunch(
-    x: Floats, y: Floats, z: Floats, pz: Floats, weight: Floats, mc: float = 1.0
-) -> Bunch:
-    """The densest connected bunch of these particles, kept upright, with |weight| as weights.
-
-    x, y and z are in m, and pz/mc is γβz; all are (n,). The search starts from the densest spot of
-    a sample, and repeats "take the moments of what lies within five rms sizes" until that settles.
-    One pass over all particles then gives the moments.
-    """
-    columns = [plain(column) for column in as_columns(x=x, y=y, z=z, pz=pz, weight=weight)]
-    return refit(seek(sample(columns, SAMPLE), mc, upright=True), columns, mc)
-
-
-def sample(columns: list[Floats], count: int) -> list[Floats]:
-    """About `count` of the particles, or all if few of those carry weight (the last column)."""
-    if len(columns[0]) <= count:
-        return columns
-    chosen = _spread_indices(len(columns[0]), count)
-    picked = np.empty((len(columns), count))
-    for column, row in zip(columns, picked, strict=True):
-        column.take(chosen, out=row, mode="clip")
-    picked.flags.writeable = False
-    weight = np.abs(picked[-1])
-    return list(picked) if weight.sum() > 4 * _FEWEST * weight.max() else columns
-
-
-@lru_cache(maxsize=8)
-def _spread_indices(total: int, count: int) -> NDArray[np.intp]:
-    """One index from each of `count` equal stretches, placed so as to match no lattice."""
-    inside = np.random.default_rng(0).random(count)
-    return ((np.arange(count) + inside) * (total / count)).astype(np.intp)
-
-
-def seek(particles: list[Floats], mc: float, upright: bool, whole: bool = False) -> Bunch:
-    """The iteration of `find_bunch`. With `whole` it starts from all particles instead."""
-    x, y, z, pz, weight = particles
-    columns = [x, y, z, plain(np.arcsinh(pz / mc)), weight]
-    window = None if whole else _seed(*columns)
-    settled = 0.0
-    for _ in range(_MAX_ROUNDS):
-        total, centre, covariance, rapidity, spread = _moments(window, columns)
-        bunch = Bunch(centre, covariance, math.sinh(rapidity), upright=upright)
-        long, short, length = bunch.sizes
-        if whole and not long:
-            return bunch
-        if not (whole or (total and long < _FLATTEST * short and length > _THINNEST * long)):
-            return seek(particles, mc, upright, whole=True)  # it began in one plane of a lattice
-        limits = _limits(rapidity, spread)
-        if abs(total - settled) <= 1e-3 * total:
-            break
-        window, settled = Window._make([*bunch.affine, *limits]), total
-    return replace(bunch, u_limits=tuple(math.sinh(min(max(end, -200), 200)) for end in limits))
-
-
-def refit(bunch: Bunch, columns: list[Floats], mc: float) -> Bunch:
-    """The moments of all members of `bunch` among the particles x, y, z, pz, weight."""
-    _, centre, covariance, pz, _ = _moments(bunch.window(mc) if bunch.sizes[0] else None, columns)
-    return Bunch(centre, covariance, pz / mc, bunch.u_limits, bunch.upright)
-
-
 def modes_needed(aspect: float, offset: float = 0.0) -> int:
     """How many modes a round mesh needs for about 1% of the field of a Gaussian beam.
 
@@ -187,44 +120,6 @@ def modes_needed(aspect: float, offset: float = 0.0) -> int:
 def chunks(count: int, size: int = _CHUNK) -> list[slice]:
     """Slices that cover `count` particles."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
-
-
-def _limits(rapidity: float, spread: float) -> list[float]:
-    spread = max(spread, _NARROWEST_RAPIDITY)
-    return [rapidity + step * spread for step in (-REACH, -CORE, CORE, REACH)]
-
-
-def _seed(x: Floats, y: Floats, z: Floats, rapidity: Floats, weight: Floats) -> Window | None:
-    chosen = np.arange(len(x))
-    spans = []
-    for values, share in zip((z, rapidity, x, y), _SEED_SHARES, strict=True):
-        chosen = chosen[values[chosen].argsort()]
-        start, stop = _shortest_span(values[chosen], np.abs(weight[chosen]), share)
-        chosen = chosen[start:stop]
-        low, high = float(values[chosen[0]]), float(values[chosen[-1]])
-        spans.append(((low + high) / 2, high - low))
-    (z0, length), energy, (x0, width), (y0, height) = spans
-    if not (width and height and length):
-        return None
-    matrix = np.diag([1 / width, 1 / height, 1 / length]).ravel().tolist()
-    return Window._make([x0, y0, z0, *matrix, *_limits(*energy)])
-
-
-@kernel
-def _shortest_span(values: Floats, weight: Floats, share: float) -> tuple[int, int]:
-    """The shortest run of sorted values that holds this share of the weight, and enough of them."""
-    needed, held, stop = share * weight.sum(), 0.0, 0
-    best = 0, len(values)
-    for start in range(len(values)):
-        while stop < len(values) and (held < needed or stop - start < _FEWEST):
-            held += weight[stop]
-            stop += 1
-        if held < needed or stop - start < _FEWEST:
-            break
-        if values[stop - 1] - values[start] < values[best[1] - 1] - values[best[0]]:
-            best = start, stop
-        held -= weight[start]
-    return best
 
 
 @kernel
@@ -258,8 +153,8 @@ def _own_frame(
     xx, xy, yy = moments[0, 0], moments[0, 1], moments[1, 1]
     mean, half = max((xx + yy) / 2, 0.0), math.hypot((xx - yy) / 2, xy)
     long, tilt = math.sqrt(mean + half), math.atan2(2 * xy, xx - yy) / 2
-    short = max(math.sqrt(max(mean - half, 0.0)), long / _FLATTEST)
-    length = max(math.sqrt(max(moments[2, 2], 0.0)), _THINNEST * long)
+    short = max(math.sqrt(max(mean - half, 0.0)), long / FLATTEST)
+    length = max(math.sqrt(max(moments[2, 2], 0.0)), THINNEST * long)
     mean, half = (1 / long + 1 / short) / 2, (1 / long - 1 / short) / 2
     scaling = np.zeros((3, 3))
     scaling[0, 0], scaling[1, 1] = (
@@ -281,32 +176,6 @@ def _product(left: Floats, right: Floats) -> Floats:
     return result
 
 
-def _moments(
-    window: Window | None, columns: list[Floats]
-) -> tuple[float, tuple[float, float, float], Floats, float, float]:
-    """The members' weight, centre and covariance, and the mean and rms of the fourth coordinate.
-
-    Without a window all particles are members.
-    """
-    x, y, z, w, weight = columns
-    first = float(w[0])
-    window = window or Window._make(
-        [float(x[0]), float(y[0]), float(z[0]), *[0.0] * 9, *_ANY_ENERGY]
-    )
-    parts = parallel_map(
-        lambda part: _sum_moments(window, first, x[part], y[part], z[part], w[part], weight[part]),
-        chunks(len(x), 2 * _CHUNK),
-    )
-    total, *sums = parts[0] if len(parts) == 1 else map(sum, zip(*parts, strict=True))
-    if not math.isfinite(total + sum(sums)):
-        raise FloatingPointError("the particles' second moments are not finite")
-    a, b, c, d, aa, ab, ac, bb, bc, cc, dd = (each / (total or 1.0) for each in sums)
-    ab, ac, bc = ab - a * b, ac - a * c, bc - b * c
-    covariance = np.array([[aa - a * a, ab, ac], [ab, bb - b * b, bc], [ac, bc, cc - c * c]])
-    centre = window.x + a, window.y + b, window.z + c
-    return total, centre, covariance, first + d, math.sqrt(max(dd - d * d, 0.0))
-
-
 @inline
 def membership(window: Window, dx: float, dy: float, dz: float, w: float) -> float:
     """From 0 to 1, at these distances from the centre and this fourth coordinate."""
@@ -323,29 +192,6 @@ def membership_at(window: Window, square: float, w: float) -> float:
     above = (w - window.lowest) / (window.low - window.lowest)
     below = (window.highest - w) / (window.highest - window.high)
     return max(min(min(inside, 1.0), min(above, below)), 0.0)
-
-
-@kernel
-def _sum_moments(
-    window: Window, first: float, x: Floats, y: Floats, z: Floats, w: Floats, weight: Floats
-) -> tuple[float, ...]:
-    total = sx = sy = sz = sw = sxx = sxy = sxz = syy = syz = szz = sww = 0.0
-    for n in range(len(x)):
-        dx, dy, dz, dw = x[n] - window.x, y[n] - window.y, z[n] - window.z, w[n] - first
-        share = abs(weight[n]) * membership(window, dx, dy, dz, w[n])
-        total += share
-        sx += share * dx
-        sy += share * dy
-        sz += share * dz
-        sw += share * dw
-        sxx += share * dx * dx
-        sxy += share * dx * dy
-        sxz += share * dx * dz
-        syy += share * dy * dy
-        syz += share * dy * dz
-        szz += share * dz * dz
-        sww += share * dw * dw
-    return total, sx, sy, sz, sw, sxx, sxy, sxz, syy, syz, szz, sww
 
 
 @kernel

@@ -148,7 +148,7 @@ def _directions(aspect: float, even: int, peaked: int) -> tuple[Floats, Floats]:
     return np.concatenate([psi, np.pi - psi]), np.tile(1 / slope, 2)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=12)
 def _hankel(nr: int, r_max: float, sources: int, fields: int) -> tuple[Floats, Floats, Floats]:
     """Falling wavenumbers, the transform to them, (sources, nr, k), and back, (3, fields, nr, k).
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from ..arrays import Floats, plain
 from ..deposition.modes import fade_in
 from ..deposition.schemes import Scheme
-from .bunch import SAMPLE, Bunch, refit, sample, seek
+from .bunch import Bunch
 from .energy import EnergyBins
+from .search import SAMPLE, refit, sample, seek
 
 MAX_GROUPS = 256  # the last one takes all that is left
 # What a bunch leaves over fades in as a further bunch from this many particles (and this share of

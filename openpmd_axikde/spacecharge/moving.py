@@ -15,12 +15,12 @@ from ..constants import c
 from ..jit import inline, kernel
 from ..mesh import mode_transfer
 from ..mesh.mode_transfer import BLOCK, ON_MESH, VECTOR, Placement, gather_modes, slot, vector_table
-from .bunch import SAMPLE, sample
 from .elliptic import EllipticSolver
 from .far import far_field
 from .groups import Settings
 from .pipe import induced_field
 from .push import Triple
+from .search import SAMPLE, sample
 from .sources import MODES, Source
 
 # With this share of the rms field in the last set of modes, the field is over 10% off.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from operator import iadd
 
 import numpy as np
@@ -25,8 +25,10 @@ from ..mesh.mode_transfer import (
     new_mode_sums,
     slot,
 )
-from .bunch import REACH, SAMPLE, Bunch, Window, chunks, membership_at, sample
+from .bunch import REACH, Window, chunks, membership_at
 from .groups import MAX_GROUPS, Group, Particles, Settings, first_group, next_group
+from .resolution import mesh_shape, own_grid, shape_needed
+from .search import SAMPLE, sample
 
 # The first set of modes is always deposited. The next one fades in if the upper half of a set has
 # this significance, or if a sample shows a symmetry of high order.
@@ -35,13 +37,6 @@ _PILOT_GRID = Grid(REACH, -REACH, REACH, 12, 5)
 # The modes up to m = 2 never fade, and their kernels are no wider than this in r and z, in rms
 # sizes. So the field follows the smallest change of the slices' centroids and ovality.
 _WIDEST = [(0.4, 0.5), (1.0, 1.0), (1.0, 1.0)]
-# The mesh is refined in r or z while its shortest waves hold more than this share of the power of
-# the charge's profiles. A hard edge holds half as much.
-_ROUGHEST = (0.02, 0.004)
-_LONGEST, _MOST_POINTS = (256, 8192), 2**21  # steps; nr × nz × modes
-# With this share of the power in the finest waves, the field is 10% off or more.
-_UNRESOLVED = 0.1
-_LATTICE = 256  # fewer distinct values than this in a sample make a lattice
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +63,6 @@ class Source:
     def u(self) -> tuple[float, float, float]:
         """Its p/mc."""
         return self.group.u(self.bin)
-
-
-def mesh_shape(count: int) -> tuple[int, int]:
-    """(nr, nz) for so many particles: fine enough that their noise outweighs the mesh's error."""
-    count = min(max(count, 4000), 10**8)
-    return 1 + 8 * round(1.6 * count**0.1), 1 + 32 * round(0.45 * count**0.16)
 
 
 def find_sources(particles: Particles, settings: Settings) -> Iterator[Source]:
@@ -115,10 +104,10 @@ def _source(
     first = int(settings.scheme is not None)
     allowed = np.ones(settings.modes or MODES[0])  # how far each mode may fade in
     while True:
-        grid, modes = _grid(group.bunch, nr, nz, settings), len(allowed)
+        grid, modes = own_grid(group.bunch, nr, nz, settings), len(allowed)
         charge, squares, tallies = _deposited(group, columns, grid, modes, settings.dtype)
         if not settings.mesh:
-            nr, nz = _shape_needed(charge, squares, grid, columns)
+            nr, nz = shape_needed(charge, squares, grid, columns)
             if (nr, nz) != grid.shape:
                 continue
         if modes <= first or not squares.any():
@@ -146,53 +135,6 @@ def _source(
         parts.append(spectrum.density(gains))
     density = np.concatenate(parts or [np.zeros((1, *grid.shape))])
     return Source(group, index, grid, density, spectrum, gains), tallies
-
-
-def _shape_needed(
-    charge: Floats, squares: Floats, grid: Grid, columns: list[Floats]
-) -> tuple[int, int]:
-    """(nr, nz) for this charge: the grid's own if that will do, or cannot be refined."""
-    profiles = charge.sum(axis=2), charge.sum(axis=1) * (grid.dz / grid.lengths)
-    noise, shape, modes = len(charge) * squares.sum(), list(grid.shape), len(charge) // 2 + 1
-    for axis, profile in enumerate(profiles):
-        profile[1:] /= math.sqrt(2)  # the rms of a harmonic
-        ripple = profile[:, 2:] - 2 * profile[:, 1:-1] + profile[:, :-2]
-        # Of the noise Σq², linear binning and this filter pass a sixth. It is counted thrice.
-        excess, power = np.vdot(ripple, ripple) / 16 - noise / 2, np.vdot(profile, profile)
-        if excess <= _ROUGHEST[axis] * power or _is_lattice(columns, axis):
-            continue
-        points = _MOST_POINTS // (max(modes, MODES[0]) * shape[1 - axis])
-        most = min(points, _LONGEST[axis]) // 16 * 16
-        if shape[axis] <= most:
-            factor = min(max(excess / (_ROUGHEST[axis] * power), 1.1), 4)
-            shape[axis] = 1 + min(16 * math.ceil((shape[axis] - 1) * factor / 16), most)
-        elif excess > _UNRESOLVED * power:
-            raise ValueError(
-                f"the field of this beam would be over 10% off: it has finer structure in "
-                f"{'rz'[axis]} than {shape[axis]} points hold. Give mesh=(nr, nz) to average "
-                "over it"
-            )
-    return shape[0], shape[1]
-
-
-def _is_lattice(columns: list[Floats], axis: int) -> bool:
-    """Whether the particles lie on a few rings or planes, which stand for a smooth beam."""
-    x, y, z = sample(columns, SAMPLE)[:3]
-    return len(np.unique(z if axis else np.hypot(x, y).astype(np.float32))) < _LATTICE
-
-
-def _grid(bunch: Bunch, nr: int, nz: int, settings: Settings) -> Grid:
-    if settings.coasting_length:
-        return _shared_grid(-0.5, 0.5, nr, 2)
-    if settings.cathode_z is None:
-        return _shared_grid(-REACH, REACH, nr, nz)
-    cathode = (settings.cathode_z - bunch.centre[2]) / bunch.sizes[2]
-    return _shared_grid(min(max(-REACH, cathode - 1e-9), 0.0), REACH, nr, nz)
-
-
-@lru_cache(maxsize=16)
-def _shared_grid(z_min: float, z_max: float, nr: int, nz: int) -> Grid:
-    return Grid(REACH, z_min, z_max, nr, nz)  # a Grid caches its volumes
 
 
 def _deposited(

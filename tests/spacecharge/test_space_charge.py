@@ -334,5 +334,5 @@ def test_beams_without_a_usable_field_are_refused_with_the_cause():
         ak.SpaceCharge().fields(electrons(normal(100) * column(0, 0, MM), 1.0))
     x, y, z = normal(100_000)
     spiral = np.array([0.01 * x + np.cos(2 * z), 0.01 * y + np.sin(2 * z), z]) * MM
-    with pytest.raises(ValueError, match="azimuthal modes"):
+    with pytest.raises(ValueError, match="over 10% off: it has finer structure"):
         ak.SpaceCharge().fields(electrons(spiral, 1000.0))
