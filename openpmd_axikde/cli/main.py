@@ -56,6 +56,9 @@ def main() -> None:
     # Importing numba makes very many lasting objects. Searching them for cycles, over and over and
     # once more at exit, would take a quarter of a short command's time.
     gc.set_threshold(200_000)
+    # Once glibc has freed a block this large, it reuses NumPy's temporaries. Mapping each afresh
+    # would take longer than the arithmetic.
+    bytes(2**24)
     try:
         axikde()
     finally:
