@@ -4,8 +4,10 @@ Coordinates are (6, n): x, px, y, py, τ, δ. Each `*_kick` returns a job that a
 the change of px, py and δ that it makes.
 """
 
-from contextlib import contextmanager
+import os
+from contextlib import contextmanager, redirect_stdout
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from exact_fields import ellipsoid_gradient, gaussian_gradient
@@ -72,6 +74,13 @@ def cheetah_kick(element, coordinates, charge, reference):
     beam = cheetah_beam(coordinates, charge, reference, element.effect_length.dtype)
     change = (element.track(beam).particles - beam.particles).numpy().T[1:6:2]
     return lambda: element.track(beam), change.astype(float)
+
+
+def load_ocelot():
+    """Ocelot, on one thread. It overwrites NUMBA_NUM_THREADS, which a running numba refuses."""
+    with patch.dict(os.environ, OCELOT_NUM_THREADS="1"), redirect_stdout(None):
+        import ocelot
+    return ocelot
 
 
 def ocelot_kick(process, coordinates, charge, reference, length):

@@ -4,7 +4,7 @@ Name the parts to run, or none for all: kick, hosts, envelopes, solver.
 """
 
 import sys
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir
 from tempfile import TemporaryDirectory
 
 import lattice_cases as cases
@@ -107,8 +107,7 @@ def host_rows(count):
     import cheetah
     import torch
 
-    with redirect_stdout(None):  # Ocelot greets
-        import ocelot
+    ocelot = cases.load_ocelot()
     from axikde_plugins import cheetah as in_cheetah
     from axikde_plugins import impactx as in_impactx
     from axikde_plugins import ocelot as in_ocelot

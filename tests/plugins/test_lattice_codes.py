@@ -1,5 +1,7 @@
 """The plugins in Cheetah, ImpactX and Ocelot, against exact fields and each host's own kick."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from lattice_cases import (
@@ -13,6 +15,7 @@ from lattice_cases import (
     impactx_kick,
     impactx_simulation,
     impactx_track,
+    load_ocelot,
     ocelot_kick,
     protons,
 )
@@ -42,6 +45,13 @@ def element(torch):
     from axikde_plugins.cheetah import SpaceChargeKick
 
     return SpaceChargeKick
+
+
+@pytest.fixture
+def ocelot():
+    if not find_spec("ocelot"):
+        pytest.skip("Ocelot is not installed")
+    return load_ocelot()
 
 
 @pytest.fixture
@@ -191,8 +201,7 @@ def test_impactx_follows_the_envelope_equations(install, name):
 
 
 @species
-def test_ocelot_kicks_as_its_own_process_and_the_exact_field(reference):
-    ocelot = pytest.importorskip("ocelot")
+def test_ocelot_kicks_as_its_own_process_and_the_exact_field(ocelot, reference):
     from axikde_plugins.ocelot import SpaceCharge
 
     process = SpaceCharge(mass=reference.mass, charge=reference.charge)
@@ -207,8 +216,7 @@ def test_ocelot_kicks_as_its_own_process_and_the_exact_field(reference):
     assert errors(theirs[1], ours).max() < 0.25
 
 
-def test_ocelot_doubles_a_cold_ball():
-    ocelot = pytest.importorskip("ocelot")
+def test_ocelot_doubles_a_cold_ball(ocelot):
     from axikde_plugins.ocelot import SpaceCharge
 
     channel = CHANNELS["expanding"]
