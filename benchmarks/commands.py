@@ -186,6 +186,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         print(
             "## Whole commands\n\n`python benchmarks/commands.py`: wall time and peak memory, "
+            f"the best of {arguments.repeats}, "
             f"start-up included, on {usable_cores()} cores and with the HDF5 files in the page "
             "cache. The script does the same job with openPMD-viewer and plain NumPy "
             "histograms or averages. The selection keeps 2% of the particles."
