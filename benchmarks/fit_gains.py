@@ -1,7 +1,8 @@
 """Fit the weights in openpmd_axikde/deposition/gains.py, and print them.
 
 The beams are random shapes that no benchmark or test uses. The loss is the mean logarithm of the
-density, axis and field errors, with a steep penalty on any that is over that of the better CIC.
+density, axis and field errors, with a steep penalty on any that is over that of the better CIC,
+and on spikes where particles are few.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from openpmd_axikde.deposition.gains import WEIGHTS, Weights
 from openpmd_axikde.mesh.binning import bin_particles
 
 SEEDS = 3
-SMOOTH_WEIGHT, PENALTY = 4.0, 150.0
+SMOOTH_WEIGHT, PENALTY, HIGHEST_SPIKE = 4.0, 150.0, 2.2
 
 
 def cases(harsh, smooth):
@@ -41,6 +42,15 @@ def cases(harsh, smooth):
                 yield binned, truth, np.min(baselines, axis=0), shape < 0, linear
 
 
+def sparse_beams(count=60):
+    """Uniform cylinders of unit density and 300 particles, which fill much of a fine mesh."""
+    random = np.random.default_rng(1)
+    for radius, length in random.uniform(2, 4.8, (count, 2)):
+        r, z = random.random((2, 300))
+        q = 2 * np.pi * radius**2 * length / 300
+        yield bin_particles(radius * np.sqrt(r), None, length * (2 * z - 1), q, MESHES["fine"])
+
+
 def log_ratios(weights, training):
     """ln(error / baseline), (cases, 3)."""
     ratios = []
@@ -60,19 +70,23 @@ def main():
     parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
     training = list(cases(options.harsh, options.smooth))
+    sparse = list(sparse_beams())
     importance = np.array([[SMOOTH_WEIGHT if case[3] else 1.0] for case in training])
 
     def residuals(weights):
         ratios = log_ratios(weights, training)
         # About its starting value, the square of error / start has the gradient of its logarithm.
         errors = np.sqrt(importance) * np.exp(ratios - first)
-        return np.append(errors, np.sqrt(PENALTY) * np.maximum(ratios - 0.02, 0))
+        spikes = [adaptive_density(each, True, Weights(*weights)).rho.max() for each in sparse]
+        excess = np.append(ratios - 0.02, np.log(spikes) - np.log(HIGHEST_SPIKE))
+        return np.append(errors, np.sqrt(PENALTY) * np.maximum(excess, 0))
 
     first = log_ratios(WEIGHTS, training)
     fit = least_squares(
         lambda shifted: residuals(shifted - 10),  # so that each weight gets a step of about 0.01
         np.add(WEIGHTS, 10),
         diff_step=1e-3,
+        x_scale=np.append(np.ones(len(WEIGHTS) - 1), 20),
         max_nfev=options.steps,
     )
     for name, ratios in (("before", first), ("after", log_ratios(fit.x - 10, training))):

@@ -37,6 +37,7 @@ def require_finite(**named: ArrayLike) -> None:
 
 def plain(column: NDArray) -> Floats:
     """A contiguous, read-only float64 view or copy: one type, so that a kernel compiles once."""
-    view = np.require(column, np.float64, ["C", "A"]).view()
+    view = np.ascontiguousarray(column, np.float64)
+    view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view

@@ -41,24 +41,25 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
         return lattice_density(binned, binned.lattice)
     radial, axial = Axis.pair(grid)
     frame = frame_of(radial, axial)
-    charge, squares = _distinct(binned.charge, axial), _distinct(binned.squares, axial)
+    rings = _rings_in_use(binned.squares)  # the density is zero beyond them
+    charge, squares = (_distinct(sums[:rings], axial) for sums in binned.sums)
     unit = (binned.positive - binned.negative) / binned.effective_count  # a typical particle, C
 
     shrunk = shrink(charge, squares, unit, frame, weights)
-    estimate = rippled = _charges(shrunk.density, frame.r_roots * unit, frame.z_roots)
+    estimate = rippled = _charges(shrunk.density, frame.r_roots[:rings], frame.z_roots, unit)
     if sign := float(binned.sign):
         estimate = weight = confined(
             rippled, charge, squares, sign, grid.areas, shrunk.bandwidth, grid.periodic_z
         )
         if not linear:  # cutting off ripples widens a beam, and weakens its field
-            restore_long_waves(estimate, rippled, weight, axial)
+            restore_long_waves(estimate, rippled, weight, unit, axial)
     else:
         weight = _unsigned_charge(squares / unit, unit, frame, grid)
     if linear:
-        restore_long_waves(estimate, charge, weight, axial)
+        restore_long_waves(estimate, charge, weight, unit, axial)
     else:
         noise = shrunk.copies * unit**2 * binned.effective_count
-        restore_spectral_lines(estimate, charge, weight, axial, noise)
+        restore_spectral_lines(estimate, charge, weight, unit, axial, noise)
 
     rho = _density(estimate, charge, grid.areas * (grid.dz * axial.steps), frame.z_roots, grid.nz)
     h_r, h_z = shrunk.bandwidth
@@ -69,10 +70,21 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
 def _unsigned_charge(rough: Floats, unit: float, frame: Frame, grid: Grid) -> Floats:
     """Where particles of both signs are, in C, from `rough` = Σq² over the typical `unit`."""
     shrunk = shrink(rough, rough * unit, unit, frame, WEIGHTS)
-    rippled = _charges(shrunk.density, frame.r_roots * unit, frame.z_roots)
+    rippled = _charges(shrunk.density, frame.r_roots[: len(rough)], frame.z_roots, unit)
     return confined(
         rippled, rough, rough * unit, 1.0, grid.areas, shrunk.bandwidth, grid.periodic_z
     )
+
+
+@kernel
+def _rings_in_use(squares: Floats) -> int:
+    for ring in range(len(squares) - 1, 0, -1):
+        total = 0.0
+        for j in range(squares.shape[1]):
+            total += squares[ring, j]
+        if total:
+            return ring + 1
+    return 1
 
 
 def _distinct(sums: Floats, axial: Axis) -> Floats:
@@ -85,11 +97,11 @@ def _distinct(sums: Floats, axial: Axis) -> Floats:
 
 
 @kernel
-def _charges(density: Tiles, r_factors: Floats, z_factors: Floats) -> Floats:
+def _charges(density: Tiles, r_factors: Floats, z_factors: Floats, unit: float) -> Floats:
     values, charges = untiled(density), np.empty((len(r_factors), len(z_factors)))
     for i in range(len(r_factors)):
         for j in range(len(z_factors)):
-            charges[i, j] = values[i, j] * r_factors[i] * z_factors[j]
+            charges[i, j] = values[i, j] * (unit * r_factors[i]) * z_factors[j]
     return charges
 
 
@@ -104,8 +116,8 @@ def _density(estimate: Floats, charge: Floats, tubes: Floats, z_roots: Floats, n
     for k in range(len(found)):
         lacking += wanted[k] - found[k]
         size += abs(found[k])
-    rho, per_length, change = np.empty((len(tubes), nz)), 1 / (z_roots * z_roots), lacking / size
-    for i in range(len(tubes)):
+    rho, per_length, change = np.zeros((len(tubes), nz)), 1 / (z_roots * z_roots), lacking / size
+    for i in range(len(estimate)):
         for j in range(len(z_roots)):
             rho[i, j] = (estimate[i, j] + change * abs(estimate[i, j])) * per_length[j] / tubes[i]
         if nz > len(z_roots):
@@ -116,7 +128,7 @@ def _density(estimate: Floats, charge: Floats, tubes: Floats, z_roots: Floats, n
 def _local_bandwidth(patch_gains: Tiles, frame: Frame, grid: Grid) -> tuple[Floats, Floats]:
     """h_r and h_z in m at each point, each (nr, nz). They mean little outside the beam."""
     radial, axial = Axis.pair(grid)
-    across, along = frame.across.noise_shares, frame.along.noise_shares
+    across, along = frame.across.patches.noise_shares, frame.along.patches.noise_shares
     gains, shape = untiled(patch_gains).astype(float), (radial.points, axial.points)
     in_r, in_z = np.zeros((*shape, len(across))), np.zeros((*shape, len(along)))
     for j, k in np.ndindex(len(across), len(along)):

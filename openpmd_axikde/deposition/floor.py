@@ -2,7 +2,7 @@
 
 Shrinkage deletes whatever is faint, however coherent, and with it the restoring force of a wave.
 Let w(r, z) be a slice's charge, normalised to one, and u(r, z) its share inside r. Let φ_m be the
-polynomials in t = 1 − √(1 − u) that are orthonormal under w. They follow the slice's own size and
+polynomials in t = 1 − (1.005 − u)^¼ that are orthonormal under w. They follow the slice's own size and
 shape, and are bounded in a halo. For a Gaussian or a uniform slice, φ_0, φ_1 and φ_2 are close to
 a change of current, a breathing mode and a hollowing mode. With filters F_m along z, the floor adds
 
@@ -11,6 +11,7 @@ a change of current, a breathing mode and a hollowing mode. With filters F_m alo
 Arrays of the mesh hold the charge of its distinct points, (nr, nz), in any one unit.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -27,9 +28,13 @@ _MOMENTS = 3
 SHORTEST_WAVE = 8  # cells: moment m keeps 80% or more of a wave from 2^m times this length up
 _CUT, _STEEPNESS = 0.92, 12  # F_m = 1/(1 + (2^m·k/cut)^steepness), with k in radians a cell
 _REACH = 20.0  # radians of the wave at the cut, beyond which a filter's weights are negligible
-_UNRESOLVED = 1e-4  # the mean square of a polynomial that its slice has too few rings for
-_MOST_CHANGE = 0.8  # of a density, where a slice has too few particles to respond linearly
+_HALO = 0.005  # the outermost share of a slice, over which the polynomials level off
+_UNRESOLVED = 5e-5  # the mean square of a polynomial that its slice has too few rings for
+# The floor changes a density by at most this share times √(particles in its slice), and by no more
+# than itself. Without the limit, a few hundred particles would give spikes.
+_MOST_CHANGE = 0.28
 _LINE = (7.0, 12.0)  # power over shot noise at which a spectral line is noise, and surely is not
+_REST = (2.0, 5.0)  # the same, for the rest of a line that is known to be real
 
 
 class Slices(NamedTuple):
@@ -41,16 +46,19 @@ class Slices(NamedTuple):
     residuals: Floats  # (m, nz)
 
 
-def restore_long_waves(estimate: Floats, charge: Floats, weight: Floats, axis: Axis) -> None:
+def restore_long_waves(
+    estimate: Floats, charge: Floats, weight: Floats, unit: float, axis: Axis
+) -> None:
     """Add the floor to `estimate`, with the fixed low-pass filters F_m.
 
     `weight` is a smooth charge of one sign where the particles are. It may be `estimate` itself.
+    `unit` is the size of a typical particle's charge.
     """
-    _restore_long_waves(estimate, charge, weight, *_long_wave_filters(axis))
+    _restore_long_waves(estimate, charge, weight, unit, *_long_wave_filters(axis))
 
 
 def restore_spectral_lines(
-    estimate: Floats, charge: Floats, weight: Floats, axis: Axis, noise: float
+    estimate: Floats, charge: Floats, weight: Floats, unit: float, axis: Axis, noise: float
 ) -> None:
     """The same, with filters that pass the waves that stand above the whole beam's shot `noise`.
 
@@ -63,16 +71,19 @@ def restore_spectral_lines(
     rows = np.vstack([charge.sum(axis=0), slices.residuals]) / lengths
     current, *residuals = np.fft.rfft(rows[:, index])
     binning = (2 + np.cos(2 * np.pi * np.fft.rfftfreq(period))) / 3
-    # A wave that shrinkage has kept in part still stands out in the current itself.
-    power = np.abs([current, *residuals[1:]]) ** 2 / (noise * binning * period / axis.steps)
+    power = np.abs([current, *residuals]) ** 2 / (noise * binning * period / axis.steps)
     if axis.kind != "periodic":  # mirroring splits a line's power between neighbours
         power = np.array([np.convolve(row, [0.25, 0.5, 0.25])[1:-1] for row in power])
-    lines = smooth_step(power, _LINE)
+    # Stray particles can make a moment noisier than the beam's core does.
+    power[2:] /= np.maximum(np.median(power[2:], axis=1, keepdims=True) / math.log(2), 1)
+    lines = smooth_step(power[1:], _LINE)
+    # A wave that shrinkage has kept in part still stands out in the current itself.
+    lines[0] = np.maximum(lines[0], smooth_step(power[0], _LINE) * smooth_step(power[1], _REST))
     # A wave in a bunch is as wide a line as the spectrum of the bunch.
     overlap = np.fft.irfft(np.abs(np.fft.rfft(slices.totals, period)) ** 2, period)
     widened = np.fft.rfft(np.fft.irfft(lines, period) * overlap / overlap[0]).real
     passed = np.fft.irfft(np.clip(lines + widened, 0, 1) * residuals, period)
-    _add(estimate, weight, *slices[:3], passed[:, : axis.points] * lengths)
+    _add(estimate, weight, unit, *slices[:3], passed[:, : axis.points] * lengths)
 
 
 @lru_cache(maxsize=8)
@@ -96,6 +107,7 @@ def _restore_long_waves(
     estimate: Floats,
     charge: Floats,
     weight: Floats,
+    unit: float,
     filters: Floats,
     points: NDArray[np.intp],
     lengths: Floats,
@@ -111,7 +123,7 @@ def _restore_long_waves(
             for k in range(filters.shape[1]):
                 total += filters[m, k] * window[k]
             moment[j] = total * lengths[j]
-    _add(estimate, weight, t, basis, totals, residuals)
+    _add(estimate, weight, unit, t, basis, totals, residuals)
 
 
 @kernel
@@ -125,12 +137,12 @@ def _slices(estimate: Floats, charge: Floats, weight: Floats) -> tuple:
     t, share = np.empty((nr, nz), np.float32), np.empty(nz)
     for j in range(nz):
         totals[j] = totals[j] or 1e-200  # an empty slice stays empty
-    outside, per_total = np.ones(nz), 1 / totals
+    outside, per_total = np.full(nz, 1 + _HALO), 1 / totals
     powers, lacking = np.zeros((2 * _MOMENTS - 1, nz)), np.zeros((_MOMENTS, nz))
     for i in range(nr):
         for j in range(nz):
             share[j] = weight[i, j] * per_total[j]
-            t[i, j] = np.float32(1) - np.sqrt(np.float32(max(outside[j] - share[j] / 2, 0.0)))
+            t[i, j] = np.float32(1) - np.sqrt(np.sqrt(np.float32(outside[j] - share[j] / 2)))
             outside[j] -= share[j]
         for power in range(1, len(powers)):
             for j in range(nz):
@@ -175,13 +187,16 @@ def _orthonormal(powers: Floats) -> Floats:
 def _add(
     estimate: Floats,
     weight: Floats,
+    unit: float,
     t: NDArray[np.float32],
     basis: Floats,
     totals: Floats,
     moments: Floats,
 ) -> None:
     nr, nz = estimate.shape
-    terms, change = np.zeros((_MOMENTS, nz)), np.empty(nz)
+    terms, change, limits = np.zeros((_MOMENTS, nz)), np.empty(nz), np.empty(nz)
+    for j in range(nz):
+        limits[j] = min(_MOST_CHANGE * np.sqrt(abs(totals[j]) / unit), 1.0)
     for m in range(_MOMENTS):
         for power in range(m + 1):
             for j in range(nz):
@@ -191,6 +206,6 @@ def _add(
             total = 0.0
             for power in range(_MOMENTS):
                 total = total * t[i, j] + terms[_MOMENTS - 1 - power, j]
-            change[j] = weight[i, j] * min(max(total, -1.0), _MOST_CHANGE)
+            change[j] = weight[i, j] * min(max(total, -limits[j]), limits[j])
         for j in range(nz):  # apart, because `weight` may be `estimate`
             estimate[i, j] += change[j]

@@ -14,11 +14,10 @@ from ..jit import kernel
 from ..mesh.tiles import Tiles, both_ways, mapped, retiled, transposed, untiled
 from ..mesh.vectors import rough_log
 from .noise import f32, finest_band, measure_quietness, occupancy, quiet_share, smooth_step
-from .pyramid import Pyramid
+from .pyramid import Patches
 
 NOISE_WIDTH = 1 / (2 * math.sqrt(math.pi))  # a Gaussian of h cells passes this / h of white noise
 _LEAST_RATIO, _LEAST_SHARE = 0.1, 0.01  # these keep the logarithms bounded
-_LEAST_PARTICLES = 0.02  # no sample counts as less noisy than this many particles
 
 
 class Weights(NamedTuple):
@@ -35,14 +34,15 @@ class Weights(NamedTuple):
     unresolved: float  # the excess of the finest band: such a beam has little to gain
     small: float  # log(1 + 20 / patches of the finest band within the beam): likewise
     axis: float  # 1 for the patches on the axis
+    least_particles: float  # not a term: a patch is given the noise of so many more particles
 
 
-WEIGHTS = Weights(-0.7, 0.25, 0.4, 0.13, 0.1, -0.02, -0.12, 0.3, 0.3, 0.2, -0.4)
+WEIGHTS = Weights(-0.7, 0.25, 0.4, 0.13, 0.1, -0.02, -0.12, 0.3, 0.3, 0.2, -0.4, 3.0)
 
 
 @kernel
 def patch_gains(
-    energy: Tiles, poisson: Tiles, across: Pyramid, along: Pyramid, weights: Weights
+    energy: Tiles, poisson: Tiles, across: Patches, along: Patches, weights: Weights
 ) -> tuple[Tiles, tuple[float, float], float]:
     """The share of each patch's detail to keep, which is continuous in the data.
 
@@ -66,7 +66,8 @@ def patch_gains(
             n = count[i, j] / many
             share = quiet_share(n, quietness)
             one = many * many * across.one_particle[i] * along.one_particle[j]
-            noise[i, j] = one * (n * share + f32(_LEAST_PARTICLES))
+            least = f32(w.least_particles) / (across.samples[i] * along.samples[j])
+            noise[i, j] = one * (n * share + least * share)
             log_ratio[i, j] = rough_log(detail[i, j] / noise[i, j] + f32(_LEAST_RATIO))
             occupied[i, j] = occupancy(n)
             evidence[i, j] = (
@@ -93,12 +94,13 @@ def patch_gains(
     kept = _band_sums(count, gains, across.starts, along.starts)
     totals = _band_sums(count, np.ones_like(count), across.starts, along.starts)
     bandwidth = _typical_bandwidth(kept / totals, across.noise_shares, along.noise_shares)
+    gains[rows:], gains[:, columns:] = 0, 0  # the padding
     return retiled(gains), bandwidth, copies
 
 
 @kernel
 def _add_surroundings(
-    evidence: Tiles, energy: Tiles, noise: Tiles, across: Pyramid, along: Pyramid, weights: Weights
+    evidence: Tiles, energy: Tiles, noise: Tiles, across: Patches, along: Patches, weights: Weights
 ) -> None:
     """Add the terms of the neighbours and the parents to the plain array `evidence`."""
     wide = both_ways(across.neighbours, along.neighbours, energy)

@@ -1,7 +1,7 @@
 """The density of particles on a regular lattice.
 
 They have no shot noise to shrink, but a pattern from the beat of the lattice with the mesh. A fixed
-kernel removes it, along the axes that show one.
+kernel removes it. A lattice that fits the mesh leaves none, and is not smoothed.
 """
 
 import math
@@ -27,11 +27,10 @@ def lattice_density(binned: Binned, steps: tuple[float, float]) -> Smoothed:
         _WIDTH * math.sqrt(max(step**2 - (_FILTERED_STEP * cell) ** 2, 0))
         for step, cell in zip(steps, (grid.dr, grid.dz), strict=True)
     )
-    in_r = _has_pattern(size.sum(axis=1), grid.areas)
-    in_z = _has_pattern(size.sum(axis=0), grid.lengths)
-    rho = filter_121(smooth(binned.charge, grid, (h_r, h_z)), grid, in_r, in_z)
-    # The filter's variance is half a cell².
-    h_r, h_z = math.hypot(h_r, in_r * grid.dr / 2**0.5), math.hypot(h_z, in_z * grid.dz / 2**0.5)
+    rho = smooth(binned.charge, grid, (h_r, h_z))
+    if _has_pattern(size.sum(axis=1), grid.areas) or _has_pattern(size.sum(axis=0), grid.lengths):
+        rho = filter_121(rho, grid)  # its variance is half a cell²
+        h_r, h_z = math.hypot(h_r, grid.dr / math.sqrt(2)), math.hypot(h_z, grid.dz / math.sqrt(2))
     return Smoothed(rho, (h_r, h_z), None, shortest_wavelength(h_z, grid))
 
 

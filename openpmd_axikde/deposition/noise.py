@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from ..jit import inline, kernel
 from ..mesh.vectors import rough_log
 
-Patches = NDArray[np.float32]
 f32 = np.float32
 
 _QUIET_RATE = 1.4  # as measured on Halton and Sobol starts, for n from 0.1 to 200
 _REAL_DETAIL = 0.1  # the prior odds that a patch holds more than noise
-_QUIET_VOTE = (-0.65, -0.15)  # a beam whose patches are divided counts as quiet, which is safe
+# A beam counts as quiet, which is safe, unless the votes against are both most and many.
+_QUIET_MAJORITY, _QUIET_VOTES = (-0.75, -0.25), (-250.0, -70.0)
 _PATCH_SAMPLES = 16.0  # a patch takes part once about this many of its samples share a particle
 _WHITE = (0.25, 0.5)  # the variance of log(ratio) in plain noise: surely, and at most
 _ENOUGH_PATCHES = (15.0, 45.0)  # to tell copies from detail: not yet, and surely
@@ -47,7 +47,7 @@ def occupancy(count: Any) -> Any:
 
 
 @kernel
-def measure_quietness(ratio: Patches, count: Patches) -> float:
+def measure_quietness(ratio: NDArray[np.float32], count: NDArray[np.float32]) -> float:
     """From 0 to 1: each patch votes with its log-likelihood ratio of a quiet to a random start."""
     votes = turnout = f32(0)
     ratios, counts = ratio.ravel(), count.ravel()
@@ -57,11 +57,14 @@ def measure_quietness(ratio: Patches, count: Patches) -> float:
         vote = min(max(rough_log(odds / _likelihood(observed)), f32(-3)), f32(3))
         votes += vote
         turnout += abs(vote)
-    return smooth_step(np.float64(votes / (turnout + f32(10))), _QUIET_VOTE)
+    majority = smooth_step(np.float64(votes / (turnout + f32(10))), _QUIET_MAJORITY)
+    return min(majority, smooth_step(np.float64(votes), _QUIET_VOTES))
 
 
 @kernel
-def finest_band(ratio: Patches, count: Patches, rows: int, columns: int) -> tuple[float, float]:
+def finest_band(
+    ratio: NDArray[np.float32], count: NDArray[np.float32], rows: int, columns: int
+) -> tuple[float, float]:
     """The number of copies of each particle, and the mean of log(ratio) that they leave.
 
     Copies raise the finest band, of so many `rows` and `columns`, evenly. Real detail does not.
@@ -69,7 +72,8 @@ def finest_band(ratio: Patches, count: Patches, rows: int, columns: int) -> tupl
     total = first = second = f32(0)
     for i in range(rows):
         for j in range(columns):
-            weight, value = occupancy(count[i, j]) ** 2, rough_log(ratio[i, j] + f32(1e-6))
+            weight, value = occupancy(count[i, j]), rough_log(ratio[i, j] + f32(1e-6))
+            weight *= weight
             total += weight
             first += weight * value
             second += weight * value * value

@@ -13,11 +13,23 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..mesh.shares import Shares, hats
-from ..mesh.tiles import Entries, SparseMap, sparse_map, work_rows
+from ..mesh.tiles import Entries, SparseMap, dense, sparse_map, work_rows
 from .filters import SHARP, SHORT, Axis, Filter, matrices
 from .ring_kernel import fold
 
+_NEGLIGIBLE = 0.02  # of a patch's largest weight
 _PATCH = 5  # samples of a band from one patch to the next
+
+
+class Patches(NamedTuple):
+    """The patches of all bands of one axis, finest band first."""
+
+    neighbours: SparseMap  # the mean of each patch and those beside it
+    parents: SparseMap  # the value at each patch's place in the next coarser band
+    starts: NDArray[np.intp]  # (bands + 1,): where the patches of each band start
+    one_particle: NDArray[np.float32]  # (patches,): the variance with Σq² = 1 in each sample
+    samples: NDArray[np.float32]  # (patches,): one over the largest weight of a sample in each
+    noise_shares: Floats  # (bands,): of the whole shot noise
 
 
 class Pyramid(NamedTuple):
@@ -28,11 +40,7 @@ class Pyramid(NamedTuple):
     pool: SparseMap  # from the samples to their mean in each patch
     unpool: SparseMap  # linear interpolation from the patches to the samples
     noise: SparseMap  # from Σq²/size at the points to the variance of a sample in each patch
-    neighbours: SparseMap  # the mean of each patch and those beside it
-    parents: SparseMap  # the value at each patch's place in the next coarser band
-    starts: NDArray[np.intp]  # (bands + 1,): where the patches of each band start
-    one_particle: NDArray[np.float32]  # (patches,): the variance with Σq² = 1 in each sample
-    noise_shares: Floats  # (bands,): of the whole shot noise
+    patches: Patches
 
 
 @lru_cache(maxsize=8)
@@ -79,6 +87,11 @@ def pyramid(axis: Axis) -> Pyramid:
         pool.transposed().scaled(share).transposed()
         for pool, share in zip(pools, shares, strict=True)
     ]
+    split, pool = descending(lows, highs, samples), by_band(pools, patches, samples)
+    if axis.kind == "radial":
+        noise = _radial_noise(split, pool, axis, samples, shares)
+    else:  # a band's samples hear about the mean over their cells
+        noise = descending(means, noises, patches)
     one_particle = [
         (noise @ np.ones(level.points)) / (pool @ level.sizes)
         for noise, pool, level in zip(noises, pools, levels, strict=True)
@@ -93,16 +106,19 @@ def pyramid(axis: Axis) -> Pyramid:
     parents = list(map(between, [*centres[1:], centres[-1]], centres))
     passed = np.array([share.sum() for share in shares])
     return Pyramid(
-        descending(lows, highs, samples),
+        split,
         sparse_map(rising, samples[-1], axis.points, rows[0]),
-        by_band(pools, patches, samples),
+        pool,
         by_band(unpools, samples, patches),
-        descending(means, noises, patches),
-        by_band(neighbours, patches, patches),
-        by_band(parents, patches, [*patches[1:-1], *patches[-2:]]),
-        np.array(patches),
-        np.concatenate(one_particle).astype(np.float32),
-        passed / passed.sum(),
+        noise,
+        Patches(
+            by_band(neighbours, patches, patches),
+            by_band(parents, patches, [*patches[1:-1], *patches[-2:]]),
+            np.array(patches),
+            np.concatenate(one_particle).astype(np.float32),
+            np.concatenate(list(map(_samples, pools))).astype(np.float32),
+            passed / passed.sum(),
+        ),
     )
 
 
@@ -111,7 +127,7 @@ def band_at_points(axis: Axis, band: int) -> Shares:
     level = axis
     for _ in range(band):
         level = level.coarser()
-    starts = pyramid(axis).starts
+    starts = pyramid(axis).patches.starts
     _, columns, weights = _interpolation(axis, _patch_centres(level), axis.positions)
     return Shares(columns.reshape(-1, 2) + starts[band], weights.reshape(-1, 2), starts[-1])
 
@@ -136,6 +152,28 @@ def _interpolation(axis: Axis, source: Floats, target: Floats) -> Entries:
 
 def _mean(weights: Entries) -> Entries:
     return weights.scaled(1 / np.bincount(weights.rows, weights.values))
+
+
+def _samples(pool: Entries) -> Floats:
+    largest = np.zeros(pool.rows.max() + 1)
+    np.maximum.at(largest, pool.rows, pool.values)
+    return 1 / largest
+
+
+def _radial_noise(
+    split: SparseMap, pool: SparseMap, axis: Axis, starts: list[int], shares: list[Floats]
+) -> SparseMap:
+    """The map to the patches' variance from the squared weights themselves.
+
+    They peak on the axis, so a mean over the cell would miss the noise of a narrow beam.
+    """
+    squares = dense(split)[:, : axis.points] ** 2
+    for start, share in zip(starts, shares, strict=False):
+        band = squares[start : start + len(share)]
+        band *= share.sum() / band.sum()  # binning has damped the finest bands
+    weights = dense(pool) @ squares
+    rows, columns = np.nonzero(weights > _NEGLIGIBLE * weights.max(axis=1, keepdims=True))
+    return sparse_map([Entries(rows, columns, weights[rows, columns])], axis.points, len(weights))
 
 
 def _noise_shares(levels: list[Axis], pairs: list[Filter], highs: list[Entries]) -> list[Floats]:

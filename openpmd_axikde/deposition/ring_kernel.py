@@ -41,16 +41,13 @@ def shortest_wavelength(h_z: float, grid: Grid) -> float:
     return 2 * math.pi * math.hypot(h_z, grid.dz / math.sqrt(6)) / math.sqrt(-2 * math.log(0.8))
 
 
-def filter_121(rho: Floats, grid: Grid, in_r: bool = True, in_z: bool = True) -> Floats:
+def filter_121(rho: Floats, grid: Grid) -> Floats:
     """One conservative pass of the binomial filter over rho (C/m³, (nr, nz)), in r and in z."""
-    if in_r:
-        r_faces = np.pi * grid.dr * (grid.r[1:] + grid.r[:-1])[:, None]
-        flux = np.pad(r_faces * np.diff(rho, axis=0), ((1, 1), (0, 0)))
-        rho = rho + np.diff(flux, axis=0) / (4 * grid.areas[:, None])
-    if in_z:
-        beside = fold(np.arange(-1, grid.nz + 1), grid.z_period, grid.offsets[1], grid.periodic_z)
-        rho = rho / 2 + (rho[:, beside[:-2]] + rho[:, beside[2:]]) / 4
-    return rho
+    r_faces = np.pi * grid.dr * (grid.r[1:] + grid.r[:-1])[:, None]
+    flux = np.pad(r_faces * np.diff(rho, axis=0), ((1, 1), (0, 0)))
+    rho = rho + np.diff(flux, axis=0) / (4 * grid.areas[:, None])
+    neighbours = fold(np.arange(-1, grid.nz + 1), grid.z_period, grid.offsets[1], grid.periodic_z)
+    return rho / 2 + (rho[:, neighbours[:-2]] + rho[:, neighbours[2:]]) / 4
 
 
 def fold(index: NDArray[np.intp], steps: int, offset: float, periodic: bool) -> NDArray[np.intp]:

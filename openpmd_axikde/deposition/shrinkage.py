@@ -46,15 +46,18 @@ def frame_of(radial: Axis, axial: Axis) -> Frame:
 def shrink(charge: Floats, squares: Floats, unit: float, frame: Frame, weights: Weights) -> Shrunk:
     """From Σq and Σq² of the distinct points, each (nr, nz), and a typical q, in one unit.
 
-    The result is in units of that q.
+    Empty outer rings may be left off. The result is in units of that q.
     """
     across, along = frame.across, frame.along
-    values, poisson = _inputs(charge, squares, unit, frame)
-    tasks = min(charge.size // _POINTS_A_TASK, _MOST_TASKS) or 1
+    values, poisson = _inputs(charge, squares, unit, across.noise, along.noise, *frame[2:])
+    tasks = min(len(frame.r_roots) * len(frame.z_roots) // _POINTS_A_TASK, _MOST_TASKS) or 1
 
     def shared(function: Callable, matrix: SparseMap, source: Tiles, *others: object) -> Tiles:
         """Run a kernel on the tiles of `source`. They are independent, so threads change no bit."""
-        result = np.empty((matrix.outputs // WIDTH, len(source) * WIDTH, WIDTH), np.float32)
+        result = np.zeros((matrix.outputs // WIDTH, len(source) * WIDTH, WIDTH), np.float32)
+        if tasks == 1:
+            function(*others, matrix, source, result, 0, len(source))
+            return result
         spans = [(len(source) * k // tasks, len(source) * (k + 1) // tasks) for k in range(tasks)]
         parallel_map(lambda span: function(*others, matrix, source, result, *span), spans)
         return result
@@ -63,18 +66,26 @@ def shrink(charge: Floats, squares: Floats, unit: float, frame: Frame, weights: 
     details = np.empty((len(bands), along.split.outputs, WIDTH), np.float32)
     pooled = shared(_split, along.pool, bands, along.split, details)
     energy = tiles.transposed(tiles.mapped(across.pool, pooled))
-    gains, bandwidth, copies = patch_gains(energy, poisson, across, along, weights)
+    gains, bandwidth, copies = patch_gains(energy, poisson, across.patches, along.patches, weights)
     kept = shared(_merge, along.merge, tiles.mapped(across.unpool, gains), along.unpool, details)
     density = tiles.transposed(shared(tiles.map_tiles, across.merge, kept))
     return Shrunk(density, gains, bandwidth, copies)
 
 
 @kernel
-def _inputs(charge: Floats, squares: Floats, unit: float, frame: Frame) -> tuple[Tiles, Tiles]:
+def _inputs(
+    charge: Floats,
+    squares: Floats,
+    unit: float,
+    across: SparseMap,
+    along: SparseMap,
+    r_roots: Floats,
+    z_roots: Floats,
+) -> tuple[Tiles, Tiles]:
     """Density times √size at the points, and the Poisson variance of each patch."""
-    per_r, per_z = 1 / (frame.r_roots * unit), 1 / frame.z_roots
+    per_r, per_z = 1 / (r_roots * unit), 1 / z_roots
     variance = tiles.tiled(squares, per_r * per_r, per_z * per_z)
-    poisson = tiles.both_ways(frame.across.noise, frame.along.noise, variance)
+    poisson = tiles.both_ways(across, along, variance)
     return tiles.tiled(charge, per_r, per_z), poisson
 
 
@@ -92,6 +103,9 @@ def _split(
     splitting, pooling = tiles.new_work(split), tiles.new_work(pool)
     squares = pooling.ravel()
     for tile in range(first, last):
+        if not tiles.is_filled(bands[tile]):
+            details[tile].ravel()[:] = 0
+            continue
         tiles.copy(bands[tile], splitting)
         samples, kept = tiles.run(split, splitting).ravel(), details[tile].ravel()
         for k in range(len(samples)):
@@ -114,6 +128,8 @@ def _merge(
     unpooling, merging = tiles.new_work(unpool), tiles.new_work(merge)
     kept = merging.ravel()
     for tile in range(first, last):
+        if not tiles.is_filled(gains[tile]):  # as in most of the fine radial bands
+            continue
         tiles.copy(gains[tile], unpooling)
         factors, samples = tiles.run(unpool, unpooling).ravel(), details[tile].ravel()
         for k in range(len(samples)):

@@ -42,7 +42,7 @@ def confined(
     rings, ring_shares = _neighbourhoods(nr, bandwidth[0])
     slices, slice_shares = _neighbourhoods(nz, bandwidth[1])
     by_ring, by_slice = _marginals(charge, squares)
-    filled = _outside_hole(rippled, by_ring, areas)
+    filled = _outside_hole(rippled, by_ring, areas[:nr])
     _trim(filled, by_ring, -1)
     ends = np.ones(nz)
     if not periodic:

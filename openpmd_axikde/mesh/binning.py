@@ -1,9 +1,8 @@
 """Particles to charge on the r–z mesh: the only step whose cost grows with the particle count."""
 
 import math
-import operator
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, as_columns, plain, require_finite
 from ..grid import Grid
 from ..jit import inline, kernel, parallel_map
-from .lattices import lattice_steps
+from .lattices import lattice_steps, may_be_lattice
 from .scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
 
 _SLICE = 2**16  # particles converted to float64 at a time; also the least that is worth a thread
@@ -95,26 +94,28 @@ def bin_particles(
     x, y and z are in m and q·scale in C, each (n,) or a number. Without y, x is the radius.
     """
     columns = as_columns(x=x, y=0.0 if y is None else y, z=z, q=q)
-    total = len(columns[0])
-    mesh = _mesh_constants(grid)
+    total, mesh = len(columns[0]), _mesh_constants(grid)
     direct = all(c.dtype == np.float64 and c.flags.c_contiguous for c in columns)
 
     def task(span: tuple[int, int]) -> tuple[Floats, Floats]:
-        sums, tallies = new_sums(grid.nr, grid.nz + grid.periodic_z), np.zeros(9)
-        step = total + 1 if direct else _SLICE
+        sums = new_sums(grid.nr, grid.nz + grid.periodic_z, span[1] - span[0])
+        tallies, step = np.zeros(10), total + 1 if direct else _SLICE
         for start in range(*span, step):
             part = slice(start, min(start + step, span[1]))
             xs, ys, zs, qs = (plain(column[part]) for column in columns)
-            tallies += _bin(xs, ys, zs, qs, float(scale), mesh, nearest, sums)
+            _bin(xs, ys, zs, qs, float(scale), mesh, nearest, sums, tallies)
         return unpacked(sums), tallies
 
     # The split depends on the input alone, so any number of threads gives the same bits.
     # It grows as the square root of the count, so that the private meshes stay a small cost.
     worth = total // max(_SLICE, _PARTICLES_A_POINT * grid.nr * grid.nz)
     tasks = 2 ** int(math.log2(max(min(worth, 1.6 * math.sqrt(worth), _MAX_TASKS), 1)))
-    results = parallel_map(task, list(pairwise(total * k // tasks for k in range(tasks + 1))))
-    with np.errstate(invalid="ignore"):  # infinite charges are reported below
-        sums, tallies = (reduce(operator.iadd, parts) for parts in zip(*results, strict=True))
+    spans = list(pairwise(total * k // tasks for k in range(tasks + 1)))
+    (sums, tallies), *others = parallel_map(task, spans)
+    for more_sums, more_tallies in others:
+        with np.errstate(invalid="ignore"):  # infinite charges are reported below
+            sums += more_sums
+            tallies += more_tallies
 
     positive, negative, outside, outside_charge = tallies[:4].tolist()
     if not (math.isfinite(outside_charge) and positive - negative < _MAX_CHARGE):
@@ -130,8 +131,8 @@ def bin_particles(
         outside_charge,
         positive,
         negative,
-        tallies[4:],
-        lattice_steps(*columns[:3]),
+        tallies[4:9],
+        lattice_steps(*columns[:3]) if tallies[9] else None,
     )
 
 
@@ -140,19 +141,20 @@ def particles_inside(
 ) -> tuple[Floats, Floats, Floats]:
     """r (m), z (m) and q of the particles that `bin_particles` keeps; z is wrapped if periodic."""
     x, y, z, q = (c.astype(float) for c in as_columns(x=x, y=0.0 if y is None else y, z=z, q=q))
-    r = np.sqrt(x * x + y * y)
-    inside = _is_inside.py_func(r, z, _mesh_constants(grid))  # type: ignore[attr-defined]
+    square = x * x + y * y
+    inside = _is_inside.py_func(square, z, _mesh_constants(grid))  # type: ignore[attr-defined]
     if grid.periodic_z:
         z = grid.z_min + (z - grid.z_min) % (grid.z_max - grid.z_min)
-    return np.minimum(r[inside], grid.r_max), z[inside], q[inside]
+    return np.minimum(np.sqrt(square[inside]), grid.r_max), z[inside], q[inside]
 
 
+@lru_cache(maxsize=8)
 def _mesh_constants(grid: Grid) -> tuple[float, ...]:
     # The slack keeps a particle at r_max inside, however its radius was rounded.
-    r_limit = grid.r_max * (1 + 2 * math.ulp(1.0))
-    z_limits = (-math.inf, math.inf) if grid.periodic_z else (grid.z_min, grid.z_max)
+    square_limit = grid.r_max**2 * (1 + 6 * math.ulp(1.0))
+    z_limits = (-1e300, 1e300) if grid.periodic_z else (grid.z_min, grid.z_max)
     period = float(grid.z_period) if grid.periodic_z else 0.0
-    return r_limit, *z_limits, 1 / grid.dr, 1 / grid.dz, grid.z_min, *grid.offsets, period
+    return square_limit, *z_limits, 1 / grid.dr, 1 / grid.dz, grid.z_min, *grid.offsets, period
 
 
 def _close_period(sums: Floats, grid: Grid) -> None:
@@ -163,8 +165,8 @@ def _close_period(sums: Floats, grid: Grid) -> None:
 
 
 @inline
-def _is_inside(r: Any, z: Any, mesh: tuple[float, ...]) -> Any:
-    return (r <= mesh[0]) & (z >= mesh[1]) & (z <= mesh[2])
+def _is_inside(square: Any, z: Any, mesh: tuple[float, ...]) -> Any:
+    return (square <= mesh[0]) & (z >= mesh[1]) & (z <= mesh[2])
 
 
 @kernel
@@ -177,36 +179,42 @@ def _bin(
     mesh: tuple[float, ...],
     nearest: bool,
     sums: Floats,
-) -> Floats:
-    """Add to `sums`. Return the positive and the negative charge added; the count and the charge
-    outside, which is NaN if any input is not finite; and the moments of `Binned`."""
+    tallies: Floats,
+) -> None:
+    """Add to `sums`, and to `tallies` the positive and the negative charge; the count and charge
+    outside, which is NaN if any input is not finite; the moments; and a hint of a lattice."""
     per_dr, per_dz, z_min, r_offset, z_offset, period = mesh[3:]
-    per_period = 1.0 / period if period else 0.0
     block = new_block()
-    positive = negative = outside_charge = 0.0
-    outside = 0
+    rows, columns, kept = block[1][0], block[1][1], block[1][2]
+    total = size = outside = outside_charge = 0.0
     x_sum = y_sum = xx_sum = xy_sum = yy_sum = 0.0
     for start in range(0, len(x), BLOCK):
         part = slice(start, start + BLOCK)
         xs, ys, zs, qs = x[part], y[part], z[part], q[part]
+        left_out = 0.0
         for k in range(len(xs)):
-            r = np.sqrt(xs[k] * xs[k] + ys[k] * ys[k])
-            inside = _is_inside(r, zs[k], mesh)
-            charge = qs[k] * scale
-            kept = charge if inside else 0.0
-            row = r * per_dr - r_offset
-            column = (zs[k] - z_min) * per_dz - z_offset
-            column -= period * np.floor(column * per_period)
-            if nearest:
-                row, column = np.floor(row + 0.5), np.floor(column + 0.5)
-            place(block, k, sums, row, column, kept)
-            positive += kept if kept > 0.0 else 0.0
-            negative += kept if kept < 0.0 else 0.0
-            outside += not inside
-            outside_charge += (0.0 if inside else charge) + 0.0 * (xs[k] + ys[k] + zs[k] + charge)
-            qx, qy = abs(kept) * xs[k], abs(kept) * ys[k]
+            square = xs[k] * xs[k] + ys[k] * ys[k]
+            inside = _is_inside(square, zs[k], mesh)
+            charge = qs[k] * (scale if inside else 0.0)
+            qx, qy = abs(charge) * xs[k], abs(charge) * ys[k]
+            left_out += 0.0 if inside else 1.0
+            total, size = total + charge, size + abs(charge)
             x_sum, y_sum = x_sum + qx, y_sum + qy
             xx_sum, xy_sum, yy_sum = xx_sum + qx * xs[k], xy_sum + qx * ys[k], yy_sum + qy * ys[k]
+            rows[k], kept[k] = np.sqrt(square) * per_dr - r_offset, charge
+            columns[k] = (zs[k] - z_min) * per_dz - z_offset
+        outside += left_out
+        for k in range(len(xs) if left_out else 0):
+            outside_charge += (0.0 if kept[k] else qs[k] * scale) + 0.0 * (xs[k] + ys[k] + zs[k])
+        for k in range(len(xs) if period else 0):
+            columns[k] -= period * np.floor(columns[k] / period)
+        for k in range(len(xs) if nearest else 0):
+            rows[k], columns[k] = np.floor(rows[k] + 0.5), np.floor(columns[k] + 0.5)
+        for k in range(len(xs)):
+            place(block, k, sums, rows[k], columns[k], kept[k])
         scatter(block, len(xs), sums, (xs, ys, zs, qs))
     moments = x_sum, y_sum, xx_sum, xy_sum, yy_sum
-    return np.array((positive, negative, float(outside), outside_charge, *moments))
+    found = (size + total) / 2, (total - size) / 2, outside, outside_charge, *moments
+    for k in range(len(found)):
+        tallies[k] += found[k]
+    tallies[9] += may_be_lattice(x, y, z)

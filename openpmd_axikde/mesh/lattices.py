@@ -17,7 +17,7 @@ _SUSPECT = 6  # repeated values in the first look
 _LEAST_LAYERS = 4  # fewer planes or shells are a beam's real shape
 _LEAST_SHARING = 24  # particles in each, which is more than symmetrised beams have
 _ROUNDING = 1e-6  # of a radius that comes from x and y in single precision
-_SCATTERED = (np.arange(_SAMPLE) * (math.sqrt(5) - 1) / 2) % 1  # no period aliases with these
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples alias with no period
 
 
 def lattice_steps(x: NDArray, y: NDArray, z: NDArray) -> tuple[float, float] | None:
@@ -29,13 +29,12 @@ def lattice_steps(x: NDArray, y: NDArray, z: NDArray) -> tuple[float, float] | N
     if count < _LEAST_LAYERS * _LEAST_SHARING:
         return None
 
-    def sample(size: int) -> list[Floats]:
-        picks = (_SCATTERED[:size] * count).astype(np.intp) if count > 3 * size else slice(None)
-        return [column[picks].astype(float) for column in (x, y, z)]
-
-    if _most_repeats(*sample(_GLANCE)) < _SUSPECT:
-        return None
-    x, y, z = sample(_SAMPLE)
+    picks = (
+        (np.arange(_SAMPLE) * _GOLDEN % 1 * count).astype(np.intp)
+        if count > 3 * _SAMPLE
+        else slice(None)
+    )
+    x, y, z = (np.array(column[picks], float) for column in (x, y, z))
     steps = _step(np.hypot(x, y), _ROUNDING, count), _step(z, 0.0, count)
     return steps if any(steps) else None
 
@@ -51,20 +50,21 @@ def _step(values: Floats, tolerance: float, count: int) -> float:
 
 
 @kernel
-def _most_repeats(x: Floats, y: Floats, z: Floats) -> int:
-    """About how many particles have an earlier one's r, or its z, whichever is more."""
-    radii, planes = np.full(1024, np.nan), np.full(1024, np.nan)
+def may_be_lattice(x: Floats, y: Floats, z: Floats) -> bool:
+    """Whether several of a few particles share their r or their z: a test for every call."""
+    radii, planes = np.full(512, np.nan), np.full(512, np.nan)
     in_r = in_z = 0
-    for k in range(len(x)):
-        fraction, exponent = math.frexp(x[k] * x[k] + y[k] * y[k])
-        in_r += _seen(radii, np.floor(fraction / _ROUNDING) + exponent / _ROUNDING)
+    for pick in range(min(_GLANCE, len(x))):
+        k = int((pick * _GOLDEN - int(pick * _GOLDEN)) * len(x)) if len(x) > 3 * _GLANCE else pick
+        square = np.float64(x[k] * x[k] + y[k] * y[k])
+        in_r += _seen(radii, np.float64(square.view(np.int64) >> 33))  # six digits of it
         in_z += _seen(planes, z[k])
-    return max(in_r, in_z)
+    return max(in_r, in_z) >= _SUSPECT
 
 
 @inline
 def _seen(table: Floats, value: float) -> bool:
     """Put the value into a hash table, and say whether it was there."""
-    slot = np.float64(value).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(54)
+    slot = np.float64(value).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(55)
     found, table[slot] = table[slot] == value, value
     return found

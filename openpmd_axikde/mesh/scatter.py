@@ -14,18 +14,19 @@ from ..arrays import Floats
 from ..jit import inline, kernel
 from .vectors import VECTOR, Emitter, intrinsic
 
-BLOCK = 512
+BLOCK = 248  # its scratch rows fit the first-level cache, and are not a power of two apart
 _LINE = 8  # doubles in a cache line
 _CACHED_POINTS = 2**16
 
 
-def new_sums(rows: int, columns: int) -> Floats:
+def new_sums(rows: int, columns: int, samples: float = np.inf) -> Floats:
     """Zeroed sums for `scatter` on a mesh of rows × columns. They add; `unpacked` reads them.
 
     A sample adds Σw and Σw² for a point and the next one in its row. Overlapping additions stall
-    the processor, so on a mesh that fits the cache each entry has its own room for the next point.
+    the processor, so each entry has its own room for the next point, if the mesh fits the cache and
+    the `samples` are many.
     """
-    entry = 4 if rows * columns <= _CACHED_POINTS else 2
+    entry = 4 if rows * columns <= min(_CACHED_POINTS, samples / 4) else 2
     # A spare row and spare columns take the far corners of samples on the last points. Rows are
     # never a multiple of 4 kB apart, which would stall it too.
     width = 8 * (columns // 8) + 12
@@ -40,10 +41,12 @@ def unpacked(sums: Floats) -> Floats:
     """Σw and Σw² of each point, (2, rows, columns)."""
     totals = np.empty((2, sums.shape[0] - 1, sums.shape[1]))
     for i in range(totals.shape[1]):
-        for power in range(2):
-            for j in range(totals.shape[2]):
-                beside = sums[i, j - 1, power + 2] if j and sums.shape[2] == 4 else 0.0
-                totals[power, i, j] = sums[i, j, power] + beside
+        row, first, second = sums[i], totals[0, i], totals[1, i]
+        for j in range(len(first)):
+            first[j], second[j] = row[j, 0], row[j, 1]
+        for j in range(len(first) - 1 if sums.shape[2] == 4 else 0):
+            first[j + 1] += row[j, 2]
+            second[j + 1] += row[j, 3]
     return totals
 
 

@@ -96,13 +96,19 @@ def sparse_map(parts: Sequence[Entries], inputs: int, outputs: int, start: int =
     return SparseMap(ends.astype(np.int32), sources, weights, inputs, outputs)
 
 
+def dense(matrix: SparseMap) -> Floats:
+    """The map as one matrix, with its padding."""
+    ones = np.ones(matrix.inputs)
+    return untiled(mapped(matrix, tiled(np.diag(ones), ones, ones))).T.astype(float)
+
+
 @kernel
 def tiled(values: Floats, row_factors: Floats, column_factors: Floats) -> Tiles:
-    """The tiles of a 2D array times a factor for each row and column."""
+    """The tiles of a 2D array times a factor for each row and column; missing rows are zero."""
     rows, columns = len(row_factors), len(column_factors)
     tiles = np.zeros((-(-columns // WIDTH), -(-rows // WIDTH) * WIDTH, WIDTH), np.float32)
     line = np.zeros(len(tiles) * WIDTH, np.float32)
-    for i in range(rows):
+    for i in range(len(values)):
         source, factor = values[i], row_factors[i]
         for j in range(columns):
             line[j] = source[j] * factor * column_factors[j]
@@ -140,7 +146,7 @@ def both_ways(across: SparseMap, along: SparseMap, values: Tiles) -> Tiles:
 @kernel
 def mapped(matrix: SparseMap, values: Tiles) -> Tiles:
     """Apply the map to the rows, and transpose the result."""
-    result = np.empty((matrix.outputs // WIDTH, len(values) * WIDTH, WIDTH), np.float32)
+    result = np.zeros((matrix.outputs // WIDTH, len(values) * WIDTH, WIDTH), np.float32)
     map_tiles(matrix, values, result, 0, len(values))
     return result
 
@@ -155,11 +161,12 @@ def transposed(values: Tiles) -> Tiles:
 
 @kernel
 def map_tiles(matrix: SparseMap, values: Tiles, result: Tiles, first: int, last: int) -> None:
-    """The part of `mapped` that these tiles give."""
+    """The part of `mapped` that these tiles give. `result` starts at zero."""
     work = new_work(matrix)
     for tile in range(first, last):
-        copy(values[tile], work)
-        turn(run(matrix, work), result, tile)
+        if is_filled(values[tile]):
+            copy(values[tile], work)
+            turn(run(matrix, work), result, tile)
 
 
 @inline
@@ -169,6 +176,15 @@ def new_work(matrix: SparseMap) -> Tiles:
     memory = np.empty(size + WIDTH, np.float32)
     start = (-np.intp(memory.ctypes.data) // memory.itemsize) % WIDTH  # a row is one cache line
     return memory[start : start + size].reshape(-1, WIDTH)
+
+
+@kernel
+def is_filled(tile: Tiles) -> bool:
+    """Whether any value is not zero."""
+    group = 0
+    while group < len(tile) // _BLOCK and not _any_nonzero(tile, group):
+        group += 1
+    return group < len(tile) // _BLOCK
 
 
 @inline
