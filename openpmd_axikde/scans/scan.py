@@ -15,7 +15,7 @@ import numpy as np
 from ..arrays import Floats
 from ..beamline import Beamline
 from .images import read_images
-from .optics import Optics, find_segments, read_optics
+from .optics import ScanOptics, find_segments, read_optics
 from .profiles import MAX_TRACES, read_profiles
 from .settings import UNSTATED, ScreenSource, Settings, Source, parse_settings, read_settings
 from .sources import expand
@@ -30,7 +30,7 @@ class Scan:
     settings: Settings
     traces: list[Trace]
     images: list[Image]
-    optics: Optics
+    optics: ScanOptics
     files: dict[Path, str]  # each input and its SHA-256
     folder: Path  # where relative paths start
     is_symmetry_open: bool = False  # whether [fit] leaves it to the scan if the beam is round

@@ -22,6 +22,9 @@ class Optics:
     def of(cls, transport: Floats | TorchMap, view: Floats) -> "Optics":
         offset = np.zeros(len(view))
         if callable(transport):
+            from .torch_bridge import refuse_collective
+
+            refuse_collective(transport, view.shape[1])
             end, pull_back = track(transport, np.zeros(view.shape))
             rows, offset = pull_back(view), view @ end[0]
         else:

@@ -31,6 +31,26 @@ def transport(function: TorchMap, points: Floats) -> tuple[Floats, Callable[[Flo
     return end.detach().cpu().numpy(), pull_back
 
 
+def refuse_collective(function: TorchMap, dimension: int) -> None:
+    """Raise ValueError if the map's image of a particle depends on the other particles.
+
+    A fit hands it batches that are wider than the beam, and without their weights.
+    """
+    normal = np.random.default_rng(0).normal(size=(2, 64, dimension))
+    for size in (1e-5, 1e-3, 0.1):  # m and rad: an aperture or a mesh may hide the effect at one
+        ends = []
+        for others in (normal[1], 0.3 * normal[1] + 0.5):
+            with torch.random.fork_rng(devices=[]):  # a map that scatters does so alike both times
+                torch.manual_seed(0)
+                ends.append(transport(function, size * np.r_[normal[0], others])[0][:64])
+        if (np.abs(ends[0] - ends[1]) > 1e-5 * (np.abs(ends[0]) + size)).any():
+            raise ValueError(
+                "its map holds a collective element, such as a space-charge kick, which would not "
+                "be shown the real beam. Leave that out; to fit through space charge, give the "
+                "Cheetah segment to reconstruct_scan as its optics"
+            )
+
+
 class TorchDensity:
     """A torch distribution, or an object like one whose `sample` takes a count."""
 

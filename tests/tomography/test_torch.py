@@ -116,3 +116,26 @@ def test_a_torch_distribution_is_a_prior():
     result = ak.reconstruct(PROBLEM.profiles()[:1], prior=prior, steps=200)
     assert_allclose(result.mean, [0, 3], rtol=0, atol=0.03)
     assert_allclose(result.covariance, np.diag([1.17, 4]), rtol=0, atol=0.08)
+
+
+def test_a_collective_map_is_refused():
+    cheetah = pytest.importorskip("cheetah")
+    length = torch.tensor(1.0, dtype=torch.float64)
+    segment = cheetah.Segment([cheetah.SpaceChargeKick(length, dtype=torch.float64)])
+
+    def kick(points):
+        beam = cheetah.ParticleBeam(
+            torch.cat([points, torch.ones_like(points[:, :1])], dim=1),
+            energy=5e6 * length,
+            particle_charges=torch.full_like(points[:, 0], 1e-11 / len(points)),
+            dtype=torch.float64,
+        )
+        return segment.track(beam).particles[:, :6]
+
+    def self_focusing(points):
+        return points / (1 + points.detach().std())
+
+    for function, dimension in ((kick, 6), (self_focusing, 2)):
+        profile = replace(PROBLEM.profiles()[0], matrix=function, dimension=dimension)
+        with pytest.raises(ValueError, match="collective element"):
+            ak.reconstruct([profile])

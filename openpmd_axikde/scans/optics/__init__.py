@@ -1,7 +1,7 @@
 """The optics of a scan: from tables of matrices or strengths, and from lattice codes."""
 
-from .places import Optics
+from .places import ScanOptics
 from .reading import read_optics
 from .segments import find_segments
 
-__all__ = ["Optics", "find_segments", "read_optics"]
+__all__ = ["ScanOptics", "find_segments", "read_optics"]

@@ -21,7 +21,7 @@ class _Place(NamedTuple):
 
 
 @dataclass
-class Optics:
+class ScanOptics:
     """Lines by the case-folded name of their step or place."""
 
     # None is a step that the table says not to use. A lattice may repeat a name.

@@ -12,15 +12,15 @@ from ..tables import read_tables, require_readable
 from .elegant import read_sdds
 from .lattice import Lattice
 from .magnets import QUADRUPOLE_COLUMN, Line
-from .places import Optics
+from .places import ScanOptics
 from .segments import read_segment
 from .steps import MATRIX_COLUMN, StepTable
 from .twiss import read_tfs
 
 
-def read_optics(settings: Settings, folder: Path, segments: Mapping[str | None, Any]) -> Optics:
+def read_optics(settings: Settings, folder: Path, segments: Mapping[str | None, Any]) -> ScanOptics:
     """The optics in the files, whose kind is told from their content, and in Cheetah `segments`."""
-    optics, ends = Optics(), (settings.lattice.start, settings.lattice.end)
+    optics, ends = ScanOptics(), (settings.lattice.start, settings.lattice.end)
     line = Line(settings, lambda name: Path(expand(Source(file=name), folder)[0].file))
     for step, segment in segments.items():
         for lattice in read_segment(segment, settings.beam):
@@ -48,7 +48,7 @@ def read_optics(settings: Settings, folder: Path, segments: Mapping[str | None, 
     return optics
 
 
-def _add_tables(optics: Optics, source: Source, line: Line, settings: Settings) -> None:
+def _add_tables(optics: ScanOptics, source: Source, line: Line, settings: Settings) -> None:
     columns = line.columns or f"{MATRIX_COLUMN}|{QUADRUPOLE_COLUMN}|field"
     if settings.quadrupole or settings.solenoid:
         columns += f"|{MATRIX_COLUMN}"  # for a message about the column that it lacks

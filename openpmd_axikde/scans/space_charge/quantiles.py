@@ -44,7 +44,7 @@ def move(one: Profile | Screen, tracked: Floats, linear: Floats, rng: np.random.
     view = one.view(6)
     blur = rng.normal(size=(len(linear), len(view))) * one.spread
     if isinstance(one, Screen):
-        return _move_screen(one, tracked @ view.T + blur, linear @ view.T + blur)
+        return _move_screen(one.completed(), tracked @ view.T + blur, linear @ view.T + blur)
     blur = blur[:, 0] + one.wire_width * rng.uniform(-0.5, 0.5, len(linear))
     return _move_profile(one, quantile_map(tracked @ view[0] + blur, linear @ view[0] + blur))
 

@@ -36,7 +36,6 @@ class SpaceChargeFit:
     report: dict[str, Any]
     headline: list[str] = field(default_factory=list)  # sentences for the top of the report
     caveats: list[str] = field(default_factory=list)
-    errors: tuple[Floats, ...] = ()
     _scan: Scan
     _steps: list[str]
     _envelope: EnvelopeFit | None = None  # if the matrices hold space charge

@@ -35,7 +35,7 @@ def squared_sizes(measured: list[Profile | Screen]) -> tuple[Floats, Floats]:
     for one, detector in zip(measured, build_detectors(measured, None, None, False), strict=True):
         moments = np.array([target.moments(target.mass)[1] for target in detector.targets])
         errors = np.array([target.variance_error for target in detector.targets])
-        errors = np.hypot(errors, 2 * getattr(one, "size_error", 0) * moments)
+        errors = np.hypot(errors, 2 * detector.size_errors * moments)
         if isinstance(one, Screen):  # whose moments are ⟨x²⟩, ⟨y²⟩ and ⟨xy⟩
             slope = size_views(one)[2, 2]
             shares = np.array([1, slope**2, 2 * slope])

@@ -1,0 +1,194 @@
+"""Scans that ImpactX tracked (benchmarks/impactx_scans.py), fitted with default settings."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import impactx_scans
+import numpy as np
+import pytest
+from impactx_scans import CASES, stored, write_scan
+
+import openpmd_axikde as ak
+from openpmd_axikde.scans import measurements, summary
+from openpmd_axikde.scans.roundness import with_symmetry
+from openpmd_axikde.scans.space_charge import rounds
+from openpmd_axikde.scans.space_charge.chart import Chart
+from openpmd_axikde.scans.space_charge.quantiles import quantile_map
+
+FEW = "particles = 1000\n"
+
+
+def scan_of(name, folder, more=FEW, **changes):
+    return write_scan(replace(CASES[name], **changes), folder, *stored(name), more=more)
+
+
+def check(report, case, within=True):
+    """The intervals hold the truth, and the values are within 3%, 4% and 0.08 of it."""
+    for plane, (beta, alpha) in zip("xy", np.reshape(case.twiss, (2, 2)), strict=True):
+        for key, truth, tolerance in (
+            ("norm_emittance_m", case.norm_emittance, 0.03 * case.norm_emittance),
+            ("beta_m", beta, 0.04 * beta),
+            ("alpha", alpha, 0.08),
+        ):
+            assert report[plane]["low"][key] < truth < report[plane]["high"][key], (plane, key)
+            assert not within or abs(report[plane][key] - truth) < tolerance, (plane, key)
+
+
+def width(report):
+    return np.log(report["x"]["high"]["emittance_m"] / report["x"]["low"]["emittance_m"])
+
+
+@pytest.fixture(scope="module")
+def h_minus(tmp_path_factory):
+    return ak.reconstruct_scan(
+        scan_of("h_minus", tmp_path_factory.mktemp("h"), "particles = 50000")
+    )
+
+
+def test_a_quadrupole_scan_is_right_with_space_charge_and_wrong_without(h_minus):
+    check(h_minus.report, CASES["h_minus"])
+    without = h_minus.report["space_charge"]["without"]["x"]["norm_emittance_m"]
+    assert without > 1.25 * CASES["h_minus"].norm_emittance
+    assert "5.0% of the charge and 10.0% of the bunch length" in summary(h_minus.report)
+    assert not h_minus.report["headline"]
+    for fit, profile in zip(h_minus.reconstruction.fits, h_minus.cleaned.profiles, strict=True):
+        assert np.array_equal(fit.position, profile.position)
+        assert fit.chi2 < 3
+
+
+def test_impactx_takes_the_written_beam_to_the_measured_profiles(h_minus, tmp_path):
+    pytest.importorskip("impactx")
+    case = replace(CASES["h_minus"], cells=(32, 32, 32), slices=8)
+    counts, pitches = stored("h_minus")
+    h_minus.write(tmp_path / "beam.h5")
+    beam = ak.read_beam(tmp_path / "beam.h5")
+    xp, yp, momentum = beam.px / beam.pz, beam.py / beam.pz, np.linalg.norm(beam.momenta, axis=0)
+    delta = momentum / momentum.mean() - 1
+    points = np.c_[beam.x - xp * beam.z, xp, beam.y - yp * beam.z, yp, beam.z, delta]
+    case = replace(case, charge=abs(beam.total_charge))
+    arrived = {
+        str(step): impactx_scans.impactx_track(case, case.rows[step - 1], points)["W"]
+        for step in (3, 9)
+    }
+    for name, count in impactx_scans.histograms(case, arrived, pitches)[0].items():
+        assert np.abs(count / count.sum() - counts[name] / counts[name].sum()).sum() / 2 < 0.02, (
+            name
+        )
+
+
+@pytest.mark.parametrize("name", ["electrons", "solenoid"])
+def test_flat_waists_and_a_flat_top(name, tmp_path):
+    report = ak.reconstruct_scan(scan_of(name, tmp_path)).report
+    check(report, CASES[name])
+    assert report["axisymmetric"] == (name == "solenoid")
+
+
+def test_screens_show_angular_momentum(tmp_path):
+    case, result = CASES["spinning"], ak.reconstruct_scan(scan_of("spinning", tmp_path))
+    check(result.report, case)
+    covariance, emittance = result.reconstruction.covariance, case.norm_emittance / case.beta_gamma
+    assert (covariance[0, 3] - covariance[1, 2]) / 2 / emittance == pytest.approx(0.6, abs=0.04)
+
+
+def test_a_scan_that_no_longer_fixes_the_emittance_says_so(tmp_path):
+    report = ak.reconstruct_scan(scan_of("dominated", tmp_path)).report
+    check(report, CASES["dominated"], within=False)
+    assert "does not fix the emittance" in report["headline"][0]
+
+
+def test_bare_matrices_widen_the_intervals_and_say_what_to_supply(h_minus, tmp_path):
+    scan = ak.read_scan(path := scan_of("h_minus", tmp_path))
+    rows = [["step", *(f"R{row}{column}" for row in "1234" for column in "1234")]]
+    rows += [[step, *scan.matrix(str(step))[:4, :4].ravel()] for step in range(1, 12)]
+    (tmp_path / "optics.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    head, _, rest = path.read_text().partition("[quadrupole]")
+    path.write_text(head + rest[rest.index("[beam]") :])
+    report = ak.reconstruct_scan(path).report
+    check(report, CASES["h_minus"], within=False)
+    assert (
+        report["x"]["emittance_m"] == h_minus.report["space_charge"]["without"]["x"]["emittance_m"]
+    )
+    assert "supply [quadrupole]" in summary(report)[:500].replace("\n", " ")
+
+
+def refitted(result, path):
+    """The space-charge fit of another scan file, with `result` for each reconstruction."""
+    cleaned, calls = ak.clean_scan(ak.read_scan(path)), []
+
+    def fit(measured):
+        calls.append(measured)
+        return result.reconstruction
+
+    steps = [one.step for one in cleaned.profiles]
+    return rounds.fit_scan(cleaned.scan, measurements(cleaned), steps, fit), len(calls)
+
+
+@pytest.mark.parametrize(
+    ("model", "more", "charge"), [("off", "space_charge = false", 1e-10), ("negligible", "", 1e-13)]
+)
+def test_space_charge_that_is_off_or_negligible_costs_no_fit(
+    h_minus, tmp_path, model, more, charge
+):
+    outcome, fits = refitted(h_minus, scan_of("h_minus", tmp_path, more, charge=charge))
+    assert (outcome.report["model"], fits) == (model, 1)
+
+
+def test_the_intervals_follow_the_stated_error_of_the_charge(h_minus, tmp_path, monkeypatch):
+    monkeypatch.setattr(rounds, "ROUNDS", 1)
+    more = '[errors]\ncharge = "30 %"\nsigma_z = 0'
+    outcome, _ = refitted(h_minus, scan_of("h_minus", tmp_path, more))
+    low, high = outcome.reconstruction.uncertainty().interval("x")
+    # All of the charge lowers ln ε by 0.27, so 30% of it is worth about ±1.645 × 0.08.
+    assert np.log(high.emittance / low.emittance) == pytest.approx(0.29, abs=0.08)
+    assert width(h_minus.report) < 0.15
+
+
+def test_an_oval_beam_behind_a_solenoid_is_not_taken_for_round(tmp_path):
+    counts, pitches = stored("solenoid")
+    for ratio, more, is_round in (
+        (1, "", True),
+        (1.1, "", False),
+        (1, "axisymmetric = false", False),
+    ):
+        widths = {
+            name: [one[0] * (ratio if name[-1] == "x" else 1)] for name, one in pitches.items()
+        }
+        cleaned = ak.clean_scan(
+            ak.read_scan(write_scan(CASES["solenoid"], tmp_path, counts, widths, more=more))
+        )
+        steps = [one.step for one in cleaned.profiles]
+        scan = with_symmetry(cleaned.scan, measurements(cleaned), steps)
+        assert scan.settings.fit.axisymmetric is is_round
+
+
+def test_the_example_is_what_its_script_writes(tmp_path, monkeypatch):
+    example = impactx_scans.ROOT / "examples/scan"
+    monkeypatch.setattr(impactx_scans, "ROOT", tmp_path)
+    impactx_scans.write_example()
+    for name in ("scan.toml", "optics.csv", "profiles.csv"):
+        assert (tmp_path / "examples/scan" / name).read_bytes() == (example / name).read_bytes()
+
+
+def test_a_scan_file_of_the_first_release_opens():
+    scan = ak.read_scan(Path(__file__).parent / "data/first_release/scan.toml")
+    assert (len(scan.traces), scan.settings.fit.axisymmetric) == (36, True)
+    assert scan.matrix("12")[0, 1] == 4.448143
+
+
+def test_every_point_of_a_chart_is_a_beam():
+    rng = np.random.default_rng(0)
+    factor, points = (
+        rng.normal(size=(4, 4)) * [[1e-3], [1e-5], [1], [1e-2]],
+        rng.normal(size=(50, 10)),
+    )
+    chart = Chart(factor @ factor.T)
+    np.linalg.cholesky(chart.covariance(points))
+    np.testing.assert_allclose(chart.point(chart.covariance(points)), points, rtol=0, atol=1e-7)
+
+
+def test_a_quantile_map_rises_and_finds_a_known_map():
+    source = np.random.default_rng(0).normal(size=30_000)
+    function = quantile_map(source, np.sinh(source / 2))
+    inside = np.linspace(-2.5, 2.5, 50)
+    np.testing.assert_allclose(function(inside), np.sinh(inside / 2), rtol=0, atol=0.01)
+    assert (np.diff(function(np.linspace(-20, 20, 999))) > 0).all()
