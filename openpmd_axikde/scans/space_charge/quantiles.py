@@ -1,52 +1,68 @@
 """What a detector would have seen, had space charge been linear."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator, RegularGridInterpolator
+from scipy.interpolate import PchipInterpolator
+from scipy.ndimage import map_coordinates
 from scipy.special import ndtr
 
 from ...arrays import Floats
+from ...profiles import ProfileModel, Target
+from ...profiles.targets import BINNING_VARIANCE
 from ...tomography import Profile, ProfileFit, Screen
 
 # The quantiles between which particles are averaged into one knot, evenly in normal scores.
 _LEVELS = np.r_[0, ndtr(np.linspace(-3, 3, 16)), 1]
 # An image is matched along each of these in turn, in units of its sizes, and last along x and y.
 _ANGLES = np.radians([45, 135, 22.5, 112.5, 67.5, 157.5, 0, 90])
+_DIRECTIONS = {1: np.ones((1, 1)), 2: np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]}
 
 Move = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
 class Moved:
-    """A measurement with its quantiles moved, and the way back for its simulated reading."""
+    """A measurement whose model has its quantiles moved. Its samples stay as they were."""
 
     measurement: Profile | Screen
-    restore: Move = lambda reading: reading
+    restore: Move = lambda reading: reading  # takes a simulated reading back to the samples
 
     def fit_as_measured(self, fit: ProfileFit, plain: ProfileFit) -> ProfileFit:
-        """`fit` at the positions and in the units of `plain`, a fit of the original measurement."""
-        size = plain.measured_size * fit.simulated_size / fit.measured_size
+        """`fit` on the scale of `plain`, a fit of the original measurement."""
         return replace(
             fit,
-            position=plain.position,
-            signal=plain.signal,
-            error=plain.error,
             simulated=self.restore(fit.simulated),
             measured_size=plain.measured_size,
-            simulated_size=size,
+            simulated_size=plain.measured_size * fit.simulated_size / fit.measured_size,
         )
 
 
 def move(one: Profile | Screen, tracked: Floats, linear: Floats, rng: np.random.Generator) -> Moved:
-    """Move `one` by the map from `tracked` to `linear`: the same particles, each (n, 6)."""
+    """Move a cleaned measurement by the map from `tracked` to `linear` particles, each (n, 6)."""
     view = one.view(6)
     blur = rng.normal(size=(len(linear), len(view))) * one.spread
-    if isinstance(one, Screen):
-        return _move_screen(one.completed(), tracked @ view.T + blur, linear @ view.T + blur)
-    blur = blur[:, 0] + one.wire_width * rng.uniform(-0.5, 0.5, len(linear))
-    return _move_profile(one, quantile_map(tracked @ view[0] + blur, linear @ view[0] + blur))
+    source, goal = tracked @ view.T + blur, linear @ view.T + blur
+    if isinstance(one, Profile):
+        assert one.model is not None
+        return Moved(replace(one, fitted=(one, _moved_profile(one.model, source, goal, rng))))
+    assert one.model is not None
+    marginals = [
+        _moved_profile(marginal, source[:, [axis]], goal[:, [axis]], rng)
+        for axis, marginal in enumerate(one.model.marginals)
+    ]
+    pixel = np.array([one.x[1] - one.x[0], one.y[1] - one.y[0]])
+    blur = rng.uniform(-0.5, 0.5, source.shape) * pixel * (one.sampling == "bin")
+    source, goal = source + blur, goal + blur
+    target = _moved_target(one.model.target, source, goal, rng)
+    model = replace(one.model, marginals=marginals, target=target)
+    pixels = [one.x, one.y]
+    return Moved(
+        replace(one, fitted=(one, model)),
+        lambda reading: _resampler(pixels, pixels, _sliced_map(source, goal))(reading, 3),
+    )
 
 
 def quantile_map(source: Floats, target: Floats) -> Move:
@@ -68,40 +84,53 @@ def quantile_map(source: Floats, target: Floats) -> Move:
     return function
 
 
-def _move_profile(profile: Profile, function: Move) -> Moved:
-    position = profile.position
-    width = np.diff(np.sort(position)).min() if profile.bin_width is None else profile.bin_width
-    low, high = function(position - width / 2), function(position + width / 2)
-    if profile.sampling == "bin":
-        return Moved(replace(profile, position=(low + high) / 2, bin_width=high - low))
-    stretch = (high - low) / width
-    error = None if profile.error is None else profile.error / stretch
-    moved = replace(
-        profile, position=function(position), signal=profile.signal / stretch, error=error
-    )
-    return Moved(moved, lambda reading: reading * stretch)
+def _moved_profile(
+    model: ProfileModel, source: Floats, goal: Floats, rng: np.random.Generator
+) -> ProfileModel:
+    """Each sample then reads the linear beam where its own particles have gone."""
+    function, points = quantile_map(source[:, 0], goal[:, 0]), model.response.points
+    step = model.target.step[0]
+    stretch = (function(points + step / 2) - function(points - step / 2)) / step
+    weights = model.response.weights * stretch
+    response = replace(model.response, points=function(points), weights=weights)
+    return replace(model, target=_moved_target(model.target, source, goal, rng), response=response)
 
 
-def _move_screen(screen: Screen, tracked: Floats, linear: Floats) -> Moved:
-    old = (screen.x, screen.y)
-    ends = [quantile_map(tracked[:, i], linear[:, i])(old[i][[0, -1]]) for i in range(2)]
-    x, y = (np.linspace(ends[i][0], ends[i][1], len(old[i])) for i in range(2))
-    forth = _resampler(old, (x, y), _sliced_map(linear, tracked))
-    error = (
-        None
-        if screen.error is None
-        else forth(np.broadcast_to(screen.error, screen.image.shape), "linear")
+def _moved_target(target: Target, source: Floats, goal: Floats, rng: np.random.Generator) -> Target:
+    """On a mesh that is as much finer as the beam is smaller. The samples are (n, axes)."""
+    ratios = goal.std(axis=0) / source.std(axis=0)
+    step = ratios * target.step
+    blur = math.sqrt(BINNING_VARIANCE) * rng.normal(size=source.shape)  # the masses hold that too
+    source, goal = source + blur * target.step, goal + blur * step
+    old, new = [target.nodes(axis) for axis in range(len(step))], []
+    for axis, nodes in enumerate(old):
+        low, high = quantile_map(source[:, axis], goal[:, axis])(nodes[[0, -1]])
+        new.append(np.arange(low - step[axis], high + 2 * step[axis], step[axis]))
+    resample = _resampler(old, new, _sliced_map(goal, source))
+    mass = np.maximum(resample(target.mass, 3), 0)
+    total, area = mass.sum(), ratios[0] * ratios[-1]
+    modes = (
+        None if target.modes is None else np.transpose([resample(one, 1) for one in target.modes.T])
     )
-    moved = replace(screen, x=x, y=y, image=forth(screen.image, "cubic"), error=error)
-    back = _resampler((x, y), old, _sliced_map(tracked, linear))
-    return Moved(moved, lambda reading: back(reading, "cubic"))
+    return replace(
+        target,
+        origin=np.array([nodes[0] for nodes in new]),
+        step=step,
+        mass=mass / total,
+        tolerance=resample(target.tolerance, 1) / total,
+        measured=resample(1.0 * target.measured, 0) > 0,
+        modes=None if modes is None else modes / total,
+        mean_error=ratios[0] * target.mean_error,
+        variance_error=area * target.variance_error,
+        unseen_variance=area * target.unseen_variance,
+    )
 
 
 def _sliced_map(source: Floats, target: Floats) -> Move:
-    """A smooth map of the plane that takes one sample, (n, 2), to the distribution of the other."""
+    """A smooth map that takes one sample, (n, 1) or (n, 2), to the distribution of the other."""
     old_sizes, new_sizes = source.std(axis=0), target.std(axis=0)
     points, stages = source / old_sizes, []
-    for direction in np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]:
+    for direction in _DIRECTIONS[source.shape[1]]:
         along = points @ direction
         stages.append((direction, quantile_map(along, target / new_sizes @ direction)))
         points = points + np.outer(stages[-1][1](along) - along, direction)
@@ -117,11 +146,14 @@ def _sliced_map(source: Floats, target: Floats) -> Move:
 
 
 def _resampler(
-    old: tuple[Floats, Floats], new: tuple[Floats, Floats], origin: Move
-) -> Callable[[Floats, str], Floats]:
-    """For images: from the `old` pixels to the `new` ones, whose content lay at their `origin`."""
+    old: list[Floats], new: list[Floats], origin: Move
+) -> Callable[[Floats, int], Floats]:
+    """Takes masses from the `old` even mesh to the `new` one, by splines of a given order.
+
+    What belongs at a new node lay at its `origin`.
+    """
     points = origin(np.stack(np.meshgrid(*new, indexing="ij"), axis=-1))
-    slopes = np.stack([np.gradient(points, axis=axis) for axis in (0, 1)], axis=-1)
-    areas = np.abs(np.linalg.det(slopes) / ((old[0][1] - old[0][0]) * (old[1][1] - old[1][0])))
-    points = np.clip(points, [axis.min() for axis in old], [axis.max() for axis in old])
-    return lambda image, method: areas * RegularGridInterpolator(old, image, method)(points)
+    index = (points - [axis[0] for axis in old]) / [axis[1] - axis[0] for axis in old]
+    slopes = np.stack([np.gradient(index, axis=axis) for axis in range(len(new))], axis=-1)
+    areas, index = np.abs(np.linalg.det(slopes)), np.moveaxis(index, -1, 0)
+    return lambda mass, order: areas * map_coordinates(mass, index, order=order, mode="nearest")

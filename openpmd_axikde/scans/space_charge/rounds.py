@@ -18,8 +18,7 @@ from .quantiles import Moved, move
 from .sizes import EnvelopeFit, feedback
 
 NEGLIGIBLE = 0.003  # a relative change of the emittances and of β
-SETTLED = 0.02  # likewise, from one round to the next
-NOTABLE = 0.1  # likewise: an effect for which one round is not enough
+SETTLED = 0.007  # likewise: what another round is expected to change
 ROUNDS = 3  # of tracking
 PARTICLES = 2**15
 
@@ -92,25 +91,21 @@ def _tracked(outcome: SpaceChargeFit, envelope: EnvelopeFit, fit: Fit) -> SpaceC
     settings, names = scan.settings, list(dict.fromkeys(steps))
     rows = [names.index(step) for step in steps]
     envelope.fit(outcome.measured)
-    result = plain  # whose shape will do for a first round
-    moves: list[Floats] = []
+    result, moves = plain, []  # the plain result's shape will do for a first round
     for rounds in range(1, ROUNDS + 1):
-        if len(moves) == 2:  # Aitken's extrapolation
-            envelope.point = envelope.point + moves[-1] * (1 / (1 - feedback(moves)) - 1)
-        rng = np.random.default_rng([settings.fit.seed, 4])
-        sample = _sample(result, envelope, rng)
-        moved: dict[int, Moved] = {}
-        for name, matrix in zip(names, envelope.matrices(envelope.point), strict=True):
-            tracked, linear = track(scan.line(name), sample, envelope.intensity), sample @ matrix.T
-            for index in (i for i, step in enumerate(steps) if step == name):
-                moved[index] = move(outcome.measured[index], tracked, linear, rng)
-        measured = [moved[index].measurement for index in range(len(steps))]
+        moved = _moved(outcome, result, envelope)
+        measured = [one.measurement for one in moved]
         moves.append(envelope.fit(measured))
         change = float(np.abs(moves[-1]).max())
-        measured = _with_matrices(measured, envelope.matrices(envelope.point)[rows])
-        result = fit(measured)
-        if change < SETTLED and (rounds > 1 or np.abs(envelope.point).max() < NOTABLE):
+        # The nonlinear part of space charge changes with the beam by about its own share.
+        is_last = change * np.abs(moves[0]).max() < SETTLED or rounds == ROUNDS
+        if rounds == 1 or is_last:
+            measured = _with_matrices(measured, envelope.matrices(envelope.point)[rows])
+            result = fit(measured)
+        if is_last:
             break
+        if rounds == 2:  # Aitken's extrapolation
+            envelope.point = envelope.point + moves[-1] * (1 / (1 - feedback(moves)) - 1)
 
     # What a table skips between its rows is as uncertain as a share of the charge.
     lumping = max(scan.line(name).lumping for name in names)
@@ -142,6 +137,17 @@ def _tracked(outcome: SpaceChargeFit, envelope: EnvelopeFit, fit: Fit) -> SpaceC
         caveats=outcome.caveats + wording.tracking_caveats(lumping, change),
         _envelope=envelope,
     )
+
+
+def _moved(outcome: SpaceChargeFit, shape: Reconstruction, envelope: EnvelopeFit) -> list[Moved]:
+    """The measurements as they would be if the field of this beam were linear."""
+    rng, moved = np.random.default_rng([shape.seed, 4]), {}
+    sample, names = _sample(shape, envelope, rng), dict.fromkeys(outcome._steps)
+    for name, matrix in zip(names, envelope.matrices(envelope.point), strict=True):
+        tracked = track(outcome._scan.line(name), sample, envelope.intensity)
+        for index in (i for i, step in enumerate(outcome._steps) if step == name):
+            moved[index] = move(outcome.measured[index], tracked, sample @ matrix.T, rng)
+    return [moved[index] for index in sorted(moved)]
 
 
 def _estimated(outcome: SpaceChargeFit, envelope: EnvelopeFit) -> SpaceChargeFit:

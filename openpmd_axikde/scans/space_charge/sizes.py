@@ -110,7 +110,6 @@ class EnvelopeFit:
     def fit(self, measured: list[Profile | Screen], scale: float = 1.0) -> Floats:
         """Move `point` to the best fit of these measurements' sizes, and return the move."""
         variances, errors = squared_sizes(measured)
-        self._views = np.concatenate(list(map(size_views, measured)))
         wanted = np.log(np.maximum(variances, 1e-6 * errors))
         self._weights = 1 / np.hypot(errors / np.exp(wanted), MODEL_ERROR)
 
@@ -159,7 +158,9 @@ class EnvelopeFit:
         shifts = [
             response @ (sizes - self._varied_sizes(name)) / _STEP * errors[name] for name in errors
         ]
-        others = np.array([*unseen.T, *shifts, moves[-1] * max(repeat, 0.25)])
+        others = np.array(
+            [*unseen.T, *shifts, moves[-1] * np.clip(np.abs(moves[0]).max(), repeat, 1)]
+        )
         centre = self.chart.point(nominal)
 
         def function(replicas: Floats) -> Floats:
