@@ -45,6 +45,7 @@ from .postprocess.slices import slices as slices
 from .scans import clean_scan as clean_scan
 from .scans import read_scan as read_scan
 from .scans import reconstruct_scan as reconstruct_scan
+from .scans import reconstruct_scans as reconstruct_scans
 from .spacecharge import Fields as Fields
 from .spacecharge import FieldSolver as FieldSolver
 from .spacecharge import SpaceCharge as SpaceCharge

@@ -5,8 +5,6 @@ import sys
 
 import click
 
-from ..plot.prefixes import quantity as quantity
-
 
 @functools.cache
 def announce_compilation() -> None:
