@@ -83,7 +83,9 @@ def test_a_snapshot_keeps_a_wave_that_stands_out_in_the_whole_beam(shape, cells)
     binning = np.sinc(1 / cells) ** 2
     samples = (beams.sample(shape, count, seed) for seed in range(8))
     # The noise at the wave's own length comes through with it, so one share scatters by an eighth.
-    assert np.mean([kept(p, cosine(cells), amplitude, "snapshot") for p in samples]) > 0.87 * binning
+    assert (
+        np.mean([kept(p, cosine(cells), amplitude, "snapshot") for p in samples]) > 0.87 * binning
+    )
 
 
 @both_settings

@@ -133,13 +133,23 @@ def test_space_charge_that_is_off_or_negligible_costs_no_fit(
     assert (outcome.report["model"], fits) == (model, 1)
 
 
+def test_a_profile_that_was_left_out_is_predicted_by_tracking(h_minus, tmp_path):
+    outcome, _ = refitted(h_minus, scan_of("h_minus", tmp_path))
+    measurement = measurements(h_minus.cleaned)[16]  # 9 x, the waist
+    fit, linear = outcome.predict(measurement, "9"), outcome.matrix("9")[0]
+    size = np.sqrt(linear[:4] @ outcome.reconstruction.covariance @ linear[:4])
+    assert outcome.growth("9", 0) > 1.01
+    for predicted in (fit.simulated_size, size * outcome.growth("9", 0)):
+        assert predicted == pytest.approx(fit.measured_size, rel=0.01, abs=0)
+
+
 def test_the_intervals_follow_the_stated_error_of_the_charge(h_minus, tmp_path, monkeypatch):
     monkeypatch.setattr(rounds, "ROUNDS", 1)
     more = '[errors]\ncharge = "30 %"\nsigma_z = 0'
     outcome, _ = refitted(h_minus, scan_of("h_minus", tmp_path, more))
     low, high = outcome.reconstruction.uncertainty().interval("x")
-    # All of the charge lowers ln ε by 0.27, so 30% of it is worth about ±1.645 × 0.08.
-    assert np.log(high.emittance / low.emittance) == pytest.approx(0.29, abs=0.08)
+    # Without any charge ε would read 31% higher, so 30% of it is worth at least ±1.645 × 9%.
+    assert 0.3 < np.log(high.emittance / low.emittance) < 0.45
     assert width(h_minus.report) < 0.15
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Floats
 from ...beamline import Intensity, Slices, track
 from ...species import find_species
-from ...tomography import Profile, Reconstruction, Screen
+from ...tomography import Profile, ProfileFit, Reconstruction, Screen
 from ..scan import Scan
 from . import wording
 from .chart import LOG_EMITTANCES
@@ -38,6 +38,7 @@ class SpaceChargeFit:
     _scan: Scan
     _steps: list[str]
     _envelope: EnvelopeFit | None = None  # if the matrices hold space charge
+    _samples: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)  # the last, by step
 
     def matrix(self, step: str) -> Floats:
         """The (6, 6) matrix to a step or a place, with the linear part of space charge."""
@@ -46,6 +47,33 @@ class SpaceChargeFit:
     def varied(self, scan: Scan) -> Measurements:
         """`measured` with the matrices of one of `Scan.variations`."""
         return _with_matrices(self.measured, self._matrices(scan, self._steps))
+
+    def growth(self, step: str, angle: float) -> float:
+        """The tracked rms size along that direction (rad), over the one that `matrix` gives."""
+        if (arrived := self._arrived(step)) is None:
+            return 1.0
+        tracked, linear = (one[:, [0, 2]] @ [math.cos(angle), math.sin(angle)] for one in arrived)
+        return float(tracked.std() / linear.std())
+
+    def predict(self, measurement: Profile | Screen, step: str) -> ProfileFit:
+        """A cleaned measurement that was not fitted, beside what the beam would show there."""
+        measurement = replace(measurement, matrix=self.matrix(step))
+        plain = self.reconstruction.predict(measurement)
+        if (arrived := self._arrived(step)) is None:
+            return plain
+        moved = move(measurement, *arrived, np.random.default_rng(0))
+        return moved.fit_as_measured(self.reconstruction.predict(moved.measurement), plain)
+
+    def _arrived(self, step: str) -> tuple[Floats, Floats] | None:
+        """A sample of the beam at a step, (n, 6), tracked and by `matrix`."""
+        line = self._scan.line(step)
+        if self._envelope is None or not math.isfinite(line.lumping):
+            return None
+        if step not in self._samples:
+            sample = _sample(self.reconstruction, self._envelope, np.random.default_rng(0))
+            tracked = track(line, sample, self._envelope.intensity)
+            self._samples[step] = tracked, sample @ self.matrix(step).T
+        return self._samples[step]
 
     def _matrices(self, scan: Scan, steps: list[str]) -> Floats:
         lines = [scan.line(step) for step in steps]
@@ -145,8 +173,9 @@ def _moved(outcome: SpaceChargeFit, shape: Reconstruction, envelope: EnvelopeFit
     sample, names = _sample(shape, envelope, rng), dict.fromkeys(outcome._steps)
     for name, matrix in zip(names, envelope.matrices(envelope.point), strict=True):
         tracked = track(outcome._scan.line(name), sample, envelope.intensity)
+        outcome._samples[name] = tracked, sample @ matrix.T
         for index in (i for i, step in enumerate(outcome._steps) if step == name):
-            moved[index] = move(outcome.measured[index], tracked, sample @ matrix.T, rng)
+            moved[index] = move(outcome.measured[index], *outcome._samples[name], rng)
     return [moved[index] for index in sorted(moved)]
 
 

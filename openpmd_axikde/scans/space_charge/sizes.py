@@ -1,5 +1,6 @@
 """The fit of the envelope equations to the measured rms sizes, and its errors."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from ...arrays import Floats
 from ...beamline import Intensity, Slices, effective_matrices
 from ...tomography import Profile, Reconstruction, Screen
 from ...tomography.detectors import build_detectors
+from ...tomography.moments import moment_name
 from .chart import IS_COUPLING, LOG_EMITTANCES, ROUND, Chart
 
 MODEL_ERROR = 0.01  # of a squared size: the least by which it is expected to miss
@@ -74,6 +76,9 @@ class EnvelopeFit:
         self._is_upright = not slices.maps[..., :2, 2:4].any() and any(
             "x" in name and "y" in name for name in plain.undetermined
         )
+        self._known = np.ones((6, 6))  # likewise for a tilt against z, in a 6D fit
+        for i, j in itertools.product(range(4), (4, 5)):
+            self._known[i, j] = self._known[j, i] = moment_name((i, j)) not in plain.undetermined
         self._bare = self.matrices(self.point, 0.0)
         seen = np.abs(self._frozen_slopes(self._bare)).max(axis=0) > 1e-6
         self._basis = self._basis[:, seen]
@@ -100,7 +105,7 @@ class EnvelopeFit:
 
     def _source(self, point: Floats) -> Floats:
         """The covariance of the beam that makes the field."""
-        return self.covariance(np.where(IS_COUPLING & self._is_upright, 0, point))
+        return self.covariance(np.where(IS_COUPLING & self._is_upright, 0, point)) * self._known
 
     def first_order_effect(self) -> float:
         """About the relative change of an emittance or of β that space charge would make."""
