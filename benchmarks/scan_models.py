@@ -1,4 +1,4 @@
-"""Synthetic wire scans with known answers, for the benchmarks and the tests.
+"""Synthetic wire and screen scans with known answers, for the benchmarks and the tests.
 
 A beam is a mixture of Gaussians, so each profile is known in closed form.
 """
@@ -11,7 +11,15 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import block_diag, expm
 from scipy.special import ndtr
+from scipy.stats import multivariate_normal
 
+import openpmd_axikde as ak
+from openpmd_axikde.scans.pipeline import measurements, stated_longitudinal
+from openpmd_axikde.tomography import Uncertainty, twiss
+from openpmd_axikde.tomography.detectors import build_detectors
+from openpmd_axikde.tomography.problem import Problem
+
+PIXELS = 140  # along each side of a screen
 PROTON_BETA_GAMMA = 0.0730482  # at 2.5 MeV
 ANGLES = {"x": 0.0, "y": np.pi / 2, "u": np.pi / 4}
 TWISS = [(3e-6, 2.0, -0.8), (2e-6, 1.2, 0.5)]  # emittance, β and α of x and y
@@ -24,6 +32,16 @@ BEAMS = {
     "beamlet": [(0.96, (0, 0, 0, 0), 1.0), (0.04, (6, 4, 0, 0), 0.8)],
     "twin": [(0.6, (0, 0, 0, 0), 1.0), (0.4, (5, -3, 2, 2), 0.8)],
 }
+
+
+def fitted_twiss(scan):
+    """Without any training: [x, y][fit, low, high][ε, β, α], with the ends of the 90% intervals."""
+    cleaned = ak.clean_scan(ak.read_scan(scan))
+    plane = stated_longitudinal(cleaned.scan)
+    problem = Problem(build_detectors(measurements(cleaned), None, plane, False), None, False)
+    fit = problem.frame.covariance
+    errors = Uncertainty(problem, None, fit, 0)
+    return np.array([[twiss(fit, name), *errors.interval(name)] for name in "xy"])
 
 
 def rotation(emittance, beta, alpha, phase):
@@ -56,6 +74,8 @@ class Model:
     dispersion: tuple[float, ...] = (0.6, 0.2, 0.0, 0.0)
     r16: float = 0.8  # m, at most
     faults: tuple[Callable, ...] = ()  # each (position, signal, rms, rng) -> (position, signal)
+    pixel: float = 4e-4  # m, of a screen
+    offset: float = 1e-3  # m, of the beam on a screen along both axes
     seed: int = 0
     settings: str = field(default="", repr=False)  # more of scan.toml
 
@@ -133,11 +153,37 @@ class Model:
         (folder / "scan.toml").write_text(
             'profiles = "profiles.csv"\noptics = "optics.csv"\nu_angle = "45 deg"\n[beam]\n'
             f'species = "{self.species}"\nkinetic_energy = "{SPECIES[self.species]}"\n'
-            'charge = "50 pC"\nsigma_z = "3 mm"\n'
+            'charge = "1 fC"\nsigma_z = "3 mm"\n'
             f'sigma_delta = {self.sigma_delta}\ndispersion_x = "{self.dispersion[0]} m"\n'
             f"dispersion_xp = {self.dispersion[1]}\n{self.settings}\n"
         )
         return folder / "scan.toml"
+
+    def images(self, shot=0):
+        """Each step as a camera shows it: a peak of 1,000 counts on 50, with noise and faults."""
+        rng, images = np.random.default_rng([self.seed, shot]), []
+        fine = (np.arange(3 * PIXELS) - 1.5 * PIXELS + 0.5) * self.pixel / 3
+        y, x = np.meshgrid(-fine + self.offset, fine - self.offset, indexing="ij")
+        for matrix in self.matrices:
+            view, light = matrix[[0, 2], :4], 0
+            for share, mean, covariance in zip(*self.parts(), strict=True):
+                law = multivariate_normal(view @ mean, view @ covariance @ view.T)
+                light += share * law.pdf(np.dstack([x, y]))
+            light = light.reshape(PIXELS, 3, PIXELS, 3).mean(axis=(1, 3))
+            image = 1000 * (light / light.max() + self.noise * rng.normal(size=light.shape)) + 50
+            for fault in self.faults:
+                image = fault(image)
+            images.append(image.round())
+        return images
+
+    def write_screens(self, folder, keys=""):
+        """Like `write`, for images of a beam without dispersion. `keys` go under [[screens]]."""
+        scan = self.but(faults=(), sigma_delta=0, dispersion=(0, 0, 0, 0)).write(folder)
+        for step, image in enumerate(self.images()):
+            np.save(Path(folder) / f"screen_{step}.npy", image)
+        keys = f'[[screens]]\nfile = "screen_{{step}}.npy"\npixel = "{self.pixel} m"\n{keys}'
+        scan.write_text(scan.read_text().replace('profiles = "profiles.csv"', "") + keys)
+        return scan
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -258,4 +304,25 @@ FAULTS = {
     "two beamlets": Model(beam="twin"),
     "halo, 0.1% noise": Model(beam="halo", window=(-8, 8), points=100, noise=0.001),
     "halo, 0.5% noise": Model(beam="halo", window=(-8, 8), points=100),
+}
+
+
+def add_stray_light(image):
+    """A slope of 2% of the peak, and a patch of 3% beside the beam."""
+    v, u = np.indices(image.shape) / PIXELS
+    return image + 20 * u + 30 * np.exp(-((u - 0.7) ** 2 + (v - 0.35) ** 2) / (2 * 0.2**2))
+
+
+_SCREEN = Model(span=None, steps=7, noise=0.01)
+SCREEN_FAULTS = {
+    "noise of 1%": _SCREEN,
+    "skewed beam": _SCREEN.but(beam="skewed"),
+    "stray light": _SCREEN.but(faults=(add_stray_light,)),
+    "halo": _SCREEN.but(beam="halo"),
+    "saturated twice over": _SCREEN.but(faults=(partial(np.minimum, 550),)),
+    "the same, skewed": _SCREEN.but(beam="skewed", faults=(partial(np.minimum, 550),)),
+    "zero under 5%": _SCREEN.but(faults=(lambda image: (image - 50) * (image > 100),)),
+    "5% subtracted and clipped": _SCREEN.but(faults=(lambda image: np.maximum(image - 100, 0),)),
+    "noise clipped at zero": _SCREEN.but(faults=(lambda image: np.maximum(image - 50, 0),)),
+    "leaves the image": _SCREEN.but(pixel=1.5e-4, offset=3e-3),
 }

@@ -1,8 +1,9 @@
 """From scan files to a beam: accuracy under each fault, random and measured scans, and time.
 
-python benchmarks/scans.py [faults] [random] [measured] [time]
+python benchmarks/scans.py [faults] [screens] [random] [measured] [ramps] [time]
 
-The measured scans need AXIKDE_TEST_DATA.
+The measured scans need AXIKDE_TEST_DATA. The ramps need AXIKDE_SNS_RAMPS, the folder
+emittance_measurement_4D/_saved of the repository austin-hoover/emittance-measurement.
 """
 
 import json
@@ -15,52 +16,56 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from scan_models import FAULTS, KINDS, Model, random_model
-from timing import best_times, print_table
+from scan_models import FAULTS, KINDS, SCREEN_FAULTS, Model, fitted_twiss, random_model
+from sns_ramps import RAMPS, ramp
+from timing import best_times, print_table, published
 
 import openpmd_axikde as ak
 from openpmd_axikde.tomography import twiss
 
 SEEDS = range(100, 103)
 RANDOM_SEEDS = range(6000, 6040)
-ELECTRONS = {
-    "species": "electron",
-    "total_energy": "135 MeV",
-    "charge": "250 pC",
-    "sigma_z": "0.6 mm",
-    "sigma_delta": 1e-3,
-}
+ELECTRONS = {"species": "electron", "total_energy": "135 MeV"}
+
+
+def error_table(models, write):
+    def row(name, model):
+        fits = np.array([fitted_twiss(write(model.but(seed=seed))) for seed in SEEDS])
+        errors = (fits[:, :, 0, 0] / model.emittances() - 1).ravel()
+        return name, f"{np.mean(errors):+.1%}", f"{max(errors, key=abs):+.1%}"
+
+    print_table(["Scan", "Emittance error, mean", "Worst"], map(row, models, models.values()))
 
 
 def faults(folder):
-    def row(name, model):
-        errors = []
-        for seed in SEEDS:
-            report = ak.reconstruct_scan(model.but(seed=seed).write(folder)).report
-            errors += list([report[p]["emittance_m"] for p in "xy"] / model.emittances() - 1)
-        return name, f"{np.mean(errors):+.1%}", f"{max(errors, key=abs):+.1%}"
+    print(
+        "## Wire scans with faults\n\n`python benchmarks/scans.py faults`: 8 steps in x and y with "
+        "dispersion, 0.5% noise, baselines of up to 2%, random gains and offsets, and one more "
+        "fault each; three seeds. The halo holds 8% of the charge at 2.5 times the core's size. "
+        "These tables stop after the moment fit, which fixes the emittance."
+    )
+    error_table(FAULTS, lambda model: model.write(folder))
 
-    rows = (row(name, model) for name, model in FAULTS.items())
-    print_table(["Scan", "Emittance error, mean", "Worst"], rows)
+
+def screens(folder):
+    print(
+        "## Screen scans with faults\n\n`python benchmarks/scans.py screens`: 7 steps of a "
+        "quadrupole, 140 × 140 pixels with 1% noise; three seeds."
+    )
+    error_table(SCREEN_FAULTS, lambda model: model.write_screens(folder))
 
 
 def random(folder):
     def planes(model):
         """The error of each plane's emittance, its interval's half width, and what is covered."""
         try:
-            report = ak.reconstruct_scan(model.write(folder)).report
+            fits = fitted_twiss(model.write(folder))
         except ValueError:
             return
-        for plane in "xy":
-            truth, found = twiss(model.covariance(), plane), report[plane]
-            low, high = found["low"], found["high"]
-            exact = {"emittance_m": truth.emittance, "beta_m": truth.beta, "alpha": truth.alpha}
-            yield (
-                abs(found["emittance_m"] / truth.emittance - 1),
-                np.log(high["emittance_m"] / low["emittance_m"]) / 2,
-                *(low[key] < value < high[key] for key, value in exact.items()),
-            )
+        for plane, (found, low, high) in zip("xy", fits, strict=True):
+            truth = np.array(twiss(model.covariance(), plane))
+            held = (low < truth) & (truth < high)
+            yield abs(found[0] / truth[0] - 1), np.log(high[0] / low[0]) / 2, *held
 
     def row(kind):
         errors, widths, *covered = np.transpose(
@@ -70,14 +75,40 @@ def random(folder):
         cells = [f"{one:.1%}" for one in figures] + [f"{one.mean():.0%}" for one in covered]
         return kind, *cells, str(len(RANDOM_SEEDS) - len(errors) // 2)
 
+    print(
+        "## Random wire scans\n\n`python benchmarks/scans.py random`: 40 scans of each kind of "
+        "beam, with 5 to 12 steps, 0.2% to 1% noise and up to four faults. A filament has faint "
+        "arms that the window may cut. The intervals are those of 90%."
+    )
     header = ["Beam", "Emittance error, median", "9 in 10 within", "Worst", "Interval, ±"]
     print_table([*header, "It holds ε", "β", "α", "Refused"], map(row, KINDS))
 
 
+def ramps(folder):
+    def rows(name):
+        scans, stored = zip(*ramp(Path(os.environ["AXIKDE_SNS_RAMPS"]) / name, folder), strict=True)
+        ratios = np.array([fitted_twiss(scan)[:, 0, 0] for scan in scans]) / stored
+        for plane, own in zip("xy", ratios.T, strict=True):
+            step = np.abs(own[1:] / own[:-1] - 1).max()
+            yield name[:10], plane, " ".join(f"{ratio:.2f}" for ratio in own), f"{step:.0%}"
+
+    print(
+        "## Measured ramps\n\n`python benchmarks/scans.py ramps`: ten beams each from SNS (ORNL), "
+        "with 50 to 500 injected turns. The emittance is divided by that of the stored rms sizes, "
+        "which count less of the tails where the signal is weak."
+    )
+    header = ["Ramp", "Plane", "Ratio, beam by beam", "Largest step"]
+    print_table(header, (row for name in RAMPS for row in rows(name)))
+
+
 def measured(folder):
-    if "AXIKDE_TEST_DATA" not in os.environ:
-        print("\nAXIKDE_TEST_DATA is not set: skipping the measured scans.")
-        return
+    print(
+        "## Measured scans\n\n`python benchmarks/scans.py measured`: quadrupole scans from LCLS "
+        "(SLAC), with normalised emittances in µm. The references are moment fits of the rms sizes "
+        "above 5% of the peak and without a threshold, and the control room's result. Below them "
+        "is a wire scan from SNS (ORNL) with ghosts; its reference is the rms of the positive "
+        "samples around the peak."
+    )
     data = Path(os.environ["AXIKDE_TEST_DATA"])
     header = ["LCLS scan", "Plane", "Tomography (90%)", "rms above 5%", "rms", "Stored rms"]
     scans = sorted((data / "lcls_otr2_quadscan").glob("*/reference.json"))
@@ -123,7 +154,6 @@ def timings(folder):
         scan = model.write(folder, [model.traces(shot) for shot in range(shots)])
         raw = ak.read_scan(scan)
         jobs = {
-            "pandas": partial(pd.read_csv, folder / "profiles.csv"),
             "read": partial(ak.read_scan, scan),
             "clean": partial(ak.clean_scan, raw),
         }
@@ -144,19 +174,19 @@ def timings(folder):
 
     ak.reconstruct_scan(Model().write(folder))  # compiles the kernels
     sizes = [(Model(), 1), (Model(steps=10, planes="xyu", points=200), 5)]
-    sizes += [(Model(steps=33, planes="xyu", points=500), 10)]
-    header = [
-        "Profiles × shots × samples",
-        "pandas.read_csv, s",
-        "Read, s",
-        "Clean, s",
-        "Command, s",
-    ]
+    print("## Time of a scan\n\n`python benchmarks/scans.py time`, with the kernels compiled.")
+    header = ["Profiles × shots × samples", "Read, s", "Clean, s", "Whole command, s"]
     print_table(header, (row(*size) for size in sizes))
 
 
 if __name__ == "__main__":
-    parts = {"faults": faults, "random": random, "measured": measured, "time": timings}
+    parts = {job.__name__: job for job in (faults, screens, random, measured, ramps)}
+    parts["time"] = timings
+    needs = {"measured": "AXIKDE_TEST_DATA", "ramps": "AXIKDE_SNS_RAMPS"}
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[1:] or parts:
-            parts[part](Path(scratch))
+            if part in needs and needs[part] not in os.environ:
+                print(f"{needs[part]} is not set: skipping {part}.")
+                continue
+            with published(f"scans-{part}"):
+                parts[part](Path(scratch))

@@ -13,7 +13,7 @@ import tomography_problems as problems
 import torch
 import zuko
 from scipy import stats
-from timing import best_times, print_table, threads
+from timing import best_times, print_table, published, threads
 from tomography_problems import rotations
 
 import openpmd_axikde as ak
@@ -32,6 +32,20 @@ PROBLEMS = {
     "6D mixture, 100": partial(problems.problem_c, 100),
 }
 SAMPLES = 1_000_000
+HEADINGS = {
+    "flow": (
+        "Tomography by the default flow",
+        "The fit is the mean KL divergence from the profiles to histograms of a million samples; "
+        "the true beam scores 4e-5. −H is the divergence from the prior. A step of the paper's "
+        "flow is that of zuko's NSF at batch 25,000, of which the paper takes up to 8,000.",
+    ),
+    "ment": ("Tomography by MENT", "The beams and the columns are those of the default flow."),
+    "networks": ("Tomography by networks and penalties", "The columns are the default flow's."),
+    "binning": ("Tomography from coarse steps", "The profiles are exact."),
+    "noise": ("Tomography from noisy profiles", "The fit is not told the noise."),
+    "bound": ("The least error that noise allows", "This is Cramér and Rao's bound for beam B."),
+    "coverage": ("How often the tomography's intervals hold", "Chance moves a count by 3."),
+}
 
 
 def paper_step(dimension):
@@ -182,14 +196,13 @@ def bound():
 def coverage():
     def row(name, problem):
         truth, held = np.array(twiss(problem.covariance)), []
-        for seed in range(400):  # the moments do not depend on the length of the training
-            result = ak.reconstruct(problem.profiles(0.01, seed), seed=seed, steps=100)
+        for seed in range(100):  # the moments do not depend on the method
+            result = ak.reconstruct(problem.profiles(0.01, seed), "ment", seed=seed)
             low, high = result.uncertainty().interval("x", 0.9)
             held.append((low < truth) & (truth < high))
-        hundreds = np.reshape(held, (4, 100, 3)).sum(axis=1).T
-        return name, *(", ".join(map(str, counts)) for counts in hundreds)
+        return name, *map(str, np.sum(held, axis=0))
 
-    header = ("90% intervals that hold the truth, in 4 × 100 scans", "emittance", "β", "α")
+    header = ("90% intervals that hold the truth, in 100 scans", "emittance", "β", "α")
     print_table(header, (row(*case) for case in scans_2d().items()))
 
 
@@ -206,4 +219,9 @@ if __name__ == "__main__":
         for method in ("ment-flow", "ment"):  # compile, or load what is compiled
             solve(problems.problem_a(), method=method)[0].sample(1)
         for name in chosen:
-            tables[name]()
+            with published(f"tomography-{name}"):
+                title, method = HEADINGS[name]
+                print(
+                    f"## {title}\n\n`python benchmarks/tomography.py {name}`, on one thread. {method}"
+                )
+                tables[name]()

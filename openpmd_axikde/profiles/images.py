@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
+from scipy.optimize import approx_fprime
 
 from ..arrays import Floats
 from .mixture import Clipping, Mixture, fit_mixture
@@ -23,6 +24,7 @@ from .wires import SHAPE_ERROR, ProfileModel, fit_profile
 REACH = 12  # σ of the core, out to which an image is looked at
 MIXTURE_BINS = 64  # along each axis
 APERTURE = 0.2  # of a bin's noise: where the beam is fainter, the pixels add only noise
+_ADEQUATE = 2.0  # the χ² a pixel up to which the Gaussians are trusted under a threshold
 _LEAST_MISMATCH = 0.015  # by which the ratios of size to core truly differ between images
 _CORE_LEVEL, _CORE_RMS = 0.25, 0.636  # the rms of a unit Gaussian's excess over that level
 
@@ -125,75 +127,86 @@ def fit_image(
     sigma = np.where(seen, np.hypot(error, FAINT * np.ptp(image)), 0)
     centre, size, peak = image_core(image, float(np.median(sigma[seen])))
     zero = float(np.quantile(image, 0.25)) if clipping else 0.0
-    camera, light, sigma = (
-        (clipping or Clipping()).scaled(zero, peak),
-        (image - zero) / peak,
-        sigma / peak,
-    )
+    camera = (clipping or Clipping()).scaled(zero, peak)
+    light, sigma = (image - zero) / peak, sigma / peak
     scaled = [(np.arange(n) - c) / s for n, c, s in zip(image.shape, centre, size, strict=True)]
     freedom = float(np.mean(light > camera.floor + 1e-9)) if camera.low > -np.inf else 1.0
-    mixture, covariance, pixels = _fit_near_core(
-        scaled, light, sigma, camera, freedom * bool(clipping)
-    )
+    freedom *= bool(clipping)
+    mixture, covariance, pixels = _fit_near_core(scaled, light, sigma, camera, freedom)
 
+    # From here on, the image is padded as far as the beam reaches.
     chances = mixture.beam_chances() if clipping else np.ones(len(covariance) // 6 - 1)
-    _, centres, variances = mixture.moments()
-    ends = (centres + 4 * np.sqrt(variances) * [[[-1]], [[1]]])[:, chances >= chances.max() / 2]
-    beyond = np.c_[[-ends[0].min(axis=0), ends[1].max(axis=0)]].T * size[:, None]
-    beyond -= np.c_[centre, image.shape - centre]
-    pads = np.clip(beyond, 0, np.array(image.shape)[:, None]).astype(int)
-    axes, wider = (list(map(_extended, some, pads)) for some in (axes, scaled))
-    parts = mixture.values(*wider)
-    beam = np.tensordot(chances, parts, 1)
+    pads = _padding(mixture, chances, scaled)
     frame = tuple(slice(low, low + n) for (low, _), n in zip(pads, image.shape, strict=True))
-    background = np.tensordot(mixture.parameters[:6], mixture.background_terms(*scaled), 1)
-    background += (parts.sum(axis=0) - beam)[frame]
-
-    reading, slope = camera(beam[frame] + background)
+    axes, scaled = (list(map(_extended, some, pads)) for some in (axes, scaled))
+    light, sigma, seen = (np.pad(values, pads) for values in (light, sigma, seen))
+    beam, stray = np.tensordot([chances, 1 - chances], mixture.values(*scaled), 1)
+    background = stray + np.tensordot(mixture.parameters[:6], mixture.background_terms(*scaled), 1)
+    (reading, slope), (dark, _) = camera(beam + background), camera(background)
     residual = (light - reading) * seen
-    aperture = seen / (1 + (APERTURE * sigma / (beam[frame] * math.sqrt(pixels) + 1e-30)) ** 2)
-    if not clipping:  # all that stands out is beam, whether or not the mixture has caught it
-        aperture = np.maximum(aperture, holds_beam(residual, sigma**2) * seen)
-    density = beam + np.pad(aperture * residual, pads)
-    shown = np.pad(seen * np.clip(slope, 0, 1), pads)
-    noise = np.pad(aperture * sigma, pads)
-    assumed = SHAPE_ERROR * beam * (1 - shown * np.pad(aperture, pads))
+    aperture = seen / (1 + (APERTURE * sigma / (beam * math.sqrt(pixels) + 1e-30)) ** 2)
+    # What stands out is beam even if the mixture has missed it; on a background, only beside it.
+    missed = holds_beam(residual, sigma**2) & seen
+    if clipping:
+        missed &= ndimage.binary_propagation(aperture > 0.5, mask=missed | (aperture > 0.5))
+    aperture = np.maximum(aperture, missed)
+    density = beam + aperture * residual
+    if camera.low > -np.inf:
+        # Gaussians that fit the lit pixels badly say little of the rest, and never reach far.
+        lit = seen & (light > camera.floor)
+        misfit = residual[lit] ** 2 / (sigma**2 + (SHAPE_ERROR * light) ** 2)[lit]
+        trust = min(_ADEQUATE / misfit.mean(), 1)
+        distance = ndimage.distance_transform_edt(~lit, 1 / size)
+        highest = (camera.low + 3 * camera.noise - background) * np.exp(-distance)
+        density = np.where(lit, density, np.minimum(density, np.maximum(highest, 0)))
+        density = trust * density + (1 - trust) * aperture * (light - dark)
+    noise, assumed = aperture * sigma, SHAPE_ERROR * beam * (1 - aperture * np.clip(slope, 0, 1))
 
     # What the camera does not show at all may be off by a part of what it adds to the sizes.
-    plain = np.pad(np.maximum(reading - camera(background)[0], 0) * seen, pads)
-    whole, shown_size = (_centres_and_sizes(wider, one)[1] for one in (beam, plain))
-    added = np.abs(np.log(whole / (shown_size + 1e-9))) * HALO_SHAPE_ERROR / 2
+    shown = np.maximum(reading - dark, 0) * seen
+    rms, shown_rms = (_centres_and_sizes(scaled, one)[1] for one in (beam, shown))
+    added = np.abs(np.log(rms / (shown_rms + 1e-9))) * HALO_SHAPE_ERROR / 2
+    # A camera's pixels may collect over less than their pitch.
+    fill = bool(clipping) * (sampling == "bin") / (24 * (rms * size) ** 2)
     sizes = mixture.log_sizes(chances)
-    down, up = (np.abs(mixture.log_sizes(chances**power) - sizes) for power in (3, 1 / 3))
+    down, up = (mixture.log_sizes(chances**power) - sizes for power in (3, 0.5))
+    ranges = np.hypot(added, [down, np.hypot(up, fill)])
     marginals = []
     for axis, position in enumerate(axes):
         errors = np.hypot(np.linalg.norm(noise, axis=1 - axis), assumed.sum(axis=1 - axis))
         signal = density.sum(axis=1 - axis)
         readout = Readout(position=position, signal=signal, error=errors, sampling=sampling)
-        # A camera's pixels may collect over less than their pitch.
-        fill = bool(clipping) * (sampling == "bin") / (24 * whole[axis] ** 2 * size[axis] ** 2)
-        size_range = math.hypot(down[axis], added[axis]), math.hypot(up[axis], added[axis], fill)
-        tails = replace(Tails.none(readout), size_range=size_range)
+        tails = replace(Tails.none(readout), size_range=tuple(ranges[:, axis]))
         marginals.append(fit_profile(readout, tails, background=False))
-    steps = 1e-5 * np.eye(len(covariance))
-    slopes = np.array(
-        [
-            replace(mixture, parameters=mixture.parameters + step).log_sizes(chances)
-            for step in steps
-        ]
-    )
-    slopes = (slopes - sizes) / 1e-5
-    inside = np.pad(np.ones(image.shape, bool), pads)
-    targets = [marginal.target for marginal in marginals]
+    inside, targets = np.pad(np.ones(image.shape, bool), pads), [one.target for one in marginals]
     return ImageModel(
         marginals=marginals,
         target=screen_target(axes, density, np.hypot(noise, assumed), inside, targets),
         density=peak * density[frame],
-        background=zero + peak * background,
-        error=np.where(seen, peak * sigma, np.inf),
-        size_error=np.sqrt(np.diag(slopes.T @ covariance @ slopes)) * bool(clipping),
+        background=zero + peak * background[frame],
+        error=np.where(seen, peak * sigma, np.inf)[frame],
+        size_error=_size_errors(mixture, covariance, chances) * bool(clipping),
         outside=float(1 - beam[frame].sum() / beam.sum()),
     )
+
+
+def _padding(mixture: Mixture, chances: Floats, axes: list[Floats]) -> np.ndarray:
+    """The pixels to add before and after each axis, (2, 2), for 4σ of each Gaussian of the beam."""
+    _, centres, variances = (one[chances >= chances.max() / 2] for one in mixture.moments())
+    reaches = 4 * np.sqrt(variances)
+    ends = zip(axes, (centres - reaches).min(axis=0), (centres + reaches).max(axis=0), strict=True)
+    pads = [np.clip([u[0] - low, high - u[-1]] / (u[1] - u[0]), 0, len(u)) for u, low, high in ends]
+    return np.array(pads, int)
+
+
+def _size_errors(mixture: Mixture, covariance: Floats, chances: Floats) -> Floats:
+    """The relative errors of the mixture's two rms sizes, from those of its parameters."""
+    slopes = approx_fprime(
+        mixture.parameters,
+        lambda trial: replace(mixture, parameters=trial).log_sizes(chances),
+        1e-5,
+    )
+    return np.sqrt(np.diag(slopes @ covariance @ slopes.T))
 
 
 def _fit_near_core(

@@ -14,6 +14,7 @@ MAX_ITERATIONS = 30
 DETECTION = 25.0  # by how much one more Gaussian must lower χ²
 # Of the peak: the 1σ priors on the background's level, its two slopes and its three curvatures.
 BACKGROUND_SCALES = np.array([0.05, 0.05, 0.05, 0.003, 0.003, 0.003])
+DEEPEST = 0.12  # of the peak: the most that is believed to have been subtracted before clipping
 STRAY_SIZE = 4.7  # times the core's: a Gaussian this wide, or as far out, may be stray light
 
 
@@ -84,7 +85,7 @@ class Mixture:
     def beam_chances(self) -> Floats:
         """How far each Gaussian counts as beam, (k,). Stray light is wide, or lies far out."""
         _, x, y, log_a, _, log_c = self.parameters[6:].reshape(-1, 6).T
-        size = np.log1p((x * x + y * y) / 6) / 2 - (log_a + log_c) / 2
+        size = np.log1p((x * x + y * y) / 14) / 2 - (log_a + log_c) / 2
         return expit(12 * (math.log(STRAY_SIZE) - size))
 
     def log_sizes(self, shares: Floats) -> Floats:
@@ -134,8 +135,11 @@ def fit_mixture(
             residual, jacobian, precision, _ = state
             information = jacobian @ jacobian.T + np.diag(precision)
             pull = jacobian @ residual - precision * parameters
+            if parameters[0] <= -DEEPEST and pull[0] < 0:
+                information[0, 0] *= 1e9
             step = np.linalg.solve(information + damping * np.diag(np.diag(information)), pull)
             trial = parameters + step / max(1, np.abs(step).max())
+            trial[0] = max(trial[0], -DEEPEST)
             tried = linearised(trial)
             gain = chi2 - float(tried[0] @ tried[0] + precision @ trial**2)
             damping *= 0.2 if gain > 0 else 10
@@ -145,7 +149,15 @@ def fit_mixture(
                 break
         return parameters, chi2, state
 
-    parameters, chi2, state = solve(np.zeros(12))
+    # No Gaussians fall as fast as a hard edge, and a dished background must not make up for that.
+    # So the flank counts less, by as much as the first Gaussian overshoots the image there.
+    parameters = solve(np.zeros(12))[0]
+    first = Mixture(parameters, reach).values(*axes)[0]
+    flank = (first > 0.005) & (first < 0.1) & (weight > 0)
+    level = np.tensordot(parameters[:3], terms[:3], 1)
+    excess = (clipping(first + level)[0] - image)[flank].sum() / max(first[flank].sum(), 1e-9)
+    weight = weight / np.hypot(1, weight * first * np.clip(4 * excess - 0.2, 0, 1) * (first < 0.5))
+    parameters, chi2, state = solve(parameters)
     while len(parameters) < 6 * (1 + MAX_COMPONENTS):
         residual, jacobian, precision, weights = state
         new = _candidates(axes, residual.reshape(image.shape) * weights, weights, parameters[6:12])

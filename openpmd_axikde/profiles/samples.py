@@ -1,7 +1,7 @@
 """Samples along one axis, and the rough measures of them that a fit starts from."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,6 +47,12 @@ class Samples:
 
     @cached_property
     def core(self) -> Core:
+        count = round(np.ptp(self.position) / np.median(np.diff(self.position))) + 1
+        if len(self.position) < count < 4 * len(self.position):  # bridge the gaps first
+            even = np.linspace(self.position[0], self.position[-1], count)
+            return replace(
+                self, position=even, signal=np.interp(even, self.position, self.signal)
+            ).core
         # Smooth just enough that noise does not reach the level.
         peak = max(self.signal.max(), self.noise)
         samples = min(
@@ -80,7 +86,7 @@ class Samples:
         return (total[high] - total[low]) / (high - low), self.noise / np.sqrt(high - low)
 
 
-def ends(values: Floats) -> tuple[Floats, Floats]:
+def ends(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first and the last tenth."""
     count = max(len(values) // 10, 1)
     return values[:count], values[-count:]

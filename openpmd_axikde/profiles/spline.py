@@ -86,7 +86,6 @@ class ShapePrior:
         self.second = np.diff(np.eye(len(visible)), 2, axis=0)
         self.third = np.diff(self.second, axis=0)
         self.stiffness = 100.0
-        self.borrowed = 0.0  # a density that the shape may have taken from the baseline
 
     def rows(self, coefficients: Floats) -> Floats:
         """The matrix P of the penalty |P·coefficients|², as it stands near `coefficients`."""
@@ -94,10 +93,7 @@ class ShapePrior:
         # lean a little towards the beam's mean bend. For a Gaussian neither costs anything.
         density = np.exp(coefficients[1:-1] - coefficients.max())
         dark = expit(2 * (self.visible - coefficients[1:-1])) / self.tail_scale
-        # Where the shape may be baseline instead, it leans hard, or the two would trade freely.
-        lent = expit(4 * (np.log(self.borrowed + 1e-30) - coefficients[1:-1])) / self.tail_scale
-        bends = self.second - density @ self.second / density.sum()
-        leaning = (0.03 * dark + 3 * lent)[:, None] * bends
+        leaning = 0.03 * dark[:, None] * (self.second - density @ self.second / density.sum())
         upwards = (dark[:, None] * self.second)[self.second @ coefficients > 0]
         return np.vstack([self._smoothness(coefficients), leaning, upwards])
 

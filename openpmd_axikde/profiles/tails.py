@@ -18,7 +18,7 @@ import numpy as np
 from scipy.special import expit, gamma, gammainc, logsumexp, softmax
 
 from ..arrays import Floats
-from .samples import Core, Readout
+from .samples import MAX_DRIFT, Core, Readout, end_line
 
 _SHARES = np.geomspace(0.002, 0.3, 70)[:, None]  # of the charge
 # The rms size, and p: an exponential, a Gaussian, or the flat top of a shell in phase space.
@@ -38,7 +38,7 @@ _MIXTURES = np.array(
     [[0.99, 0.005, 0.005], [0.5, 0.49, 0.01], [0.1, 0.89, 0.01], [0.4, 0.1, 0.5], [0.05, 0.15, 0.8]]
 )
 _MIXTURE_CHANCES = np.array([0.8, 0.08, 0.08, 0.02, 0.02])
-_GLIMPSED, _SEEN = 1.1, 2.5  # e-folds inside the window, from which a halo is possible, and kept
+_GLIMPSED, _SEEN = 1.1, 1.8  # e-folds inside the window, from which a halo is possible, and kept
 _OWN_TAIL = 0.5  # the share of a profile's own tail that the smooth shape does not follow
 _ONE_SIDED = 0.05  # the chance that one tail has a shape of its own
 _FARTHEST = 7.0  # beyond this, a pedestal that the profiles do not share is surely no beam
@@ -115,10 +115,11 @@ def _tails(
     beam, fitted = halo + tail, (halo + _OWN_TAIL * tail) * kept
     variance = _SHARES * (_SIZES**2 - 1)
     inside = variance * gammainc(3 / _POWERS, np.minimum(fall, (_FARTHEST / _WIDTHS) ** _POWERS))
-    # Where a component is beam and stands over the noise, the fit follows it whatever is adopted.
-    noise = readout.samples.noise / readout.samples.core.peak
+    # Where a component is beam and is well over the noise, the fit follows it anyway.
+    noise = 3 * readout.samples.noise / readout.samples.core.peak
     hidden = variance * (1 - gammainc(3 / _POWERS, np.clip(np.log(_HEIGHTS / noise), 0, fall)))
     adopted, whole = np.sum(beam * kept * hidden), 1 + np.sum(beam * variance)
+    hidden += (1 - kept) * (variance - hidden)  # the baseline may have taken that too
     low = _quantile(hidden, beam, 1 - _SPAN)
     high = _quantile(np.r_[hidden, inside], np.r_[beam, instrument], _SPAN)
     down, up = (math.log(max(1 + (value - adopted) / whole, 0.1)) / 2 for value in (low, high))
@@ -181,7 +182,9 @@ def _side_gain(readout: Readout, side: int, background: bool) -> Floats:
     free = np.c_[
         distance ** np.arange(background), np.exp(-0.5 * distance**2) * distance ** np.arange(3)
     ]
-    values = np.c_[samples.signal[own], components] * weight
+    drift = end_line(samples.position, samples.signal)
+    drift *= background and np.ptp(drift) < MAX_DRIFT * samples.core.peak
+    values = np.c_[(samples.signal - drift)[own], components] * weight
 
     def projected(start: float, terms: int) -> tuple[Floats, Floats, float, int]:
         """Each component's overlap with the signal and with itself, χ² and its freedom."""

@@ -1,23 +1,25 @@
 """The fit of one profile: a smooth shape and a halo through the detector, on a background."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag, lapack
 
 from ..arrays import Floats
 from .noise import Mask, Noise, holds_beam
-from .samples import MAX_DRIFT, Readout, end_line
+from .samples import MAX_DRIFT, Readout, end_line, ends
 from .spline import LogSpline, ShapePrior, gauss_legendre, spline_basis
 from .tails import PEDESTAL_HEIGHT, Tails
 from .targets import HALO_SHAPE_ERROR, Target, profile_target
 
 MAX_KNOTS = 400
 MAX_ITERATIONS = 24
-STAGES = (3, 7)  # the iterations at which a background is let go, and its prior narrows again
+SETTLING = (4, 7)  # the iterations that a baseline is held for, and until outliers are judged
 VISIBLE = 4.0  # the signal-to-noise ratio, over one width of the beam, at which the tails begin
-# Of the peak: the scales of the Cauchy priors on the baseline's level, and on its rise to each end.
-BASELINE_SCALES = (0.02, 0.002)
+SLOPE_SCALE = (
+    0.002  # of the peak: that of the Cauchy prior on the baseline's rise over half the window
+)
 OUTLIER = 4.0  # errors, from which a sample loses weight as under Student's law
 SHAPE_ERROR = 0.05  # of the signal: a smaller misfit makes no outlier
 
@@ -28,6 +30,14 @@ class Response:
 
     points: Floats
     weights: Floats
+
+
+class _Linear(NamedTuple):
+    """The halo and, if there is a background, the pedestal and a line; with their priors."""
+
+    terms: Floats  # (n, k)
+    expected: Floats  # (k,)
+    scales: Floats  # (k,)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,9 +86,9 @@ def fit_profile(readout: Readout, tails: Tails, background: bool) -> ProfileMode
     """
     used, peak, gains, noise = readout.used, readout.peak, readout.gains, readout.noise()
     position, signal = readout.position[used], readout.signal[used] / peak
-    along = (readout.position - position[[0, -1]].mean()) / (np.ptp(position) / 2)
     wide = np.c_[tails.halo(readout.position), tails.pedestal(readout.position)] * gains[:, None]
-    terms = np.c_[wide, along**0, along][:, : 4 if background else 1]
+    linear, amounts = _linear_part(readout, wide, background)
+    terms = linear.terms
     pedestal = wide[used, 1]
     noise.given = noise.given + (HALO_SHAPE_ERROR / 2 * pedestal) ** 2
 
@@ -91,21 +101,23 @@ def fit_profile(readout: Readout, tails: Tails, background: bool) -> ProfileMode
     spline = _first_spline(position, signal / gains[used], lit, apertures[used])
     response = _response(readout, apertures, spline.step)
     knots = spline.first + spline.step * np.arange(len(spline.coefficients))
-    start = np.log(np.maximum(signal - wide[used].sum(axis=1), np.sqrt(floor)) / gains[used])
+    start = np.log(np.maximum(signal - terms[used] @ amounts, np.sqrt(floor)) / gains[used])
     outside = np.abs(knots - np.clip(knots, position[lit][0], position[lit][-1])) / spline.width
     faintest = VISIBLE * np.sqrt(floor * np.gradient(position) / spline.width) + unsure
     visible = np.interp(knots, position, np.log(faintest / gains[used]))
     # Past the samples that show beam, the shape must fall, or it could trade with the baseline.
-    prior = ShapePrior(visible + background * 10 * outside, spline.step / spline.width)
+    visible += background * 10 * outside
+    prior = ShapePrior(visible, spline.step / spline.width)
     inside = (position >= spline.low) & (position <= spline.high)
     in_knots = Response(
         (response.points[used[inside]] - spline.first) / spline.step, response.weights[used[inside]]
     )
-    first = np.interp(knots, position, start) - 3 * outside
-    found, modes, predicted = _solve(first, signal, inside, in_knots, terms[used], noise, prior)
+    first = np.r_[np.interp(knots, position, start) - 3 * outside, amounts]
+    linear = linear._replace(terms=terms[used])
+    found, modes, predicted = _solve(first, signal, inside, in_knots, linear, noise, prior)
 
     count = len(knots)
-    spline, amounts = replace(spline, coefficients=found[:count]), np.r_[found[count:], 0, 0, 0]
+    spline, amounts = replace(spline, coefficients=found[:count]), np.r_[found[count:], 0]
     share = max(amounts[0], 0)
     window = position[[0, -1]] + apertures[used[[0, -1]]] * [-0.5, 0.5]
     target, area = profile_target(spline, tails.halo, share, modes[: count + 1], window)
@@ -118,12 +130,40 @@ def fit_profile(readout: Readout, tails: Tails, background: bool) -> ProfileMode
         response=response,
         beam=peak * ((response.weights * shape).sum(axis=1) + share * wide[:, 0]),
         halo=peak * share * wide[:, 0],
-        baseline=peak * (amounts[2] + amounts[3] * along),
+        baseline=peak * (terms[:, 2:] @ found[count + 2 :]),
         pedestal=peak * amounts[1] * wide[:, 1],
         error=error,
         area=peak * area * float(np.median(gains)),
         size_range=tails.size_range,
     )
+
+
+def _linear_part(readout: Readout, wide: Floats, background: bool) -> tuple[_Linear, Floats]:
+    """The terms beside the spline, from the halo and the pedestal (n, 2); and amounts to start at.
+
+    A smooth shape could hold any part of the baseline, so the lower end of the trace anchors that.
+    The beam that is left there is the end's slope times the length over which such a tail falls.
+    """
+    if not background:
+        return _Linear(wide[:, :1], np.ones(1), np.array([HALO_SHAPE_ERROR])), np.ones(1)
+    samples, gain = readout.samples, np.median(readout.gains)
+    signal, order = samples.signal * gain, np.arange(len(samples.signal))
+    lower = min(ends(order), key=lambda end: np.median(signal[end]))
+    anchor, half = np.median(samples.position[lower]), np.ptp(samples.position) / 2
+    near = np.argsort(np.abs(samples.position - anchor))[: max(len(lower), 3)]
+    distance, offsets = (anchor - samples.core.centre) / samples.core.sigma, samples.distance[near]
+    offsets = np.sign(distance) * (offsets - offsets.mean())
+    fall = -(offsets @ signal[near] + samples.noise * gain * np.linalg.norm(offsets))
+    left = np.clip(
+        fall / (offsets @ offsets * abs(distance) + 1e-12), 0, np.exp(-(distance**2) / 2)
+    )
+    left = max(left, wide[readout.used[lower]].sum(axis=1).mean())
+    level, error = np.median(signal[lower]) - left, np.hypot(left / 2, samples.noise * gain)
+    line = end_line(samples.position, signal)
+    slope = (line[-1] - line[0]) / 2 * (np.ptp(line) < MAX_DRIFT)
+    terms = np.c_[wide, np.ones(len(wide)), (readout.position - anchor) / half]
+    scales = np.array([HALO_SHAPE_ERROR, HALO_SHAPE_ERROR, error, SLOPE_SCALE])
+    return _Linear(terms, np.array([1, 1, level, 0]), scales), np.array([1, 1, level, slope])
 
 
 def _first_spline(position: Floats, density: Floats, lit: Mask, apertures: Floats) -> LogSpline:
@@ -161,25 +201,24 @@ def _response(readout: Readout, apertures: Floats, step: float) -> Response:
 
 
 def _solve(
-    coefficients: Floats,
+    found: Floats,
     signal: Floats,
     inside: Mask,
     response: Response,
-    terms: Floats,
+    added: _Linear,
     noise: Noise,
     prior: ShapePrior,
 ) -> tuple[Floats, Floats, Floats]:
     """Gauss–Newton steps, in turn with updates of the penalty, the noise and the weights.
 
-    The parameters are the spline's coefficients and then the amounts of the linear `terms`: the
-    halo and, if there is a background, the pedestal and a line. Returns them, their error modes and
-    the beam's signal. `response` is in knots, for the samples `inside` the spline's range.
+    The parameters are the spline's coefficients and then the amounts of the `added` terms, from
+    `found`. Returns them, their error modes and the beam's signal. `response` is in knots, for
+    the samples `inside` the spline's range.
     """
-    count, linear = len(coefficients), terms.shape[1]
+    terms, linear = added.terms, len(added.expected)
+    count, has_background = len(found) - linear, linear > 1
     flat = spline_basis(response.points.ravel(), count)
     basis = flat.reshape(*response.points.shape, -1)
-    expected = np.r_[np.zeros(count), 1, 1, 0, 0][: count + linear]
-    found = expected + np.pad(coefficients, (0, linear))
     jacobian = np.c_[np.zeros((len(signal), count)), terms]
     beam, misfit = np.maximum(signal, 0), np.zeros(len(signal))
 
@@ -194,19 +233,18 @@ def _solve(
         return predicted
 
     def residuals(trial: Floats, weight: Floats, rows: Floats) -> Floats:
-        return np.r_[(signal - predict(trial)) * weight, rows @ (expected - trial)]
+        return np.r_[
+            (signal - predict(trial)) * weight, rows @ (np.r_[np.zeros(count), expected] - trial)
+        ]
 
     for iteration in range(MAX_ITERATIONS):
-        # A background is held until the shape has found the data, and then let go for a while.
-        stage = np.digitize(iteration, STAGES) if linear > 1 else len(STAGES)
-        variance, scales = noise.variance(beam), np.full(linear, HALO_SHAPE_ERROR)
-        if linear > 1:
-            line = found[-2:] if stage == 2 else np.multiply(BASELINE_SCALES, 2)
-            scales[2:] = np.hypot(BASELINE_SCALES, np.maximum(np.abs(line), np.abs(found[-2:])))
-            scales[2:] *= 1 if stage else 0.01
-            prior.borrowed = 2 * max(-found[-2], 0) / np.median(response.weights.sum(axis=1))
-            outlying = misfit**2 / (OUTLIER**2 * (variance + (SHAPE_ERROR * beam) ** 2))
-            variance *= 1 + outlying * (stage == 2)
+        variance, expected, scales = noise.variance(beam), added.expected, added.scales.copy()
+        if has_background:
+            scales[-1] = np.hypot(scales[-1], found[-1])
+        if has_background and iteration < SETTLING[0]:
+            expected, scales = found[count:], scales / 100
+        elif has_background and iteration >= SETTLING[1]:
+            variance *= 1 + misfit**2 / (OUTLIER**2 * (variance + (SHAPE_ERROR * beam) ** 2))
         weight, rows = variance**-0.5, block_diag(prior.rows(found[:count]), np.diag(1 / scales))
         jacobian[inside, :count] = (shares(found)[:, None, :] @ basis)[:, 0]
         system = np.vstack([jacobian * weight[:, None], rows])
@@ -221,12 +259,12 @@ def _solve(
         found = found + change
         misfit = signal - predict(found)
         beam = np.maximum(signal - misfit - terms[:, 1:] @ found[count + 1 :], 0)
-        if iteration >= 2 and stage == 2:
+        if iteration >= 2 + has_background * 2:
             leverage = np.sum((system[: len(signal)] @ modes) ** 2, axis=1)
             noise.refine(beam, misfit, leverage)
             taken = linear - np.sum((rows[-linear:] @ modes) ** 2)
             settled = prior.refine(found[:count], max(leverage.sum() - taken - 3, 0))
-            if settled and gain < 0.05 and iteration != STAGES[-1] * (linear > 1):
+            if settled and gain < 0.05 and iteration >= SETTLING[1] * has_background:
                 break
     # Smoothing rounds off shoulders and so widens the beam. Fitting what it left over undoes that.
     own, penalty = _inverse_root(system[:, :count].T @ system[:, :count]), rows[:-linear, :count]

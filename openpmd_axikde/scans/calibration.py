@@ -43,7 +43,7 @@ def with_calibration_errors(
     maps = unit + np.tensordot(draws, [root(some) @ inverse - unit for some, _ in cases], 1)
     wider = result.uncertainty().mapped(lambda covariances: maps @ covariances @ maps.mT)
     growth = draws @ np.log([other / beta_gamma for _, other in cases])
-    return replace(result, _uncertainty=wider), beta_gamma * np.exp(growth, dtype=float)
+    return replace(result, _uncertainty=wider), np.asarray(beta_gamma * np.exp(growth), float)
 
 
 def _scanner(step: str) -> str:

@@ -13,15 +13,16 @@ _RANK = 1e-7  # of the largest singular value
 
 
 def plain_covariance(
-    cleaned: CleanScan, stated: Longitudinal, matrix_of: Callable[[str], Floats]
+    cleaned: CleanScan, stated: Longitudinal, row_of: Callable[[str, float], Floats]
 ) -> Floats:
     """The (4, 4) betatron covariance by least squares on the relative variances along x and y.
 
     It need not be positive definite, and is NaN where the sizes do not determine it.
+    `row_of(step, angle)` is the (6,) row that a size is of.
     """
     covariance = np.full((4, 4), np.nan)
     views = [
-        (row, variance) for row, variance in _upright_variances(cleaned, matrix_of) if variance > 0
+        (row, variance) for row, variance in _upright_variances(cleaned, row_of) if variance > 0
     ]
     if not views:
         return covariance
@@ -38,7 +39,7 @@ def plain_covariance(
 
 
 def _upright_variances(
-    cleaned: CleanScan, matrix_of: Callable[[str], Floats]
+    cleaned: CleanScan, row_of: Callable[[str, float], Floats]
 ) -> Iterator[tuple[Floats, float]]:
     """The (6,) row of each view along x or y, and its variance without the detector's blur."""
     detector = cleaned.scan.settings.detector
@@ -48,4 +49,4 @@ def _upright_variances(
             (screen.step, p, m.rms) for p, m in zip("xy", screen.model.marginals, strict=True)
         ]
     for step, plane, rms in sizes:
-        yield matrix_of(step)[2 * "xy".index(plane)], rms**2 - detector.resolution**2
+        yield row_of(step, cleaned.scan.angle(plane)), rms**2 - detector.resolution**2

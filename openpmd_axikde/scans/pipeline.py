@@ -112,7 +112,7 @@ def reconstruct_scan(scan: ScanInput) -> ScanResult:
     fitted = fit_scan(scan, measured, steps, lambda some: _fit(some, longitudinal, settings))
     result, beta_gammas = with_calibration_errors(fitted, cleaned)
     predictions = [
-        result.predict(dataclasses.replace(measurement, matrix=fitted.matrix(one.step)))
+        fitted.predict(measurement, one.step)
         for part in filter(None, [cleaned.excluded])
         for one, measurement in zip(part.measured, measurements(part), strict=True)
     ]

@@ -5,6 +5,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -75,7 +76,7 @@ def build_report(
     ensemble = _Ensemble(
         np.r_[[result.covariance], errors.covariances], np.r_[beta_gamma, beta_gammas], longitudinal
     )
-    plain = plain_covariance(cleaned, longitudinal, fitted.matrix)
+    plain = plain_covariance(cleaned, longitudinal, partial(_row, fitted))
     if result.dimension == 6:  # whose emittances include the dispersion
         plain = longitudinal.covariance(plain)
     planes = {}
@@ -220,14 +221,21 @@ def _profile(fit: ProfileFit, shots: int) -> dict[str, Any]:
     }
 
 
+def _row(fitted: SpaceChargeFit, step: str, angle: float) -> Floats:
+    """The (6,) row whose rms is the size at that step along that direction, with space charge."""
+    row = np.array([math.cos(angle), math.sin(angle)]) @ fitted.matrix(step)[[0, 2]]
+    return row * fitted.growth(step, angle)
+
+
 def _seen_sizes(
     cleaned: CleanScan, fitted: SpaceChargeFit, ensemble: _Ensemble, index: int
 ) -> Floats:
     """What the measurement of this index would show of each covariance; a screen along x."""
     one, scan = cleaned.measured[index], cleaned.scan
     angle = 0.0 if one.plane == "screen" else scan.angle(one.plane)
-    row = np.array([math.cos(angle), math.sin(angle)]) @ fitted.matrix(one.step)[[0, 2]]
-    return np.hypot(ensemble.sizes(row), scan.settings.detector.resolution)
+    return np.hypot(
+        ensemble.sizes(_row(fitted, one.step, angle)), scan.settings.detector.resolution
+    )
 
 
 def _predictions(

@@ -205,12 +205,6 @@ def _readout(profile: Profile, blur: float) -> Readout:
     )
 
 
-def _size_ranges(one: Measurement, models: Sequence[ProfileModel]) -> Floats:
-    """Moving cleaned samples does not settle what the cleaning left open about their tails."""
-    earlier = one.fitted and getattr(one.fitted[1], "marginals", [one.fitted[1]])
-    return np.max([[model.size_range for model in some] for some in (models, earlier or models)], 0)
-
-
 def _wire_detector(
     profile: Profile, model: ProfileModel, optics: Optics, spread: Floats
 ) -> Detector:
@@ -219,7 +213,7 @@ def _wire_detector(
         [replace(model.target, spread=spread)],
         [optics],
         np.array([profile.size_error]),
-        _size_ranges(profile, [model]),
+        np.array([model.size_range]),
         profile.position,
         profile.signal,
         model.error if profile.model is None else np.asarray(profile.error),
@@ -246,7 +240,7 @@ def _screen_detector(screen: Screen, optics: Optics, spread: Floats) -> Detector
         [*marginals, replace(model.target, spread=np.hypot(spread, pixel / np.sqrt(12)))],
         [optics.axis(0), optics.axis(1), optics],
         np.r_[np.hypot(screen.size_error, model.size_error), screen.size_error / 2],
-        np.r_[_size_ranges(screen, model.marginals), [(0, 0)]],
+        np.array([*(one.size_range for one in model.marginals), (0, 0)]),
         np.r_[screen.x, screen.y],
         screen.image,
         model.error if screen.model is None else np.asarray(screen.error),

@@ -34,6 +34,7 @@ class Profile:
     spread: m, the rms of a known Gaussian blur that is not part of the beam.
     size_error: the relative error of the rms size beyond the noise, from shot to shot for instance.
     dimension: d, needed only for a function, and only if nothing else tells it.
+    fitted: set by `scans.measurements`, so that cleaned samples are not fitted twice.
     """
 
     position: Floats
@@ -110,16 +111,6 @@ class Screen:
     def model(self) -> ImageModel | None:
         """As for `Profile`."""
         return _model(self, "x y image error sampling")
-
-    def completed(self) -> "Screen":
-        """A copy to resample: the `model` stands in where the camera does not show the beam.
-
-        In it, all errors are finite.
-        """
-        if (model := self.model) is None:
-            return self
-        image = model.density
-        return replace(self, image=image, error=np.minimum(model.error, image.max()))
 
     def checked(self) -> "Screen":
         """A copy that holds float arrays, or a ValueError that says what is wrong."""

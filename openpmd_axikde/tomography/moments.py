@@ -79,7 +79,7 @@ class Readings:
         They must also miss the fit by more than their own errors allow.
         """
         miss = np.abs(self.value - fitted) / self.scale
-        least = np.clip(6 * np.median(miss), large / 5, large)
+        least = np.clip(6 * np.median(miss), large / 2, large)
         return miss > np.maximum(least, 3 * self.error / self.scale)
 
     def correction(self, fitted: Floats, excess: Floats) -> Floats:

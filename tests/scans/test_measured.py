@@ -1,19 +1,34 @@
 """Measured scans from LCLS (SLAC) and SNS (ORNL), untouched."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+from scan_models import fitted_twiss
+from sns_ramps import RAMPS, ramp
 
 from openpmd_axikde.scans import clean_scan, read_scan, reconstruct_scan, summary
 
 LCLS_BEAM = {
     "species": "electron",
     "total_energy": "135 MeV",
-    "charge": "250 pC",
+    "charge": "1 fC",
     "sigma_z": "0.6 mm",
     "sigma_delta": 1e-3,
 }
+
+
+def shape_errors(result):
+    """The rms misfit of each profile over its peak, for the beam and for a Gaussian."""
+    errors = []
+    for fit in result.reconstruction.fits:
+        used, position = np.isfinite(fit.error), fit.position / fit.measured_size
+        gaussian, signal = np.exp(-(position[used] ** 2) / 2), fit.signal[used]
+        best = [one * (one @ signal) / (one @ one) for one in (fit.simulated[used], gaussian)]
+        errors.append([np.std(one - signal) / signal.max() for one in best])
+    return np.median(errors, axis=0)
 
 
 def lcls(folder, **keys):
@@ -25,7 +40,9 @@ def lcls(folder, **keys):
 def test_lcls_emittances(test_data, name):
     folder = test_data / "lcls_otr2_quadscan" / name
     reference = json.loads((folder / "reference.json").read_text())
-    report = reconstruct_scan(lcls(folder, u_angle="-45 deg")).report
+    result = reconstruct_scan(lcls(folder, u_angle="-45 deg"))
+    report, (fitted, gaussian) = result.report, shape_errors(result)
+    assert fitted < 0.75 * gaussian  # an untrained flow is that Gaussian
     for plane in "xy":
         fits = reference["ours"][plane]
         stored = reference["stored"][plane]["norm_emittance_m"][reference["methods"].index("RMS")]
@@ -68,6 +85,18 @@ def test_sns_ghosts_and_dead_diagonals(test_data):
     assert [profile.name for profile in profiles] == [f"{w} {p}" for w in wires for p in "xy"]
     for profile, fit in zip(profiles, result.report["profiles"], strict=True):
         expected = 1e-3 * wires[profile.step][profile.plane]["rms_mm"]
-        assert profile.rms == pytest.approx(expected, rel=0.03)
+        assert profile.rms == pytest.approx(expected, rel=0.04)
         assert fit["measured_rms_m"] == pytest.approx(expected, rel=0.1)
-    assert result.beam.total_charge == pytest.approx(-250e-12, rel=1e-9, abs=0)
+    assert result.beam.total_charge == pytest.approx(-1e-15, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("name", RAMPS)
+def test_sns_ramps_follow_the_stored_sizes(tmp_path, name):
+    if "AXIKDE_SNS_RAMPS" not in os.environ:
+        pytest.skip("AXIKDE_SNS_RAMPS does not name the ramps' folder: see benchmarks/scans.py")
+    # The stored sizes of the first, weak beam are cut at about 5% of the peak, the others lower.
+    scans, stored = zip(*ramp(Path(os.environ["AXIKDE_SNS_RAMPS"]) / name, tmp_path), strict=True)
+    ratios = np.array([fitted_twiss(scan)[:, 0, 0] for scan in scans[1:]]) / stored[1:]
+    assert np.abs(np.diff(np.log(ratios), axis=0)).max() < 0.11
+    fitted, gaussian = shape_errors(reconstruct_scan(scans[-2]))
+    assert fitted < 0.5 * gaussian

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 import openpmd_axikde as ak
 from openpmd_axikde.tomography import Longitudinal, Reconstruction, twiss
-from openpmd_axikde.tomography.ellipse import phase_advances
+from openpmd_axikde.tomography.ellipse import intrinsic_emittances, phase_advances
 
 U = np.linspace(-5, 5, 41)
 FACTOR = block_diag(problems.twiss_factor(-1, 3, 2e-7), problems.twiss_factor(0.5, 2, 1e-7))
@@ -224,3 +224,10 @@ def test_dispersion_leaves_a_profile_its_phase_advance():
     rows = np.array([[1.0, 1, 0, 0, 0, 2], [1, 1, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]])
     found = phase_advances(rows, np.eye(6), "x")
     assert_allclose(found, [np.pi / 4, np.nan, np.nan], rtol=0, atol=1e-12)
+
+
+def test_intrinsic_emittances_survive_any_linear_optics():
+    optics = problems.roll(0.4) @ problems.drift(2) @ problems.lens(0.7) @ problems.roll(1.1)
+    coupled = optics @ FACTOR @ FACTOR.T @ optics.T
+    assert twiss(coupled, "y").emittance > 1.2e-7
+    assert_allclose(intrinsic_emittances(coupled), [2e-7, 1e-7], rtol=1e-9, atol=0)

@@ -13,6 +13,7 @@ from ...arrays import Floats
 from ...profiles import Clipping, ImageModel, fit_image
 from ...profiles.images import REACH, binned, image_core, pixel_noise, pooled
 from ...profiles.noise import NOISE_FLOOR, clipped_rms, roughness
+from ...profiles.stray_light import stray_light
 from ..settings import Cleaning
 from ..trace import Image, Shot
 from .actions import Action, is_kept
@@ -34,6 +35,7 @@ class CleanScreen(Shot):
     y: Floats  # m, (ny,)
     image: Floats  # counts a pixel, (nx, ny)
     error: Floats  # 1σ, (nx, ny); infinite where the camera clipped
+    raw: Floats  # the image with its background, (nx, ny)
     model: ImageModel
     size_error: float  # relative 1σ of the rms sizes, from the scatter of shots
     shots: int
@@ -51,26 +53,23 @@ def clean_screens(
     images: Sequence[Image], options: Cleaning, actions: list[Action], sampling: str = "bin"
 ) -> list[CleanScreen]:
     """Clean the images and append what was done to `actions`."""
-    groups = defaultdict(list)
+    steps = defaultdict(list)
     for image in images:
-        groups[image.step].append(image)
-    found = (_clean_step(group, options, actions, sampling) for group in groups.values())
+        steps[image.step].append(image)
+    groups = list(filter(None, (_live_frames(shots, options, actions) for shots in steps.values())))
+    if options.baseline:
+        groups = _without_stray_light(groups)
+    found = (_clean_step(frames, options, actions, sampling) for frames in groups)
     screens = [screen for screen in found if screen]
     models = [screen.model for screen in screens]
     pairs = zip(screens, pooled(models) if options.halo else models, strict=True)
     return [replace(screen, model=model) for screen, model in pairs]
 
 
-def _clean_step(
-    images: list[Image], options: Cleaning, actions: list[Action], sampling: str
-) -> CleanScreen | None:
-    first = images[0]
-
-    def note(kind: str, detail: str) -> None:
-        actions.append(Action(kind, f"{first.step} screen", detail))
-
+def _live_frames(images: list[Image], options: Cleaning, actions: list[Action]) -> list[_Frame]:
+    """The shots of one step that hold beam."""
     if len({image.counts.shape for image in images}) > 1:
-        raise ValueError(f"the images of step {first.step} differ in size")
+        raise ValueError(f"the images of step {images[0].step} differ in size")
     every, frames = [_frame(image, options, actions) for image in images], []
     least = max(DETECTION, WEAK_SHOT * np.quantile([frame.strength for frame in every], 0.75))
     for frame in every:
@@ -78,8 +77,39 @@ def _clean_step(
             frames.append(frame)
         else:
             actions.append(Action("dead", frame.image.name, "left out: no beam above the noise"))
-    if not frames:
-        return None
+    return frames
+
+
+def _without_stray_light(groups: list[list[_Frame]]) -> list[list[_Frame]]:
+    """Steps with the same size of image and of pixel are taken to share a camera."""
+    cameras = defaultdict(list)
+    for frames in groups:
+        cameras[frames[0].counts.shape, frames[0].image.pixel].append(frames[0])
+    light = {
+        camera: stray_light([one.counts for one in own], [(one.centre, one.sigma) for one in own])
+        for camera, own in cameras.items()
+    }
+    return [
+        [
+            one._replace(counts=_less(one.counts, light[one.counts.shape, one.image.pixel]))
+            for one in frames
+        ]
+        for frames in groups
+    ]
+
+
+def _less(counts: Floats, pattern: Floats) -> Floats:
+    """Without a pattern of about zero mean. Clipped pixels stay, so that their levels hold."""
+    return counts - pattern * ((counts > np.nanmin(counts)) & (counts < np.nanmax(counts)))
+
+
+def _clean_step(
+    frames: list[_Frame], options: Cleaning, actions: list[Action], sampling: str
+) -> CleanScreen | None:
+    first = frames[0].image
+
+    def note(kind: str, detail: str) -> None:
+        actions.append(Action(kind, f"{first.step} screen", detail))
 
     # Shots are aligned to the nearest pixel, which needs no interpolation.
     centres, sigmas = np.array([(frame.centre, frame.sigma) for frame in frames]).transpose(1, 0, 2)
@@ -145,6 +175,7 @@ def _clean_step(
         y=axes[1] + shift[1],
         image=image - model.background,
         error=np.where(binned(valid, factors) == 1, model.error, np.inf),
+        raw=binned(np.where(np.isfinite(raw), raw, stack).mean(axis=0), factors),
         model=model.shifted(shift),
         size_error=float(np.mean(sigmas.std(axis=0) / sigma)) / math.sqrt(max(len(frames) - 1, 1)),
         shots=len(frames),
@@ -153,11 +184,8 @@ def _clean_step(
 
 def _frame(image: Image, options: Cleaning, actions: list[Action]) -> _Frame:
     counts = image.counts
-    if image.background is not None:  # its mean stays, so that the levels of clipping hold
-        is_free = (counts > np.nanmin(counts)) & (counts < np.nanmax(counts))
-        counts = counts - is_free * (
-            image.background - np.nanmean(image.background) * options.baseline
-        )
+    if image.background is not None:
+        counts = _less(counts, image.background - np.nanmean(image.background) * options.baseline)
     bad = ~np.isfinite(counts)
     counts = np.where(bad, np.median(counts[~bad]) if not bad.all() else 0.0, counts)
     if not np.ptp(counts):

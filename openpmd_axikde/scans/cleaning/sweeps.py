@@ -213,7 +213,9 @@ def with_flicker(sweeps: Sequence[Sweep]) -> list[Sweep]:
 
     def noisier(sweep: Sweep) -> Sweep:
         signal = np.maximum(sweep.signal, 0)
-        added = (usual if sweep.flicker is None else sweep.flicker) * np.sqrt(signal * signal.max())
+        # Counting noise grows as the root of the signal, and a flickering charge in proportion.
+        level = signal**0.75 * signal.max() ** 0.25
+        added = (usual if sweep.flicker is None else sweep.flicker) * level
         return replace(sweep, error=np.hypot(sweep.error, added))
 
     return list(map(noisier, sweeps))
@@ -258,7 +260,9 @@ def _glitches(signal: Floats, is_zero: np.ndarray, noise: float) -> np.ndarray:
     for run in _runs(stuck & ~np.isin(signal, np.concatenate(ends(signal)))):
         wall = max(signal[run.start - 1], signal[run.stop])
         dips[run] |= wall - signal[run].max() > 0.1 * peak + 6 * noise
-    bad = spikes | dips
+    # A missed pulse reads nothing between two samples that read beam, however faint.
+    lower = np.minimum(padded[1:-3], padded[3:-1])
+    bad = spikes | dips | (signal < 0.1 * lower + noise) & (lower - signal > 8 * noise)
     return bad & (np.sum(~bad) >= MIN_SAMPLES)
 
 

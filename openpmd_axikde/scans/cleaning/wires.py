@@ -63,20 +63,23 @@ def clean_wires(
         )
         for one in means
     ]
-    first = _fit(bare, wires, options)
-    means = list(map(_levelled, means, first))
+    models = _fit(bare, wires, options)
     cores = [
-        replace(one, signal=one.signal - model.pedestal - model.halo)
+        replace(one, signal=one.signal - model.baseline - model.pedestal - model.halo)
         if isinstance(model, ProfileModel)
         else one
-        for one, model in zip(means, first, strict=True)
+        for one, model in zip(means, models, strict=True)
     ]
     shielded = [not options.ghosts or is_kept(one, options) for one in means]
     peaks = ghosts.classify(cores, shielded, wires)
-    final = _fit(
-        [erase(one, p.ghosts) for one, p in zip(means, peaks, strict=True)], wires, options
+    real = [erase(one, found.ghosts) for one, found in zip(means, peaks, strict=True)]
+    if not all(
+        np.array_equal(one.error, other.error) for one, other in zip(bare, real, strict=True)
+    ):
+        models = _fit(real, wires, options)
+    found = (
+        _finished(*parts, options, actions) for parts in zip(means, peaks, models, strict=True)
     )
-    found = (_finished(*parts, options, actions) for parts in zip(means, peaks, final, strict=True))
     return [profile for profile in found if profile]
 
 
@@ -151,14 +154,6 @@ def _fit(
     return list(map(model, readouts, tails))
 
 
-def _levelled(sweep: Sweep, model: ProfileModel | str) -> Sweep:
-    if isinstance(model, str):
-        return sweep
-    return replace(
-        sweep, signal=sweep.signal - model.baseline, baseline=sweep.baseline + model.baseline
-    )
-
-
 def _finished(
     sweep: Sweep, peaks: Peaks, model: ProfileModel | str, options: Cleaning, actions: list[Action]
 ) -> CleanProfile | None:
@@ -168,7 +163,7 @@ def _finished(
     if isinstance(model, str):
         note("dead", f"left out: {model}")
         return None
-    sweep, peak = _levelled(sweep, model), model.beam.max()
+    peak = model.beam.max()
     edge = max(model.beam[[0, -1]]) / peak
     if edge > _MAX_EDGE and options.dead and not is_kept(sweep, options):
         note("dead", "left out: the window does not hold the beam's peak and both its flanks")
@@ -185,7 +180,7 @@ def _finished(
     if peaks.doubt > _DOUBTFUL:
         note("doubt", f"a side peak may be a ghost or a beamlet; ±{peaks.doubt:.0%} on the size")
     if options.baseline:
-        low, high = sweep.baseline[[0, -1]] / peak
+        low, high = (sweep.baseline + model.baseline)[[0, -1]] / peak
         note("baseline", f"subtracted a line from {low:+.1%} to {high:+.1%} of the peak")
     if model.pedestal.max() > 0.001 * peak + sweep.noise / 2:
         note("pedestal", f"subtracted a wide hump of {model.pedestal.max() / peak:.1%} of the peak")
@@ -202,7 +197,7 @@ def _finished(
         step=sweep.step,
         plane=sweep.plane,
         position=centred.readout.position,
-        signal=(sweep.signal - model.pedestal) / model.area,
+        signal=(sweep.signal - model.baseline - model.pedestal) / model.area,
         error=model.error / model.area,
         raw=(sweep.signal + sweep.baseline) / model.area,
         model=centred,

@@ -97,7 +97,7 @@ def _draw_profile(axes: Axes, corner: Floats, one: CleanProfile, simulated: Floa
 
 
 def _draw_screen(axes: Axes, corner: Floats, one: CleanScreen, simulated: Floats) -> None:
-    peak, raw = one.model.density.max(), one.image + one.model.background
+    peak, raw = one.model.density.max(), one.raw
     noise = float(np.quantile(one.model.error, 0.25, method="nearest")) / peak
     for shift, image in enumerate((raw - np.quantile(raw, 0.05), one.image)):
         left, bottom = corner[0] + 0.85 * shift, corner[1]
