@@ -221,7 +221,6 @@ if __name__ == "__main__":
         for name in chosen:
             with published(f"tomography-{name}"):
                 title, method = HEADINGS[name]
-                print(
-                    f"## {title}\n\n`python benchmarks/tomography.py {name}`, on one thread. {method}"
-                )
+                command = f"`python benchmarks/tomography.py {name}`"
+                print(f"## {title}\n\n{command}, on one thread. {method}")
                 tables[name]()

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -109,7 +109,7 @@ def reconstruct_scan(scan: ScanInput) -> ScanResult:
     for place in filter(None, [*settings.report.places, getattr(settings.design, "at", None)]):
         scan.line(place)
     longitudinal = stated_longitudinal(scan)
-    fitted = fit_scan(scan, measured, steps, lambda some: _fit(some, longitudinal, settings))
+    fitted = fit_scan(scan, measured, steps, partial(_fit, longitudinal, settings))
     result, beta_gammas = with_calibration_errors(fitted, cleaned)
     predictions = [
         fitted.predict(measurement, one.step)
@@ -192,7 +192,10 @@ def _particles(result: Reconstruction, settings: Settings) -> Beam:
 
 
 def _fit(
-    measured: list[Profile | Screen], longitudinal: Longitudinal, settings: Settings
+    longitudinal: Longitudinal,
+    settings: Settings,
+    measured: list[Profile | Screen],
+    draft: bool = False,
 ) -> Reconstruction:
     fit = settings.fit
     prior = _stated_prior(settings)
@@ -206,10 +209,13 @@ def _fit(
                 fit.seed,
                 longitudinal=longitudinal,
                 axisymmetric=fit.axisymmetric,
+                draft=draft,
             )
         if prior is None:
             prior = fit_moments(measured, longitudinal=longitudinal)
-        return reconstruct(measured, fit.method, longitudinal.covariance(prior), fit.seed)
+        return reconstruct(
+            measured, fit.method, longitudinal.covariance(prior), fit.seed, draft=draft
+        )
 
 
 def _stated_prior(settings: Settings) -> Floats | None:

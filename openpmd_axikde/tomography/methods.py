@@ -21,7 +21,7 @@ from .measurements import Measurement
 from .moments import moment_name, moment_pairs
 from .priors import Gaussian, Prior, as_prior
 from .problem import Problem, agree
-from .quadrature import Cloud
+from .quadrature import Cloud, normal_points
 from .result import Reconstruction
 from .training import DivergenceError, Schedule, train
 from .uncertainty import Uncertainty
@@ -55,6 +55,7 @@ def reconstruct(
     steps: int | None = None,
     batch_size: int | None = None,
     progress: bool | None = None,
+    draft: bool = False,
 ) -> Reconstruction:
     """The beam closest to the prior that has the measured `Profile`s and `Screen`s.
 
@@ -70,6 +71,7 @@ def reconstruct(
     device: the torch device of "nsf" and "gpsr".
     steps, batch_size: of the first round of training, to replace the defaults.
     progress: whether to show a bar; by default only on a terminal.
+    draft: the same moments with a rough shape, from one short round of the fast flow.
 
     >>> u = np.linspace(-5e-3, 5e-3, 41)
     >>> turns = [[[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]] for a in (0, 1, 2)]
@@ -78,6 +80,8 @@ def reconstruct(
     1.0
     """
     settings = _Settings(method, flow, schedule, device, seed, steps, batch_size)
+    if draft:
+        settings = replace(settings, method="ment-flow", flow="fast", device="cpu")
     if not isinstance(profiles, Iterable):
         raise ValueError(
             f"profiles must be a list of Profile or Screen, not {type(profiles).__name__}"
@@ -95,7 +99,7 @@ def reconstruct(
             unit="step", leave=False, disable=None if progress is None else not progress
         ) as bar:
             try:
-                solution = _solve(problem, settings, bar)
+                solution = (_draft if draft else _solve)(problem, settings, bar)
             except DivergenceError:
                 problem.loosen()
                 solution = _solve(problem, settings, bar)
@@ -153,6 +157,17 @@ class _Settings:
         return Schedule(
             self.steps or steps, self.batch_size or batch_size, self.schedule == "multipliers"
         )
+
+
+def _draft(problem: Problem, settings: _Settings, bar: tqdm) -> tuple[Model, Cloud]:
+    rng = np.random.default_rng(settings.seed)
+    learner = RidgeLearner(problem.directions(rng), rng)
+    schedule = Schedule(200, 2048, rounds=1, cloud_size=2**16)
+    try:
+        return train(learner, problem, problem.working_prior, schedule, rng, bar)
+    except DivergenceError:  # the Gaussian of the moment fit will do
+        points = normal_points(schedule.cloud_size, problem.dimension, rng)
+        return RidgeFlow.identity(problem.dimension), Cloud.of(points, np.zeros(len(points)))
 
 
 def _solve(problem: Problem, settings: _Settings, bar: tqdm) -> tuple[Model, Cloud]:

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr
 from dataclasses import replace
@@ -235,6 +236,15 @@ def test_a_diverged_model_is_not_returned(monkeypatch):
     monkeypatch.setattr(flow, "LEARNING_RATE", 30.0)
     with pytest.raises(ValueError, match="diverged"):
         ak.reconstruct(two_modes().profiles(), steps=40)
+
+
+@pytest.mark.parametrize("rate", [flow.LEARNING_RATE, 30.0])
+def test_a_draft_has_the_moments_even_if_it_diverges(monkeypatch, rate):
+    monkeypatch.setattr(flow, "LEARNING_RATE", rate)
+    problem = two_modes()
+    with warnings.catch_warnings(action="ignore", category=ContradictionWarning):
+        result = ak.reconstruct(problem.profiles(), "ment", draft=True)
+    assert_allclose(problem.emittance_error(result.covariance), 0, rtol=0, atol=5e-3)
 
 
 def test_the_same_seed_gives_the_same_beam_from_any_thread():
