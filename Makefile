@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WARPX := $(CURDIR)/.hosts/warpx
 
-.PHONY: demo test lint install hosts
+.PHONY: demo test lint docs install hosts
 
 # Wire scans to a beam, then its density and fields.
 demo: install
@@ -17,6 +17,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build
 
 install: .venv/installed
 

@@ -5,11 +5,10 @@ from itertools import product
 
 import beams
 import numpy as np
-from timing import print_table
+from timing import print_table, published
 
 import openpmd_axikde as ak
 
-SCHEMES = ["cic", "cic-filtered", "axikde"]
 MESHES = {"coarse": beams.mesh(33, 65), "fine": beams.mesh(129, 257)}
 ERRORS = ["density", "axis", "field"]
 
@@ -22,56 +21,68 @@ def squared_errors(rho, exact, solve):
     return np.array([(error**2 * volumes).sum(), (error[:2] ** 2).sum(), felt.sum()])
 
 
-def gains(shape, start, counts, seeds, meshes=MESHES):
-    """{(mesh, count): the better baseline's three RMS errors over those of "axikde"}."""
+def gains(shape, start, counts, seeds, meshes=MESHES, bandwidths=("auto",)):
+    """{(mesh, count): the better baseline's three RMS errors over those of each bandwidth}."""
     totals = dict.fromkeys(product(meshes, counts), 0.0)
+    settings = [("cic",), ("cic-filtered",), *(("axikde", each) for each in bandwidths)]
     for seed in seeds:
         particles = np.array(beams.sample(shape, max(counts), seed, start))
         for name, count in totals:
             grid = meshes[name]
             exact, solve = beams.cell_averages(shape, grid), ak.FieldSolver(grid)
-            rhos = (ak.deposit(*particles[:, :count], 1 / count, grid, s) for s in SCHEMES)
+            rhos = (ak.Depositor(grid, *s)(*particles[:, :count], 1 / count) for s in settings)
             totals[name, count] += np.array([squared_errors(rho, exact, solve) for rho in rhos])
     floor = 1e-30  # on the axis of a hollow beam, every scheme may be exact
-    return {k: np.sqrt((t[:2].min(axis=0) + floor) / (t[2] + floor)) for k, t in totals.items()}
+    return {
+        key: np.sqrt((total[:2].min(axis=0) + floor) / (total[2:] + floor)).squeeze()
+        for key, total in totals.items()
+    }
+
+
+def three(values):
+    return " / ".join(f"{value:.{1 if value > 3 else 2}f}" for value in values)
+
+
+def typical(shapes, seeds):
+    """The geometric mean of the gains of "auto" and of "snapshot", on the fine mesh."""
+    fine, both = {"fine": MESHES["fine"]}, ("auto", "snapshot")
+    results = [gains(s, "random", [10**4, 10**5], seeds, fine, both).values() for s in shapes]
+    return map(three, np.exp(np.log([each for result in results for each in result]).mean(axis=0)))
+
+
+def losses(shapes, starts, seeds):
+    """How many cases of "auto" are over 1.1 times the baseline, and its worst three errors."""
+    counts = [10**3, 10**4, 10**5]
+    cases = [gains(shape, start, counts, seeds) for shape, start in product(shapes, starts)]
+    ratios = 1 / np.array([each for case in cases for each in case.values()])
+    return f"{np.sum(ratios.max(axis=1) > 1.1)} of {len(ratios)}", three(ratios.max(axis=0))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--largest", type=int, default=6, help="log10 of the largest count")
-    parser.add_argument("--random", type=int, default=0, help="this many random shapes instead")
-    options = parser.parse_args()
-    counts = [10**power for power in range(3, options.largest + 1)]
-    seeds = range(100, 100 + options.seeds)
-    shapes = range(5000, 5000 + options.random) or beams.SHAPES
-    results = {
-        (shape, start, *key): value
-        for shape, start in product(shapes, ["random", "Halton", "Sobol"])
-        for key, value in gains(shape, start, counts, seeds).items()
+    parser.add_argument("--seeds", type=int, default=6)
+    count = parser.parse_args().seeds
+    seeds = range(100, 100 + count)
+    groups = {
+        "5 smooth, used in the design": beams.SMOOTH,
+        "7 rough, used in the design": beams.ROUGH,
+        "12 smooth, unseen": range(-5000, -5012, -1),
+        "24 harsh, unseen": range(5000, 5024),
     }
-
-    def typical(shapes):
-        keys = product(shapes, ["random"], ["fine"], [n for n in counts if 10**4 <= n <= 10**5])
-        return np.exp(np.mean([np.log(results[key]) for key in keys], axis=0))
-
-    def worst(shape, starts):
-        return np.min([v for k, v in results.items() if k[0] == shape and k[1] in starts], axis=0)
-
-    def three(values):
-        return " / ".join(f"{value:.{1 if value > 3 else 2}f}" for value in values)
-
-    print("Gains in", " / ".join(ERRORS))
-    rows = [
-        [s, *map(three, (typical([s]), worst(s, ["random"]), worst(s, ["Halton", "Sobol"])))]
-        for s in shapes
-    ]
-    name, group = ("all", shapes) if options.random else ("all smooth beams", beams.SMOOTH)
-    rows.append([name, three(typical(group)), "", ""])
-    print_table(["beam", "fine mesh, 1e4 to 1e5", "worst, random", "worst, quiet"], rows)
-    losses = [[*key, three(value)] for key, value in results.items() if value.min() < 1 / 1.1]
-    print(f"\nCases with an error over 1.1 times the baseline's: {len(losses)} of {len(results)}")
-    print_table(["beam", "start", "mesh", "particles", "gains"], losses)
+    with published("deposit-accuracy"):
+        print(
+            "## Accuracy of the deposit\n\n`python benchmarks/accuracy.py`: rms errors against "
+            f"exact cell averages, over {count} seeds, as density / axis / field. A gain is the "
+            "error of the better of `cic` and `cic-filtered` over ours, for 10⁴ and 10⁵ random "
+            "particles on 129 × 257 points. The losses of `auto` also cover 10³ particles, "
+            "33 × 65 points and Halton starts. Harsh beams have parts thinner than a cell."
+        )
+        header = ["beams", "gain of auto", "of snapshot", "cases over 1.1×", "worst errors"]
+        rows = (
+            [name, *typical(shapes, seeds), *losses(shapes, ["random", "Halton"], seeds)]
+            for name, shapes in groups.items()
+        )
+        print_table(header, rows)
 
 
 if __name__ == "__main__":

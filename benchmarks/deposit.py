@@ -1,11 +1,11 @@
 """The deposit's speed beside Wake-T's, FBPIC's and a bare read of the particles."""
 
-import argparse
+from functools import partial
 
 import numba
 import numpy as np
 from fbpic.particles.deposition.threading_methods import deposit_rho_numba_linear
-from timing import best_times, print_table, threads
+from timing import best_times, print_table, published, threads
 from wake_t.particles.deposition import deposit_3d_distribution
 
 import openpmd_axikde as ak
@@ -26,9 +26,9 @@ def deposits(nr, nz):
     grid = ak.Grid(SIZE, -SIZE, SIZE, nr, nz, centering=("cell", "node"))
     dr, dz, flat = grid.dr, grid.dz, np.zeros(nr + 1)
 
-    def wake_t(x, y, z, q):
+    def wake_t(shape, x, y, z, q):
         mesh = np.zeros((nz + 4, nr + 4))
-        deposit_3d_distribution(z, x, y, q, -SIZE, dr / 2, nz, nr, dz, dr, mesh, "linear")
+        deposit_3d_distribution(z, x, y, q, -SIZE, dr / 2, nz, nr, dz, dr, mesh, shape)
 
     def fbpic(x, y, z, q):
         mesh, split = np.zeros((1, 1, nz + 4, nr + 4), complex), np.array([0, len(x)], np.uint64)
@@ -38,9 +38,9 @@ def deposits(nr, nz):
     return {
         "read": read,
         "cic": ak.Depositor(grid, "cic"),
-        "given h": ak.Depositor(grid, bandwidth=(2e-4, 3e-4)),
         "auto": ak.Depositor(grid),
-        "Wake-T": wake_t,
+        "Wake-T linear": partial(wake_t, "linear"),
+        "cubic": partial(wake_t, "cubic"),
         "FBPIC": fbpic,
     }
 
@@ -64,36 +64,43 @@ def seconds(functions, particles, steps):
     def loop(function):
         return lambda: [function(*step, q) for step in history]
 
-    times = best_times({name: loop(function) for name, function in functions.items()}, repeats=3)
+    times = best_times({name: loop(function) for name, function in functions.items()}, repeats=5)
     return {name: time / steps for name, time in times.items()}
 
 
 def row(count, mesh=(64, 128), kind="Gaussian"):
     functions = deposits(*mesh)
-    times = seconds(functions, beam(count, kind), 10 if count <= 10**6 else 1)
-    ratios = [times["Wake-T"] / times[name] for name in ("given h", "auto")]
+    times = seconds(functions, beam(count, kind), 6 if count <= 10**6 else 1)
+    ratios = [times[name] / times["auto"] for name in ("Wake-T linear", "cubic")]
     label = f"{count:.0e} {kind}".replace("+0", "")
     return [label, "{} × {}".format(*mesh), *(1e9 * t / count for t in times.values()), *ratios]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--largest", type=int, default=8, help="log10 of the largest count")
-    cases = [(10**power,) for power in range(4, parser.parse_args().largest + 1)]
-    cases += [(10**6, (64, 128), kind) for kind in ("sorted", "heavy tails")]
-    cases += [(10**6, mesh) for mesh in ((37, 211), (129, 257), (256, 1024), (512, 2048))]
-    names = [*deposits(2, 2), "Wake-T / given h", "Wake-T / auto"]
-    print("ns a particle on one thread")
-    with threads(1):
-        print_table(["particles", "mesh", *names], (row(*case) for case in cases))
+def two_threads(count, mesh):
+    """How many times as fast the default is on two threads as on one."""
+    step, particles, times = {"": deposits(*mesh)["auto"]}, beam(count), []
+    for number in (1, 2):
+        with threads(number):
+            times.append(seconds(step, particles, 3)[""])
+    return times[0] / times[1]
 
-    ours = {name: f for name, f in deposits(64, 128).items() if isinstance(f, ak.Depositor)}
-    times = []
-    for count in (1, 2):
-        with threads(count):
-            times.append(seconds(ours, beam(10**7), 4))
-    gains = [times[0][name] / times[1][name] for name in ours]
-    print_table(["1e7 particles", *ours], [["gain of two threads", *gains]])
+
+def main():
+    cases = [(10**4,), (10**5,), (10**6,), (10**7,), (10**6, (37, 211), "heavy tails")]
+    cases.append((400_000, (256, 1024)))
+    names = [*deposits(2, 2), "linear / auto", "cubic / auto"]
+    with published("deposit-speed"):
+        print(
+            "## Speed of the deposit\n\n`python benchmarks/deposit.py`: nanoseconds a particle on "
+            "one thread, averaged over a beam that shrinks threefold. “Read” only sums x, y, z and "
+            "q. The cubic deposit is Wake-T's default."
+        )
+        with threads(1):
+            print_table(["particles", "mesh", *names], (row(*case) for case in cases))
+        print(
+            f"\nTwo threads are {two_threads(10**7, (64, 128)):.2f} times as fast as one for 10⁷ "
+            f"particles, and {two_threads(400_000, (256, 1024)):.2f} times on the large mesh."
+        )
 
 
 if __name__ == "__main__":

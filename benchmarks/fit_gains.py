@@ -18,11 +18,12 @@ from openpmd_axikde.deposition.gains import WEIGHTS, Weights
 from openpmd_axikde.mesh.binning import bin_particles
 
 SEEDS = 3
-SMOOTH_WEIGHT, PENALTY, HIGHEST_SPIKE = 4.0, 150.0, 2.2
+SMOOTH, QUIET = 6.0, 0.2  # how much gains count on these beams, against 1 on the others
+PENALTY, HIGHEST_SPIKE = 200.0, 2.2
 
 
 def cases(harsh, smooth):
-    """Binned samples of one beam, its truth and baseline, whether it is smooth, and the setting."""
+    """Binned samples of one beam, its truth and baseline, its importance, and the setting."""
     random = np.random.default_rng(0)
     for shape in [*range(1000, 1000 + harsh), *range(-1000, -1000 - smooth, -1)]:
         for start in ["random", "random" if shape < 0 else random.choice(["Halton", "Sobol"])]:
@@ -39,7 +40,8 @@ def cases(harsh, smooth):
                 ]
                 binned = [bin_particles(*particles, 1 / count, grid) for particles in samples]
                 linear = shape > 0 or random.random() < 0.5  # a loop must be safe on any beam
-                yield binned, truth, np.min(baselines, axis=0), shape < 0, linear
+                importance = SMOOTH if shape < 0 else 1.0 if start == "random" else QUIET
+                yield binned, truth, np.min(baselines, axis=0), importance, linear
 
 
 def sparse_beams(count=60):
@@ -71,7 +73,7 @@ def main():
     options = parser.parse_args()
     training = list(cases(options.harsh, options.smooth))
     sparse = list(sparse_beams())
-    importance = np.array([[SMOOTH_WEIGHT if case[3] else 1.0] for case in training])
+    importance = np.array([[case[3]] for case in training])
 
     def residuals(weights):
         ratios = log_ratios(weights, training)

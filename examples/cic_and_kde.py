@@ -40,6 +40,8 @@ def main():
         image = axes.imshow(mirrored, DENSITY_COLORMAP, vmin=0, vmax=top, extent=(-7, 7, -5, 5))
         axes.set(title=scheme, xlabel="z (mm)", ylabel="r (mm)", xlim=(-5, 5), ylim=(-3.3, 3.3))
         line.plot(grid.z / MM, rho[0], color=colour, label=scheme)
+        error = np.linalg.norm(rho[0] / 1e3 - on_axis) / np.linalg.norm(on_axis)
+        print(f"{scheme}: the rms error on the axis is {100 * error:.0f}%")
     figure.colorbar(image, ax=maps, label="ρ (mC/m³)", shrink=0.8)
     line.plot(grid.z / MM, 1e3 * on_axis, "k--", linewidth=1, label="exact")
     line.set(title="on the axis", xlabel="z (mm)", xlim=(-5, 5), ylim=(0, 2 * top))

@@ -20,6 +20,10 @@ class Grid:
     `nr` and `nz` count points. `centering` is "node" (points on both ends), "cell" (points half a
     step inside the ends) or a pair of them, for r and z. With `periodic_z` the period is
     z_max − z_min; the first and last z nodes are then one point, and hold the same value.
+
+    >>> grid = ak.Grid(r_max=1e-3, z_min=0.0, z_max=4e-3, nr=11, nz=21)
+    >>> round(grid.dr, 9), round(grid.dz, 9), grid.volumes.shape
+    (0.0001, 0.0002, (11, 21))
     """
 
     r_max: float

@@ -1,25 +1,26 @@
-"""Every example and every code block of the docs runs."""
+"""The examples print the right numbers, and the code of the docs and the docstrings runs."""
 
-import os
+import doctest
+import importlib
 import re
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
+import numpy as np
 import pytest
+from blocks import BLOCK, ROOT, run, run_page
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+import openpmd_axikde as ak
 
-
-def run(command, folder):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    result = subprocess.run(
-        command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]  # `make docs` runs the tutorials
+NUMBER = r"([-+.\de]+)"
+# For each example: where it prints a number, and the bounds that its own exact answer gives.
+PRINTED = {}
+DOCUMENTED = [
+    ".".join(path.relative_to(folder.parent).with_suffix("").parts)
+    for folder in (ROOT / "openpmd_axikde", ROOT / "plugins/axikde_plugins")
+    for path in sorted(folder.rglob("*.py"))
+    if ">>> " in path.read_text()
+]
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
@@ -27,26 +28,32 @@ def test_example(example, tmp_path, request):
     python = sys.executable
     if example.name.startswith("warpx_"):
         python = request.getfixturevalue("warpx_python")
-    run([python, example, "--quick", "-o", tmp_path / "out"], tmp_path)
+    printed = run([python, example, "--quick", "-o", tmp_path / "out"], tmp_path)
     assert any((tmp_path / "out").iterdir())
+    pattern, low, high = PRINTED[example.stem]
+    assert low < float(re.search(pattern.replace("#", NUMBER), printed)[1]) < high
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda path: path.name
 )
 def test_code_blocks(page, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    steps = [
-        code
-        if language == "python"
-        else f"__import__('subprocess').check_call({['bash', '-ec', code]})"
-        for language, code in BLOCK.findall(page.read_text())
-    ]
-    (tmp_path / "page.py").write_text("\n".join(steps))
-    run([sys.executable, "page.py"], tmp_path)
+    run_page(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_docstring_examples(name, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    result = doctest.testmod(importlib.import_module(name), extraglobs={"np": np, "ak": ak})
+    assert result.attempted and not result.failed
+
+
+def test_the_links_of_the_readme_lead_somewhere():
+    targets = re.findall(r"\]\((?!http)([^)#]+)", (ROOT / "README.md").read_text())
+    assert [target for target in targets if not (ROOT / target).exists()] == []
+
+
+def test_the_page_of_figures_holds_each_part_once():
+    included = re.findall(r"figures/(\S+\.md)", (ROOT / "docs/figures.md").read_text())
+    assert sorted(included) == sorted(path.name for path in ROOT.glob("docs/figures/*.md"))

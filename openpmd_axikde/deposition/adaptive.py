@@ -19,9 +19,9 @@ from .floor import SHORTEST_WAVE, restore_long_waves, restore_spectral_lines
 from .gains import NOISE_WIDTH, WEIGHTS, Weights
 from .lattice import lattice_density
 from .pyramid import band_at_points
-from .shrinkage import Frame, frame_of, shrink
+from .shrinkage import Frame, Shrunk, frame_of, shrink
 from .smoothed import Smoothed
-from .support import confined
+from .support import confined, marginals
 
 MAX_RADIAL_POINTS = 4097
 
@@ -45,21 +45,28 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
     charge, squares = (_distinct(sums[:rings], axial) for sums in binned.sums)
     unit = (binned.positive - binned.negative) / binned.effective_count  # a typical particle, C
 
-    shrunk = shrink(charge, squares, unit, frame, weights)
-    estimate = rippled = _charges(shrunk.density, frame.r_roots[:rings], frame.z_roots, unit)
-    if sign := float(binned.sign):
-        estimate = weight = confined(
-            rippled, charge, squares, sign, grid.areas, shrunk.bandwidth, grid.periodic_z
-        )
-        if not linear:  # cutting off ripples widens a beam, and weakens its field
-            restore_long_waves(estimate, rippled, weight, unit, axial)
-    else:
-        weight = _unsigned_charge(squares / unit, unit, frame, grid)
+    sign = float(binned.sign)
+    # Where particles have both signs the net charge does not say where they are, but Σq² does.
+    size = charge if sign else squares / unit
+    by_ring, by_slice = marginals(size, squares)
+    units = _slice_units(by_slice, unit)
+
+    def shrunk_charge(sums: Floats) -> tuple[Shrunk, Floats]:
+        shrunk = shrink(sums, squares, size, unit, frame, weights)
+        return shrunk, _charges(shrunk.density, frame.r_roots[:rings], frame.z_roots, unit)
+
+    shrunk, rippled = shrunk_charge(size)
+    limits = by_ring, by_slice, sign or 1.0, grid.areas, shrunk.bandwidth, grid.periodic_z
+    estimate = weight = confined(rippled, size, *limits)
+    if not sign:
+        shrunk, estimate = shrunk_charge(charge)
+    elif not linear:  # cutting off ripples has moved charge, which would change the field
+        restore_long_waves(estimate, rippled, weight, units, axial)
     if linear:
-        restore_long_waves(estimate, charge, weight, unit, axial)
+        restore_long_waves(estimate, charge, weight, units, axial)
     else:
         noise = shrunk.copies * unit**2 * binned.effective_count
-        restore_spectral_lines(estimate, charge, weight, unit, axial, noise)
+        restore_spectral_lines(estimate, charge, weight, units, axial, noise)
 
     rho = _density(estimate, charge, grid.areas * (grid.dz * axial.steps), frame.z_roots, grid.nz)
     h_r, h_z = shrunk.bandwidth
@@ -67,13 +74,13 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
     return Smoothed(rho, (h_r * grid.dr, h_z * grid.dz), local, wavelength)
 
 
-def _unsigned_charge(rough: Floats, unit: float, frame: Frame, grid: Grid) -> Floats:
-    """Where particles of both signs are, in C, from `rough` = Σq² over the typical `unit`."""
-    shrunk = shrink(rough, rough * unit, unit, frame, WEIGHTS)
-    rippled = _charges(shrunk.density, frame.r_roots[: len(rough)], frame.z_roots, unit)
-    return confined(
-        rippled, rough, rough * unit, 1.0, grid.areas, shrunk.bandwidth, grid.periodic_z
-    )
+@kernel
+def _slice_units(by_slice: Floats, unit: float) -> Floats:
+    """The size of a typical particle's charge in each slice; `unit` where there is none."""
+    units = np.empty(by_slice.shape[1])
+    for j in range(len(units)):
+        units[j] = (by_slice[1, j] + 1e-9 * unit * unit) / (abs(by_slice[0, j]) + 1e-9 * unit)
+    return units
 
 
 @kernel

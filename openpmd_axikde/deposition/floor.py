@@ -2,7 +2,7 @@
 
 Shrinkage deletes whatever is faint, however coherent, and with it the restoring force of a wave.
 Let w(r, z) be a slice's charge, normalised to one, and u(r, z) its share inside r. Let φ_m be the
-polynomials in t = 1 − (1.005 − u)^¼ that are orthonormal under w. They follow the slice's own size and
+polynomials in t = 1 − √(1 − u) that are orthonormal under w. They follow the slice's own size and
 shape, and are bounded in a halo. For a Gaussian or a uniform slice, φ_0, φ_1 and φ_2 are close to
 a change of current, a breathing mode and a hollowing mode. With filters F_m along z, the floor adds
 
@@ -26,15 +26,14 @@ from .ring_kernel import fold
 
 _MOMENTS = 3
 SHORTEST_WAVE = 8  # cells: moment m keeps 80% or more of a wave from 2^m times this length up
-_CUT, _STEEPNESS = 0.92, 12  # F_m = 1/(1 + (2^m·k/cut)^steepness), with k in radians a cell
+_CUTS, _STEEPNESS = (0.92, 0.47, 0.24), 12  # F_m = 1/(1 + (k/cut)^steepness); k in radians a cell
 _REACH = 20.0  # radians of the wave at the cut, beyond which a filter's weights are negligible
-_HALO = 0.005  # the outermost share of a slice, over which the polynomials level off
-_UNRESOLVED = 5e-5  # the mean square of a polynomial that its slice has too few rings for
+_UNRESOLVED = 1e-4  # the mean square of a polynomial that its slice has too few rings for
 # The floor changes a density by at most this share times √(particles in its slice), and by no more
 # than itself. Without the limit, a few hundred particles would give spikes.
 _MOST_CHANGE = 0.28
 _LINE = (7.0, 12.0)  # power over shot noise at which a spectral line is noise, and surely is not
-_REST = (2.0, 5.0)  # the same, for the rest of a line that is known to be real
+_REST = (1.0, 3.0)  # the same, for the rest of a line that is known to be real
 
 
 class Slices(NamedTuple):
@@ -47,18 +46,18 @@ class Slices(NamedTuple):
 
 
 def restore_long_waves(
-    estimate: Floats, charge: Floats, weight: Floats, unit: float, axis: Axis
+    estimate: Floats, charge: Floats, weight: Floats, unit: Floats, axis: Axis
 ) -> None:
     """Add the floor to `estimate`, with the fixed low-pass filters F_m.
 
     `weight` is a smooth charge of one sign where the particles are. It may be `estimate` itself.
-    `unit` is the size of a typical particle's charge.
+    `unit`, (nz,), is the size of a typical particle's charge in each slice.
     """
     _restore_long_waves(estimate, charge, weight, unit, *_long_wave_filters(axis))
 
 
 def restore_spectral_lines(
-    estimate: Floats, charge: Floats, weight: Floats, unit: float, axis: Axis, noise: float
+    estimate: Floats, charge: Floats, weight: Floats, unit: Floats, axis: Axis, noise: float
 ) -> None:
     """The same, with filters that pass the waves that stand above the whole beam's shot `noise`.
 
@@ -82,14 +81,14 @@ def restore_spectral_lines(
     # A wave in a bunch is as wide a line as the spectrum of the bunch.
     overlap = np.fft.irfft(np.abs(np.fft.rfft(slices.totals, period)) ** 2, period)
     widened = np.fft.rfft(np.fft.irfft(lines, period) * overlap / overlap[0]).real
-    passed = np.fft.irfft(np.clip(lines + widened, 0, 1) * residuals, period)
+    passed = np.fft.irfft(np.clip(lines + 2 * widened, 0, 1) * residuals, period)
     _add(estimate, weight, unit, *slices[:3], passed[:, : axis.points] * lengths)
 
 
 @lru_cache(maxsize=8)
 def _long_wave_filters(axis: Axis) -> tuple[Floats, NDArray[np.intp], Floats]:
     """Each filter's weights; the points that they fall on, past both ends; the points' lengths."""
-    cuts = _CUT / 2.0 ** np.arange(_MOMENTS)[:, None]
+    cuts = np.array(_CUTS)[:, None]
     reach = round(_REACH / cuts.min())
     offsets = np.arange(-reach, reach + 1)
     responses = 1 / (1 + (2 * np.pi * np.fft.rfftfreq(8 * reach) / cuts) ** _STEEPNESS)
@@ -107,7 +106,7 @@ def _restore_long_waves(
     estimate: Floats,
     charge: Floats,
     weight: Floats,
-    unit: float,
+    unit: Floats,
     filters: Floats,
     points: NDArray[np.intp],
     lengths: Floats,
@@ -137,12 +136,12 @@ def _slices(estimate: Floats, charge: Floats, weight: Floats) -> tuple:
     t, share = np.empty((nr, nz), np.float32), np.empty(nz)
     for j in range(nz):
         totals[j] = totals[j] or 1e-200  # an empty slice stays empty
-    outside, per_total = np.full(nz, 1 + _HALO), 1 / totals
+    outside, per_total = np.ones(nz), 1 / totals
     powers, lacking = np.zeros((2 * _MOMENTS - 1, nz)), np.zeros((_MOMENTS, nz))
     for i in range(nr):
         for j in range(nz):
             share[j] = weight[i, j] * per_total[j]
-            t[i, j] = np.float32(1) - np.sqrt(np.sqrt(np.float32(outside[j] - share[j] / 2)))
+            t[i, j] = np.float32(1) - np.sqrt(np.float32(max(outside[j] - share[j] / 2, 0.0)))
             outside[j] -= share[j]
         for power in range(1, len(powers)):
             for j in range(nz):
@@ -187,7 +186,7 @@ def _orthonormal(powers: Floats) -> Floats:
 def _add(
     estimate: Floats,
     weight: Floats,
-    unit: float,
+    unit: Floats,
     t: NDArray[np.float32],
     basis: Floats,
     totals: Floats,
@@ -196,7 +195,7 @@ def _add(
     nr, nz = estimate.shape
     terms, change, limits = np.zeros((_MOMENTS, nz)), np.empty(nz), np.empty(nz)
     for j in range(nz):
-        limits[j] = min(_MOST_CHANGE * np.sqrt(abs(totals[j]) / unit), 1.0)
+        limits[j] = min(_MOST_CHANGE * np.sqrt(abs(totals[j]) / unit[j]), 1.0)
     for m in range(_MOMENTS):
         for power in range(m + 1):
             for j in range(nz):

@@ -27,64 +27,67 @@ class Weights(NamedTuple):
     patch: float  # log SNR of the patch
     neighbours: float  # log SNR of the patch and those around it
     parents: float  # the same in the next coarser band of each axis, where real detail shows too
-    band: float  # the mean of log SNR over the band, within the beam
-    places: float  # log of the number of patches there, any of which could stand out by chance
+    places: float  # log of the number of the band's patches within the beam
     particles: float  # log of the particles a sample
     quiet: float  # log of the noise over Poisson's, which is only an estimate
+    quietness: float  # 1 for a quiet start, whose field errors are small and easily spoilt
     unresolved: float  # the excess of the finest band: such a beam has little to gain
     small: float  # log(1 + 20 / patches of the finest band within the beam): likewise
     axis: float  # 1 for the patches on the axis
     least_particles: float  # not a term: a patch is given the noise of so many more particles
 
 
-WEIGHTS = Weights(-0.7, 0.25, 0.4, 0.13, 0.1, -0.02, -0.12, 0.3, 0.3, 0.2, -0.4, 3.0)
+WEIGHTS = Weights(-0.843, 0.204, 0.27, 0.12, 0.057, -0.062, 0.175, 0.45, 0.364, 0.534, -0.111, 11.4)
 
 
 @kernel
 def patch_gains(
-    energy: Tiles, poisson: Tiles, across: Patches, along: Patches, weights: Weights
+    energy: Tiles, poisson: Tiles, crowd: Tiles, across: Patches, along: Patches, weights: Weights
 ) -> tuple[Tiles, tuple[float, float], float]:
     """The share of each patch's detail to keep, which is continuous in the data.
 
-    The arguments are the mean square of the samples in each patch and their Poisson variance, for
-    charges of about one. Also returns the typical bandwidth, and the copies of each particle.
+    The arguments are the mean square of the samples in each patch, their Poisson variance, and
+    the same sum of q in place of q², for charges of about one.
+    Also returns the typical bandwidth, and the copies of each particle.
     """
-    detail, noise = untiled(energy), untiled(poisson)
+    detail, noise, units = untiled(energy), untiled(poisson), untiled(crowd)
     rows, columns = len(across.one_particle), len(along.one_particle)
     ratio, count = np.zeros_like(detail), np.zeros_like(detail)
     for i in range(rows):
         for j in range(columns):
-            count[i, j] = noise[i, j] / (across.one_particle[i] * along.one_particle[j])
+            # The variance from one particle a sample, with the charge that particles have here.
+            charge = (noise[i, j] + f32(1e-12)) / (abs(units[i, j]) + f32(1e-12))
+            units[i, j] = charge * charge * across.one_particle[i] * along.one_particle[j]
+            count[i, j] = noise[i, j] / units[i, j]
             ratio[i, j] = detail[i, j] / (noise[i, j] + f32(1e-20))
     copies, unresolved = finest_band(ratio, count, across.starts[1], along.starts[1])
     quietness, many = f32(measure_quietness(ratio, count)), f32(copies)
 
     w = weights
-    evidence, occupied, log_ratio = np.zeros_like(detail), np.zeros_like(detail), ratio
+    evidence, occupied = np.zeros_like(detail), np.zeros_like(detail)
     for i in range(rows):
         for j in range(columns):
             n = count[i, j] / many
             share = quiet_share(n, quietness)
-            one = many * many * across.one_particle[i] * along.one_particle[j]
             least = f32(w.least_particles) / (across.samples[i] * along.samples[j])
-            noise[i, j] = one * (n * share + least * share)
-            log_ratio[i, j] = rough_log(detail[i, j] / noise[i, j] + f32(_LEAST_RATIO))
+            noise[i, j] = many * many * units[i, j] * share * (n + least)
+            log_ratio = rough_log(detail[i, j] / noise[i, j] + f32(_LEAST_RATIO))
             occupied[i, j] = occupancy(n)
             evidence[i, j] = (
-                f32(w.patch) * log_ratio[i, j]
+                f32(w.patch) * log_ratio
                 + f32(w.quiet) * rough_log(share + f32(_LEAST_SHARE))
                 + f32(w.particles) * rough_log(n + f32(_LEAST_SHARE))
             )
     _add_surroundings(evidence, energy, retiled(noise), across, along, weights)
 
     places = _band_sums(occupied, np.ones_like(occupied), across.starts, along.starts)
-    sums = _band_sums(occupied, log_ratio, across.starts, along.starts)
     gains, offsets = evidence, np.zeros(detail.shape[1], np.float32)
-    common = w.offset + w.unresolved * min(max(unresolved, 0.0), 3.0)
+    common = w.offset + w.quietness * quietness
+    common += w.unresolved * min(max(unresolved, 0.0), 3.0)
     common += w.small * np.log1p(20 / (places[0, 0] + 0.1))
     for a in range(len(places)):
         for b in range(places.shape[1]):
-            offset = common + w.band * sums[a, b] / places[a, b] + w.places * np.log1p(places[a, b])
+            offset = common + w.places * np.log1p(places[a, b])
             offsets[along.starts[b] : along.starts[b + 1]] = offset
         for i in range(across.starts[a], across.starts[a + 1]):
             extra = f32(w.axis if i == across.starts[a] else 0.0)

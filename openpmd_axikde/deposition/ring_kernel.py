@@ -3,6 +3,7 @@
 A Gaussian of width h is two of width h/√2 in a row. The first spreads each point's charge over
 relay points h/2 apart, which resolve it; the second reads the relays' density back with the same
 shares. Whatever the shares are, that conserves charge, keeps a uniform beam flat and is positive.
+As h → 0 it becomes cloud in cell. From h = 4 steps up it is within about 1% of the direct sum.
 """
 
 import math

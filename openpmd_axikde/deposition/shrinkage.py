@@ -43,13 +43,16 @@ def frame_of(radial: Axis, axial: Axis) -> Frame:
     return Frame(pyramid(radial), pyramid(axial), np.sqrt(radial.sizes), np.sqrt(axial.sizes))
 
 
-def shrink(charge: Floats, squares: Floats, unit: float, frame: Frame, weights: Weights) -> Shrunk:
-    """From Σq and Σq² of the distinct points, each (nr, nz), and a typical q, in one unit.
+def shrink(
+    charge: Floats, squares: Floats, size: Floats, unit: float, frame: Frame, weights: Weights
+) -> Shrunk:
+    """From Σq, Σq² and ±Σ|q| of the distinct points, each (nr, nz), and a typical |q|.
 
     Empty outer rings may be left off. The result is in units of that q.
     """
     across, along = frame.across, frame.along
-    values, poisson = _inputs(charge, squares, unit, across.noise, along.noise, *frame[2:])
+    values = tiles.tiled(charge, 1 / (frame.r_roots * unit), 1 / frame.z_roots)
+    poisson, crowd = _noise(squares, size, unit, across.noise, along.noise, *frame[2:])
     tasks = min(len(frame.r_roots) * len(frame.z_roots) // _POINTS_A_TASK, _MOST_TASKS) or 1
 
     def shared(function: Callable, matrix: SparseMap, source: Tiles, *others: object) -> Tiles:
@@ -66,27 +69,28 @@ def shrink(charge: Floats, squares: Floats, unit: float, frame: Frame, weights: 
     details = np.empty((len(bands), along.split.outputs, WIDTH), np.float32)
     pooled = shared(_split, along.pool, bands, along.split, details)
     energy = tiles.transposed(tiles.mapped(across.pool, pooled))
-    gains, bandwidth, copies = patch_gains(energy, poisson, across.patches, along.patches, weights)
+    gains, bandwidth, copies = patch_gains(
+        energy, poisson, crowd, across.patches, along.patches, weights
+    )
     kept = shared(_merge, along.merge, tiles.mapped(across.unpool, gains), along.unpool, details)
     density = tiles.transposed(shared(tiles.map_tiles, across.merge, kept))
     return Shrunk(density, gains, bandwidth, copies)
 
 
 @kernel
-def _inputs(
-    charge: Floats,
+def _noise(
     squares: Floats,
+    size: Floats,
     unit: float,
     across: SparseMap,
     along: SparseMap,
     r_roots: Floats,
     z_roots: Floats,
 ) -> tuple[Tiles, Tiles]:
-    """Density times √size at the points, and the Poisson variance of each patch."""
-    per_r, per_z = 1 / (r_roots * unit), 1 / z_roots
-    variance = tiles.tiled(squares, per_r * per_r, per_z * per_z)
-    poisson = tiles.both_ways(across, along, variance)
-    return tiles.tiled(charge, per_r, per_z), poisson
+    """The Poisson variance of each patch, and the same sum of q in place of q²."""
+    per_r, per_z = 1 / (r_roots * r_roots * unit), 1 / (z_roots * z_roots)
+    variance, density = tiles.tiled(squares, per_r / unit, per_z), tiles.tiled(size, per_r, per_z)
+    return tiles.both_ways(across, along, variance), tiles.both_ways(across, along, density)
 
 
 @kernel

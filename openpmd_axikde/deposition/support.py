@@ -26,7 +26,8 @@ _INNERMOST = (0.5, 2.0)  # particles within a radius that is inside the hole, an
 def confined(
     rippled: Floats,
     charge: Floats,
-    squares: Floats,
+    by_ring: Floats,
+    by_slice: Floats,
     sign: float,
     areas: Floats,
     bandwidth: tuple[float, float],
@@ -34,14 +35,15 @@ def confined(
 ) -> Floats:
     """`rippled` without what has the wrong sign, lies far from the particles or inside a hole.
 
+    `by_ring` and `by_slice` are the `marginals` of the binned `charge`.
     `areas`, (nr,), are those of the rings in any unit, and `bandwidth` is (h_r, h_z) in cells.
     Cutting off the negative ripples alone would widen the beam. So each neighbourhood is scaled
-    down to the charge that it had with them, as far as its particles bear that out.
+    down to the charge that it had with them, as far as its particles bear that out. Particles that
+    the kernel has spread too thinly, such as a small satellite, get their charge back.
     """
     nr, nz = rippled.shape
     rings, ring_shares = _neighbourhoods(nr, bandwidth[0])
     slices, slice_shares = _neighbourhoods(nz, bandwidth[1])
-    by_ring, by_slice = _marginals(charge, squares)
     filled = _outside_hole(rippled, by_ring, areas[:nr])
     _trim(filled, by_ring, -1)
     ends = np.ones(nz)
@@ -49,16 +51,22 @@ def confined(
         _trim(ends, by_slice, 1)
         _trim(ends, by_slice, -1)
     lines = np.zeros((rings[-1] + 2, 3, nz))  # the charge: cut off, rippled and binned
+    ring_sizes = np.zeros(len(lines))
     for i in range(nr):
         for side, share in enumerate((1 - ring_shares[i], ring_shares[i])):
             line = lines[rings[i] + side]
+            ring_sizes[rings[i] + side] += share * areas[i] * filled[i]
             for j in range(nz):
                 value = sign * share * rippled[i, j]
                 line[0, j] += max(value, 0.0) * filled[i] * ends[j]
                 line[1, j] += value
                 line[2, j] += sign * share * charge[i, j]
 
-    factors, sums = np.empty((len(lines), nz)), np.empty((slices[-1] + 2, 3))
+    factors, sums = np.empty((len(lines), 2, nz)), np.empty((slices[-1] + 2, 3))
+    slice_sizes = np.full(len(sums), 1e-3)
+    for j in range(nz):
+        slice_sizes[slices[j]] += (1 - slice_shares[j]) * ends[j]
+        slice_sizes[slices[j] + 1] += slice_shares[j] * ends[j]
     for ring in range(len(lines)):
         sums[:] = 0.0
         for j in range(nz):
@@ -66,24 +74,31 @@ def confined(
                 sums[slices[j], kind] += (1 - slice_shares[j]) * lines[ring, kind, j]
                 sums[slices[j] + 1, kind] += slice_shares[j] * lines[ring, kind, j]
         for k in range(len(sums)):
-            wanted = min(max(sums[k, 1], sums[k, 2] / _LEEWAY), sums[k, 2] * _LEEWAY)
-            sums[k, 0] = min(wanted / sums[k, 0], 1.0) if sums[k, 0] > 0 else 1.0
+            cut_off, whole, binned = sums[k, 0], sums[k, 1], sums[k, 2]
+            wanted = min(max(whole, binned / _LEEWAY), binned * _LEEWAY)
+            sums[k, 0] = min(wanted / cut_off, 1.0) if cut_off > 0 else 1.0
+            sums[k, 1] = max(binned - _LEEWAY**2 * cut_off, 0.0) / slice_sizes[k]
+            sums[k, 1] /= max(ring_sizes[ring], areas[0])
         for j in range(nz):
-            left, right = sums[slices[j], 0], sums[slices[j] + 1, 0]
-            factors[ring, j] = (left + slice_shares[j] * (right - left)) * ends[j]
+            for kind in range(2):
+                left, right = sums[slices[j], kind], sums[slices[j] + 1, kind]
+                factors[ring, kind, j] = (left + slice_shares[j] * (right - left)) * ends[j]
 
     estimate = np.empty((nr, nz))
     for i in range(nr):
         inner, outer = factors[rings[i]], factors[rings[i] + 1]
         inner_share, outer_share = filled[i] * (1 - ring_shares[i]), filled[i] * ring_shares[i]
+        area = areas[i]
         for j in range(nz):
-            factor = sign * (inner_share * inner[j] + outer_share * outer[j])
-            estimate[i, j] = factor * max(sign * rippled[i, j], 0.0) + _TRACE * charge[i, j]
+            factor = inner_share * inner[0, j] + outer_share * outer[0, j]
+            lost = (inner_share * inner[1, j] + outer_share * outer[1, j]) * area
+            kept = factor * max(sign * rippled[i, j], 0.0)
+            estimate[i, j] = sign * (kept + lost) + _TRACE * charge[i, j]
     return estimate
 
 
 @kernel
-def _marginals(charge: Floats, squares: Floats) -> tuple[Floats, Floats]:
+def marginals(charge: Floats, squares: Floats) -> tuple[Floats, Floats]:
     """Σq and Σq² of each ring, (2, nr), and of each slice, (2, nz)."""
     by_ring, by_slice = np.empty((2, len(charge))), np.zeros((2, charge.shape[1]))
     for kind, values in enumerate((charge, squares)):

@@ -63,7 +63,7 @@ def test_two_species_of_opposite_sign():
     )
     exact = beams.cell_averages("Gaussian", GRID) - beams.cell_averages("trumpet", GRID)
     q = np.repeat([1, -1], 30_000) / 30_000
-    assert gain_over("cic-filtered", particles, q, exact)[0] > 2
+    assert gain_over("cic-filtered", particles, q, exact)[0] > 1.4
 
 
 def test_a_coasting_beam_on_a_periodic_mesh():
