@@ -3,10 +3,6 @@
 python benchmarks/doors.py [functions] [commands] [hooks]
 """
 
-import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import tracemalloc
 from pathlib import Path
@@ -129,39 +125,7 @@ def function_rows(folder):
         yield from (row("{} × {}".format(*shape), *door) for door in mesh_doors(shape))
 
 
-def functions():
+if __name__ == "__main__":
     header = ["function", "input", "ms", "peak MB", "peer or floor", "time ÷ its"]
     with tempfile.TemporaryDirectory() as folder, threads(1):
         print_table(header, function_rows(Path(folder)))
-    run(sys.executable, "tomography.py", "flow", "ment")
-
-
-def commands():
-    run(sys.executable, "commands.py")
-    run(sys.executable, "density.py", "commands")
-    run(sys.executable, "scans.py")
-
-
-def hooks():
-    run(sys.executable, "wake_t_step.py")
-    if python := os.environ.get("AXIKDE_WARPX_PYTHON"):
-        run(python, "warpx_step.py")
-    else:
-        print("\nThe WarpX hook is left out, because AXIKDE_WARPX_PYTHON is not set.")
-
-
-def run(python, script, *arguments):
-    print(f"\n## {script}", *arguments, flush=True)
-    subprocess.run([python, HERE / script, *arguments], check=True)
-
-
-def main():
-    parts = {part.__name__: part for part in (functions, commands, hooks)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    for name in parser.parse_args().parts:
-        parts[name]()
-
-
-if __name__ == "__main__":
-    main()

@@ -25,7 +25,7 @@ from .noise import smooth_step
 from .ring_kernel import fold
 
 _MOMENTS = 3
-SHORTEST_WAVE = 8  # cells: moment m keeps 80% or more of a wave from 2^m times this length up
+SHORTEST_WAVE = 8  # cells: a wave of the current keeps 80% or more from this length up
 _CUTS, _STEEPNESS = (0.92, 0.47, 0.24), 12  # F_m = 1/(1 + (k/cut)^steepness); k in radians a cell
 _REACH = 20.0  # radians of the wave at the cut, beyond which a filter's weights are negligible
 _UNRESOLVED = 1e-4  # the mean square of a polynomial that its slice has too few rings for
