@@ -1,7 +1,4 @@
-"""Time every public function, command and hook, on a small and a large input.
-
-python benchmarks/doors.py [functions] [commands] [hooks]
-"""
+"""Time every public function on a small and a large input, beside a NumPy or SciPy floor."""
 
 import tempfile
 import tracemalloc
@@ -15,7 +12,6 @@ from timing import best_times, print_table, threads
 
 import openpmd_axikde as ak
 
-HERE = Path(__file__).parent
 SIZES = 10**4, 3 * 10**6
 
 
