@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 DATA = Path(__file__).parent / "data"
 RIGIDITY = 0.228622  # T·m, of 2.5 MeV protons
 SOLENOID = {"length": "0.5 m", "drift": "0.5 m"}
+HALF_MAP = {"field_map": "optics.csv", "drift": "0.5 m"}
 ELEMENTS = [  # the line "coupled" in data/line.madx
     {"type": "solenoid", "name": "S1", "length": "0.5 m"},
     {"type": "drift", "length": "50 cm"},
@@ -127,6 +128,8 @@ def test_a_cheetah_segment_is_the_line_that_madx_has(read):
         ("step,field\n1,1\n", {"solenoid": SOLENOID}, "needs a unit like T"),
         ("step,current_A\n1,1\n", {"solenoid": SOLENOID}, "or a map_current for a current"),
         ("step,field_T\n1,200\n", {"solenoid": SOLENOID}, "check its unit"),
+        ("z_m,field_T\n0,1\n1,0.5\n2,0\n", {"solenoid": HALF_MAP}, "both of its fringes"),
+        ("z_m,field_T\n0,0\n1,1\n2,\n", {"solenoid": HALF_MAP}, 'line 4: field_T "" must be'),
         ("step,S2_T\n1,1\n", {"elements": ELEMENTS}, "one for each of S1"),
         ("", {"elements": ELEMENTS, "optics": []}, "for the strengths of S1"),
     ],

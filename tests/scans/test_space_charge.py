@@ -105,9 +105,8 @@ def test_bare_matrices_widen_the_intervals_and_say_what_to_supply(h_minus, tmp_p
     path.write_text(head + rest[rest.index("[beam]") :])
     report = ak.reconstruct_scan(path).report
     check(report, CASES["h_minus"], within=False)
-    assert (
-        report["x"]["emittance_m"] == h_minus.report["space_charge"]["without"]["x"]["emittance_m"]
-    )
+    without = h_minus.report["space_charge"]["without"]["x"]["emittance_m"]
+    assert report["x"]["emittance_m"] == pytest.approx(without, rel=0.02, abs=0)
     assert "supply [quadrupole]" in summary(report)[:500].replace("\n", " ")
 
 
@@ -115,7 +114,7 @@ def refitted(result, path):
     """The space-charge fit of another scan file, with `result` for each reconstruction."""
     cleaned, calls = ak.clean_scan(ak.read_scan(path)), []
 
-    def fit(measured):
+    def fit(measured, draft):
         calls.append(measured)
         return result.reconstruction
 

@@ -216,11 +216,15 @@ def read_field_map(path: Path) -> tuple[Floats, Floats]:
         except ValueError as error:
             raise ValueError(f"{path}: in the column {table.header[column]}, {error}") from None
         values.append(factor * table.numbers(column))
-    z, field = np.array(values)[:, np.isfinite(values).all(axis=0)]
+        if not (known := np.isfinite(values[-1])).all():
+            raise table.error(int(known.argmin()), column, "must be a number")
+    z, field = values
     z, repeats = np.unique(z, return_inverse=True)
     field = np.bincount(repeats, field) / np.bincount(repeats)
     if len(z) < 3 or not field.any() or max(np.ptp(z), np.abs(field).max()) > 100:
         raise ValueError(f"{path} needs 3 positions within 100 m, and a field from 0 to 100 T")
+    if np.abs(field[[0, -1]]).max() > np.abs(field).max() / 2:
+        raise ValueError(f"{path} ends inside the magnet; the map must hold both of its fringes")
     edges = np.linspace(z[0], z[-1], MAP_PIECES + 1)
     fine = np.union1d(z, edges)
     integral = cumulative_trapezoid(np.interp(fine, z, field), fine, initial=0)

@@ -1,16 +1,15 @@
 """The loop of envelope fits, reconstructions and tracking."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ...arrays import Floats
-from ...beamline import Intensity, Slices, track
+from ...beamline import Intensity, Slices, effective_matrices, track
 from ...species import find_species
-from ...tomography import Profile, ProfileFit, Reconstruction, Screen
+from ...tomography import Longitudinal, Profile, ProfileFit, Reconstruction, Screen, fit_moments
 from ..scan import Scan
 from . import wording
 from .chart import LOG_EMITTANCES
@@ -18,12 +17,18 @@ from .quantiles import Moved, move
 from .sizes import EnvelopeFit, feedback
 
 NEGLIGIBLE = 0.003  # a relative change of the emittances and of β
-SETTLED = 0.007  # likewise: what another round is expected to change
+EVIDENT = 0.02  # a relative change of a squared size that cannot be negligible
+SETTLED = 0.007  # the change of the emittances and of β that another round may be expected to make
 ROUNDS = 3  # of tracking
 PARTICLES = 2**15
 
 Measurements = list[Profile | Screen]
-Fit = Callable[[Measurements], Reconstruction]
+
+
+class Fit(Protocol):
+    """The linear reconstruction with a scan's settings; a draft is rough and quick."""
+
+    def __call__(self, measured: Measurements, /, draft: bool = False) -> Reconstruction: ...
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,7 +89,12 @@ class SpaceChargeFit:
 
 def fit_scan(scan: Scan, measured: Measurements, steps: list[str], fit: Fit) -> SpaceChargeFit:
     """Run `fit` on the measurements, each of which was taken at the step of that index."""
-    plain, settings, beam = fit(measured), scan.settings, scan.settings.beam
+    settings, beam, names = scan.settings, scan.settings.beam, list(dict.fromkeys(steps))
+    is_on = settings.fit.space_charge and bool(beam.current or (beam.charge and beam.sigma_z))
+    is_trackable = is_on and all(math.isfinite(scan.line(name).lumping) for name in names)
+    # Where space charge plainly matters, the fit without it is only a start, and a draft will do.
+    is_draft = is_trackable and _size_change(scan, measured, names) > EVIDENT
+    plain = fit(measured, draft=is_draft)
     outcome = SpaceChargeFit(
         reconstruction=plain,
         measured=measured,
@@ -95,23 +105,33 @@ def fit_scan(scan: Scan, measured: Measurements, steps: list[str], fit: Fit) -> 
     )
     if not settings.fit.space_charge:
         return outcome
-    if not (beam.current or (beam.charge and beam.sigma_z)):
+    if not is_on:
         caveats = [*outcome.caveats, wording.UNSTATED]
         return replace(outcome, report={"model": "unstated"}, caveats=caveats)
-    names = list(dict.fromkeys(steps))
-    envelope = EnvelopeFit(
-        _slices(scan, names),
-        measured,
-        [names.index(step) for step in steps],
-        _intensity(scan),
-        plain,
-        settings.fit.axisymmetric,
-    )
-    if envelope.first_order_effect() < NEGLIGIBLE:
+    rows = [names.index(step) for step in steps]
+    intensity, axisymmetric = _intensity(scan), settings.fit.axisymmetric
+    envelope = EnvelopeFit(_slices(scan, names), measured, rows, intensity, plain, axisymmetric)
+    if not is_draft and envelope.first_order_effect() < NEGLIGIBLE:
         return replace(outcome, report={"model": "negligible"})
-    if all(math.isfinite(scan.line(name).lumping) for name in names):
-        return _tracked(outcome, envelope, fit)
-    return _estimated(outcome, envelope)
+    return _tracked(outcome, envelope, fit) if is_trackable else _estimated(outcome, envelope)
+
+
+def _size_change(scan: Scan, measured: Measurements, steps: list[str]) -> float:
+    """About the most by which space charge changes ln of a squared size; 0 if that is not known."""
+    beam = scan.settings.beam
+    longitudinal = Longitudinal(sigma_z=beam.sigma_z or 0, sigma_delta=0)
+    try:
+        betatron = fit_moments(
+            measured, longitudinal=longitudinal, axisymmetric=scan.settings.fit.axisymmetric
+        )
+    except ValueError:  # a plane is left to the prior
+        return 0.0
+    covariance, sizes = longitudinal.covariance(betatron), []
+    slices = _slices(scan, steps)
+    for scale in (0.0, 1.0):
+        rows = effective_matrices(slices, covariance, _intensity(scan), scale)[-1][:, [0, 2]]
+        sizes.append(np.sum(rows @ covariance * rows, axis=-1))
+    return float(np.abs(np.log(sizes[1] / sizes[0])).max())
 
 
 def _tracked(outcome: SpaceChargeFit, envelope: EnvelopeFit, fit: Fit) -> SpaceChargeFit:
@@ -129,7 +149,7 @@ def _tracked(outcome: SpaceChargeFit, envelope: EnvelopeFit, fit: Fit) -> SpaceC
         is_last = change * np.abs(moves[0]).max() < SETTLED or rounds == ROUNDS
         if rounds == 1 or is_last:
             measured = _with_matrices(measured, envelope.matrices(envelope.point)[rows])
-            result = fit(measured)
+            result = fit(measured, draft=not is_last)
         if is_last:
             break
         if rounds == 2:  # Aitken's extrapolation

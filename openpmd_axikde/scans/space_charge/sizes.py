@@ -160,9 +160,9 @@ class EnvelopeFit:
         # Noise that no fit with fixed matrices responds to may move this one.
         unseen = (response - gain @ self._response(frozen)) * self._scatter / self._weights
         sizes = self._log_sizes(self.point)
-        shifts = [
-            response @ (sizes - self._varied_sizes(name)) / _STEP * errors[name] for name in errors
-        ]
+        # A wrong charge makes all sizes miss alike, whatever their own errors.
+        even = self._response(full, np.full(len(sizes), np.median(self._weights)))
+        shifts = [even @ (sizes - self._varied_sizes(k)) / _STEP * errors[k] for k in errors]
         others = np.array(
             [*unseen.T, *shifts, moves[-1] * np.clip(np.abs(moves[0]).max(), repeat, 1)]
         )
@@ -210,9 +210,9 @@ class EnvelopeFit:
     def _frozen_slopes(self, matrices: Floats) -> Floats:
         return _slopes(lambda point: self._log_sizes(point, matrices), self.point, self._basis.T)
 
-    def _response(self, slopes: Floats) -> Floats:
+    def _response(self, slopes: Floats, weights: Floats | None = None) -> Floats:
         """Of the fitted point to the logarithms of the squared sizes, (10, k)."""
-        weights = self._weights / self._scatter
+        weights = (self._weights if weights is None else weights) / self._scatter
         inverse = np.linalg.pinv(np.vstack([slopes * weights[:, None], self._prior]))
         return self._basis @ inverse[:, : len(weights)] * weights
 
