@@ -116,7 +116,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         if options.times:
             with published("scan_space_charge_times"):
-                times(Path(scratch), ["h_minus", "electrons", "solenoid", "line"])
+                times(Path(scratch), ["h_minus", "electrons", "line"])
         else:
             with published("scan_space_charge"):
                 accuracy(Path(scratch), options.seeds)

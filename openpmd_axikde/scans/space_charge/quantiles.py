@@ -89,7 +89,7 @@ def _moved_profile(
 ) -> ProfileModel:
     """Each sample then reads the linear beam where its own particles have gone."""
     function, points = quantile_map(source[:, 0], goal[:, 0]), model.response.points
-    step = model.target.step[0]
+    step = float(model.target.step[0])
     stretch = (function(points + step / 2) - function(points - step / 2)) / step
     weights = model.response.weights * stretch
     response = replace(model.response, points=function(points), weights=weights)
@@ -118,7 +118,7 @@ def _moved_target(target: Target, source: Floats, goal: Floats, rng: np.random.G
         step=step,
         mass=mass / total,
         tolerance=resample(target.tolerance, 1) / total,
-        measured=resample(1.0 * target.measured, 0) > 0,
+        measured=resample(target.measured.astype(float), 0) > 0,
         modes=None if modes is None else modes / total,
         mean_error=ratios[0] * target.mean_error,
         variance_error=area * target.variance_error,

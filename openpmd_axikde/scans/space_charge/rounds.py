@@ -149,11 +149,12 @@ def _tracked(outcome: SpaceChargeFit, envelope: EnvelopeFit, fit: Fit) -> SpaceC
         is_last = change * np.abs(moves[0]).max() < SETTLED or rounds == ROUNDS
         if rounds == 1 or is_last:
             measured = _with_matrices(measured, envelope.matrices(envelope.point)[rows])
-            result = fit(measured, draft=not is_last)
+            result = fit(measured)
         if is_last:
             break
         if rounds == 2:  # Aitken's extrapolation
-            envelope.point = envelope.point + moves[-1] * (1 / (1 - feedback(moves)) - 1)
+            repeat = min(feedback(moves), np.abs(moves[0]).max())
+            envelope.point = envelope.point + moves[-1] * repeat / (1 - repeat)
 
     # What a table skips between its rows is as uncertain as a share of the charge.
     lumping = max(scan.line(name).lumping for name in names)

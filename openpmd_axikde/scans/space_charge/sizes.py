@@ -161,7 +161,10 @@ class EnvelopeFit:
         unseen = (response - gain @ self._response(frozen)) * self._scatter / self._weights
         sizes = self._log_sizes(self.point)
         # A wrong charge makes all sizes miss alike, whatever their own errors.
-        even = self._response(full, np.full(len(sizes), np.median(self._weights)))
+        # The reconstruction then fits, with fixed matrices, what this fit has left over.
+        weights = np.full(len(sizes), np.median(self._weights))
+        even = self._response(full, weights)
+        even += self._response(frozen, weights) @ (np.eye(len(sizes)) - full @ inverse @ even)
         shifts = [even @ (sizes - self._varied_sizes(k)) / _STEP * errors[k] for k in errors]
         others = np.array(
             [*unseen.T, *shifts, moves[-1] * np.clip(np.abs(moves[0]).max(), repeat, 1)]
