@@ -12,6 +12,7 @@ import numpy as np
 from ..arrays import Floats
 from ..jit import kernel, parallel_map
 from ..mesh import tiles
+from ..mesh.scratch import scratch
 from ..mesh.tiles import WIDTH, SparseMap, Tiles
 from .filters import Axis
 from .gains import Weights, patch_gains
@@ -55,9 +56,12 @@ def shrink(
     poisson, crowd = _noise(squares, size, unit, across.noise, along.noise, *frame[2:])
     tasks = min(len(frame.r_roots) * len(frame.z_roots) // _POINTS_A_TASK, _MOST_TASKS) or 1
 
-    def shared(function: Callable, matrix: SparseMap, source: Tiles, *others: object) -> Tiles:
+    def shared(
+        name: str, function: Callable, matrix: SparseMap, source: Tiles, *others: object
+    ) -> Tiles:
         """Run a kernel on the tiles of `source`. They are independent, so threads change no bit."""
-        result = np.zeros((matrix.outputs // WIDTH, len(source) * WIDTH, WIDTH), np.float32)
+        result = scratch(name, (matrix.outputs // WIDTH, len(source) * WIDTH, WIDTH), np.float32)
+        result.fill(0)
         if tasks == 1:
             function(*others, matrix, source, result, 0, len(source))
             return result
@@ -65,15 +69,17 @@ def shrink(
         parallel_map(lambda span: function(*others, matrix, source, result, *span), spans)
         return result
 
-    bands = shared(tiles.map_tiles, across.split, values)
-    details = np.empty((len(bands), along.split.outputs, WIDTH), np.float32)
-    pooled = shared(_split, along.pool, bands, along.split, details)
+    bands = shared("bands", tiles.map_tiles, across.split, values)
+    details = scratch("details", (len(bands), along.split.outputs, WIDTH), np.float32)
+    pooled = shared("pooled", _split, along.pool, bands, along.split, details)
     energy = tiles.transposed(tiles.mapped(across.pool, pooled))
     gains, bandwidth, copies = patch_gains(
         energy, poisson, crowd, across.patches, along.patches, weights
     )
-    kept = shared(_merge, along.merge, tiles.mapped(across.unpool, gains), along.unpool, details)
-    density = tiles.transposed(shared(tiles.map_tiles, across.merge, kept))
+    kept = shared(
+        "bands", _merge, along.merge, tiles.mapped(across.unpool, gains), along.unpool, details
+    )
+    density = tiles.transposed(shared("pooled", tiles.map_tiles, across.merge, kept))
     return Shrunk(density, gains, bandwidth, copies)
 
 

@@ -98,7 +98,7 @@ def bin_particles(
     direct = all(c.dtype == np.float64 and c.flags.c_contiguous for c in columns)
 
     def task(span: tuple[int, int]) -> tuple[Floats, Floats]:
-        sums = new_sums(grid.nr, grid.nz + grid.periodic_z, span[1] - span[0])
+        sums = new_sums(grid.nr, grid.nz + grid.periodic_z, span[1] - span[0], "binning")
         tallies, step = np.zeros(10), total + 1 if direct else _SLICE
         for start in range(*span, step):
             part = slice(start, min(start + step, span[1]))

@@ -12,6 +12,7 @@ from numba import types
 
 from ..arrays import Floats
 from ..jit import inline, kernel
+from .scratch import scratch
 from .vectors import VECTOR, Emitter, intrinsic
 
 BLOCK = 248  # its scratch rows fit the first-level cache, and are not a power of two apart
@@ -19,21 +20,20 @@ _LINE = 8  # doubles in a cache line
 _CACHED_POINTS = 2**16
 
 
-def new_sums(rows: int, columns: int, samples: float = np.inf) -> Floats:
+def new_sums(rows: int, columns: int, samples: float = np.inf, name: str | None = None) -> Floats:
     """Zeroed sums for `scatter` on a mesh of rows × columns. They add; `unpacked` reads them.
 
     A sample adds Σw and Σw² for a point and the next one in its row. Overlapping additions stall
     the processor, so each entry has its own room for the next point, if the mesh fits the cache and
-    the `samples` are many.
+    the `samples` are many. With a `name` they are `scratch` space.
     """
     entry = 4 if rows * columns <= min(_CACHED_POINTS, samples / 4) else 2
     # A spare row and spare columns take the far corners of samples on the last points. Rows are
     # never a multiple of 4 kB apart, which would stall it too.
     width = 8 * (columns // 8) + 12
-    size = (rows + 1) * width * entry
-    memory = np.zeros(size + _LINE)
-    start = -memory.ctypes.data // memory.itemsize % _LINE
-    return memory[start : start + size].reshape(rows + 1, width, entry)[:, :columns]
+    sums = scratch(name, (rows + 1, width, entry), np.float64)
+    sums.fill(0.0)
+    return sums[:, :columns]
 
 
 @kernel
