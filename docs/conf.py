@@ -21,7 +21,6 @@ myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 default_role = "literal"
 autodoc_default_options = {"members": True, "member-order": "bysource"}
-autodoc_mock_imports = ["cheetah", "impactx", "ocelot"]
 autodoc_typehints = "none"
 
 

@@ -34,6 +34,7 @@ _UNRESOLVED = 1e-4  # the mean square of a polynomial that its slice has too few
 _MOST_CHANGE = 0.28
 _LINE = (7.0, 12.0)  # power over shot noise at which a spectral line is noise, and surely is not
 _REST = (1.0, 3.0)  # the same, for the rest of a line that is known to be real
+_step = smooth_step.py_func  # type: ignore[attr-defined]  # on arrays it needs no compiling
 
 
 class Slices(NamedTuple):
@@ -75,9 +76,9 @@ def restore_spectral_lines(
         power = np.array([np.convolve(row, [0.25, 0.5, 0.25])[1:-1] for row in power])
     # Stray particles can make a moment noisier than the beam's core does.
     power[2:] /= np.maximum(np.median(power[2:], axis=1, keepdims=True) / math.log(2), 1)
-    lines = smooth_step(power[1:], _LINE)
+    lines = _step(power[1:], _LINE)
     # A wave that shrinkage has kept in part still stands out in the current itself.
-    lines[0] = np.maximum(lines[0], smooth_step(power[0], _LINE) * smooth_step(power[1], _REST))
+    lines[0] = np.maximum(lines[0], _step(power[0], _LINE) * _step(power[1], _REST))
     # A wave in a bunch is as wide a line as the spectrum of the bunch.
     overlap = np.fft.irfft(np.abs(np.fft.rfft(slices.totals, period)) ** 2, period)
     widened = np.fft.rfft(np.fft.irfft(lines, period) * overlap / overlap[0]).real
