@@ -5,7 +5,7 @@ python benchmarks/tomography.py [flow] [ment] [binning] [noise] [bound] [coverag
 
 import argparse
 import time
-from functools import partial
+from functools import cache, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -13,7 +13,7 @@ import tomography_problems as problems
 import torch
 import zuko
 from scipy import stats
-from timing import best_times, print_table, published, threads
+from timing import print_table, published, threads
 from tomography_problems import rotations
 
 import openpmd_axikde as ak
@@ -48,16 +48,17 @@ HEADINGS = {
 }
 
 
+@cache
 def paper_step(dimension):
-    """One training step of the paper's flow at batch 25,000, without its projections."""
+    """The CPU seconds of one step of the paper's flow at batch 25,000, without projections."""
     flow = zuko.flows.NSF(dimension, transforms=5, bins=20, hidden_features=(64, 64, 64))
     batch = torch.randn(2500, dimension)
 
-    def step():
-        for _ in range(10):
-            flow().log_prob(batch).mean().backward()
-
-    return step
+    flow().log_prob(batch).mean().backward()
+    start = time.process_time()
+    for _ in range(10):
+        flow().log_prob(batch).mean().backward()
+    return time.process_time() - start
 
 
 def solve(problem, **options):
@@ -84,8 +85,7 @@ def flow():
     def row(name):
         problem = PROBLEMS[name]()
         result, seconds = solve(problem)
-        step = best_times({"step": paper_step(result.dimension)}, repeats=2)["step"]
-        return name, *accuracy(problem, result), seconds, seconds / step
+        return name, *accuracy(problem, result), seconds, seconds / paper_step(result.dimension)
 
     print_table(("ment-flow", *COLUMNS, "in steps of the paper's flow"), map(row, PROBLEMS))
 

@@ -1,6 +1,6 @@
 """The one model of a wire's trace or a screen's image: beam, halo, background and noise.
 
-    reading = clip(gain · ((shape + halo) ⊗ response) + baseline + pedestal + noise)
+reading = clip(gain · ((shape + halo) ⊗ response) + baseline + pedestal + noise)
 
 The shape is smooth and positive. The halo and the pedestals are told apart by all profiles at once.
 """

@@ -30,11 +30,11 @@ LARGE_OFFSET = 0.15  # of a size, likewise
 class Agreement:
     """The fit of the targets' moments.
 
-    plain: the least-squares covariance, with undetermined couplings at zero.
-    frame: the Gaussian closest to the prior, or to `plain`, that has the measured moments.
-    excess: the error of each measured variance, beyond its own, that their scatter shows.
-    leeway: the same with the slack.
-    scatter: the likeliest relative error that all variances have beyond their own.
+    - plain: the least-squares covariance, with undetermined couplings at zero.
+    - frame: the Gaussian closest to the prior, or to `plain`, that has the measured moments.
+    - excess: the error of each measured variance, beyond its own, that their scatter shows.
+    - leeway: the same with the slack.
+    - scatter: the likeliest relative error that all variances have beyond their own.
     """
 
     def __init__(

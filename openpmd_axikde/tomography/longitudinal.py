@@ -23,12 +23,12 @@ SHAPES = {
 class Longitudinal:
     """A stated longitudinal plane, and the dispersion where the matrices start.
 
-    sigma_z: m, the rms length in the laboratory. The head is at z > 0.
-    sigma_delta: the rms of δ = Δp/p, chirp included.
-    chirp: dδ/dz in 1/m. The rest of δ is Gaussian.
-    shape: of the line density, "gaussian", "uniform" or "parabolic".
-    dispersion_x, dispersion_y: m per Δp/p.
-    dispersion_xp, dispersion_yp: their slopes, rad per Δp/p.
+    - sigma_z: m, the rms length in the laboratory. The head is at z > 0.
+    - sigma_delta: the rms of δ = Δp/p, chirp included.
+    - chirp: dδ/dz in 1/m. The rest of δ is Gaussian.
+    - shape: of the line density, "gaussian", "uniform" or "parabolic".
+    - dispersion_x, dispersion_y: m per Δp/p.
+    - dispersion_xp, dispersion_yp: their slopes, rad per Δp/p.
     """
 
     sigma_z: float

@@ -22,19 +22,20 @@ TorchMap = Callable[[Any], Any]
 class Profile:
     """The beam's density along u = x·cos(angle) + y·sin(angle), after `matrix`.
 
-    position: m, (n,), in any order and with any steps.
-    signal: (n,), any gain, baseline subtracted. Keep the negative samples and the empty tails.
-    matrix: (d, d) from the place of the reconstruction to the wire, on (x, x′, y, y′, z, δ); or a
-        differentiable function from a torch tensor (n, d) of such coordinates to another.
-    error: the rms noise of the signal, a number or (n,). Infinity marks a point that was not
-        measured. Without it the noise is estimated from the profile.
-    sampling: "bin" if the signal is an integral over a bin, "point" if it is the density.
-    bin_width: m, a number or (n,). Without it the bins touch, except across missing ones.
-    wire_width: m, the full width over which the wire collects.
-    spread: m, the rms of a known Gaussian blur that is not part of the beam.
-    size_error: the relative error of the rms size beyond the noise, from shot to shot for instance.
-    dimension: d, needed only for a function, and only if nothing else tells it.
-    fitted: set by `scans.measurements`, so that cleaned samples are not fitted twice.
+    - position: m, (n,), in any order and with any steps.
+    - signal: (n,), any gain, baseline subtracted. Keep the negative samples and the empty tails.
+    - matrix: (d, d) from the place of the reconstruction to the wire, on (x, x′, y, y′, z, δ); or a
+      differentiable function from a torch tensor (n, d) of such coordinates to another.
+    - error: the rms noise of the signal, a number or (n,). Infinity marks a point that was not
+      measured. Without it the noise is estimated from the profile.
+    - sampling: "bin" if the signal is an integral over a bin, "point" if it is the density.
+    - bin_width: m, a number or (n,). Without it the bins touch, except across missing ones.
+    - wire_width: m, the full width over which the wire collects.
+    - spread: m, the rms of a known Gaussian blur that is not part of the beam.
+    - size_error: the relative error of the rms size beyond the noise, from shot to shot for
+      instance.
+    - dimension: d, needed only for a function, and only if nothing else tells it.
+    - fitted: set by `scans.measurements`, so that cleaned samples are not fitted twice.
     """
 
     position: Floats
@@ -88,9 +89,11 @@ class Profile:
 class Screen:
     """The beam's density in x and y, after `matrix`.
 
-    x, y: pixel centres in m, (nx,) and (ny,), evenly spaced.
-    image: (nx, ny), as `numpy.histogram2d` gives it. A camera's rows and columns need transposing.
-    spread: m, the rms of a known Gaussian blur along x and along y.
+    - x, y: pixel centres in m, (nx,) and (ny,), evenly spaced.
+    - image: (nx, ny), as `numpy.histogram2d` gives it. A camera's rows and columns need
+      transposing.
+    - spread: m, the rms of a known Gaussian blur along x and along y.
+
     The rest is as for `Profile`. The fit continues a beam that leaves the image.
     """
 

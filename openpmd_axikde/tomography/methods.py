@@ -57,21 +57,21 @@ def reconstruct(
     progress: bool | None = None,
     draft: bool = False,
 ) -> Reconstruction:
-    """The beam closest to the prior that has the measured `Profile`s and `Screen`s.
+    """The beam closest to the prior that has the measured profiles and screens.
 
-    method: "ment-flow", a normalising flow of maximum entropy; "ment", the exact product form; or
-        "gpsr", a plain network that fits the profiles and has no entropy.
-    prior: a covariance, a (mean, covariance) pair, or an object with `log_prob` and `sample`, in
-        SI. By default it is the Gaussian with the measured moments.
-    longitudinal: puts the dispersion, and the matrices' z and δ columns, in the forward model. The
-        result is then the 4D betatron distribution, and its `to_beam` adds this plane.
-    axisymmetric: find a round 4D beam. Profiles of one plane suffice, with 2×2 or 4×4 matrices.
-    flow: "fast", or "nsf" for zuko's neural spline flow.
-    schedule: "multipliers" (augmented Lagrangian), or "penalty" for the plain penalty method.
-    device: the torch device of "nsf" and "gpsr".
-    steps, batch_size: of the first round of training, to replace the defaults.
-    progress: whether to show a bar; by default only on a terminal.
-    draft: the same moments with a rough shape, from one short round of the fast flow.
+    - method: "ment-flow", a normalising flow of maximum entropy; "ment", the exact product form; or
+      "gpsr", a plain network that fits the profiles and has no entropy.
+    - prior: a covariance, a (mean, covariance) pair, or an object with `log_prob` and `sample`, in
+      SI. By default it is the Gaussian with the measured moments.
+    - longitudinal: puts the dispersion, and the matrices' z and δ columns, in the forward model.
+      The result is then the 4D betatron distribution, and its `to_beam` adds this plane.
+    - axisymmetric: find a round 4D beam. Profiles of one plane suffice, with 2×2 or 4×4 matrices.
+    - flow: "fast", or "nsf" for zuko's neural spline flow.
+    - schedule: "multipliers" (augmented Lagrangian), or "penalty" for the plain penalty method.
+    - device: the torch device of "nsf" and "gpsr".
+    - steps, batch_size: of the first round of training, to replace the defaults.
+    - progress: whether to show a bar; by default only on a terminal.
+    - draft: the same moments with a rough shape, from one short round of the fast flow.
 
     >>> u = np.linspace(-5e-3, 5e-3, 41)
     >>> turns = [[[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]] for a in (0, 1, 2)]
