@@ -15,6 +15,7 @@ from typing import NamedTuple
 import impact_t_gun
 import numpy as np
 import simulated_beams as beams
+from matplotlib.ticker import LogLocator
 from timing import FIGURES, print_table, published, threads
 
 from openpmd_axikde.plot.style import new_figure, save_figure
@@ -84,8 +85,9 @@ def draw(results):
             axes.loglog(seconds, 100 * errors, "o-", markersize=4, label=scheme)
         axes.axhline(100 * CASES[name].target, color="grey", linewidth=0.5)
         axes.set(title=f"{name}\n{start} start")
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_major_formatter("{x:g}")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:g}")
         axes.tick_params(which="minor", labelbottom=False, labelleft=False)
     figure.supxlabel("CPU time (s)")
     figure.supylabel("rms error (%)")
