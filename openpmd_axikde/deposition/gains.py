@@ -33,11 +33,11 @@ class Weights(NamedTuple):
     quietness: float  # 1 for a quiet start, whose field errors are small and easily spoilt
     unresolved: float  # the excess of the finest band: such a beam has little to gain
     small: float  # log(1 + 20 / patches of the finest band within the beam): likewise
-    axis: float  # 1 for the patches on the axis
+    axis_noise: float  # not a term: on the axis a gain is at most Wiener's, 1 − this/SNR
     least_particles: float  # not a term: a patch is given the noise of so many more particles
 
 
-WEIGHTS = Weights(-0.843, 0.204, 0.27, 0.12, 0.057, -0.062, 0.175, 0.45, 0.364, 0.534, -0.111, 11.4)
+WEIGHTS = Weights(-0.783, 0.14, 0.245, 0.099, 0.063, -0.022, 0.132, 0.62, 0.35, 0.62, 0.8, 16.3)
 
 
 @kernel
@@ -90,9 +90,13 @@ def patch_gains(
             offset = common + w.places * np.log1p(places[a, b])
             offsets[along.starts[b] : along.starts[b + 1]] = offset
         for i in range(across.starts[a], across.starts[a + 1]):
-            extra = f32(w.axis if i == across.starts[a] else 0.0)
             for j in range(columns):
-                gains[i, j] = smooth_step(evidence[i, j] + offsets[j] + extra, (0.0, 1.0))
+                gains[i, j] = smooth_step(evidence[i, j] + offsets[j], (0.0, 1.0))
+        # Detail that is real beside the axis would bring the first ring's large noise with it.
+        ring = across.starts[a]
+        for j in range(columns):
+            snr = detail[ring, j] / noise[ring, j] + f32(1e-6)
+            gains[ring, j] = min(gains[ring, j], max(f32(1) - f32(w.axis_noise) / snr, f32(0)))
     gains[rows - 1, columns - 1] = 1  # the last band holds the charge
     kept = _band_sums(count, gains, across.starts, along.starts)
     totals = _band_sums(count, np.ones_like(count), across.starts, along.starts)
