@@ -153,7 +153,7 @@ def fit_mixture(
     # So the flank counts less, by as much as the first Gaussian overshoots the image there.
     parameters = solve(np.zeros(12))[0]
     first = Mixture(parameters, reach).values(*axes)[0]
-    flank = (first > 0.005) & (first < 0.1) & (weight > 0)
+    flank = (first > 0.005) & (first < 0.1) & (weight > 0) & (freedom > 0)
     level = np.tensordot(parameters[:3], terms[:3], 1)
     excess = (clipping(first + level)[0] - image)[flank].sum() / max(first[flank].sum(), 1e-9)
     weight = weight / np.hypot(1, weight * first * np.clip(4 * excess - 0.2, 0, 1) * (first < 0.5))

@@ -18,6 +18,7 @@ import numpy as np
 from scipy.special import expit, gamma, gammainc, logsumexp, softmax
 
 from ..arrays import Floats
+from .noise import FEW_SAMPLES
 from .samples import MAX_DRIFT, Core, Readout, end_line
 
 _SHARES = np.geomspace(0.002, 0.3, 70)[:, None]  # of the charge
@@ -110,6 +111,8 @@ def _tails(
     readout: Readout, halo: Floats, tail: Floats, instrument: Floats, fall: Floats, background: bool
 ) -> Tails:
     """From the chances of each component as the scan's halo, as a tail and as a pedestal."""
+    if len(readout.used) < FEW_SAMPLES:  # too few to show any tail
+        return Tails.none(readout)
     # What hardly falls inside the window cannot be told from baseline, and is not continued.
     kept = expit(4 * np.log(fall / _SEEN)) if background else 1.0
     beam, fitted = halo + tail, (halo + _OWN_TAIL * tail) * kept
