@@ -114,7 +114,7 @@ def refitted(result, path):
     """The space-charge fit of another scan file, with `result` for each reconstruction."""
     cleaned, calls = ak.clean_scan(ak.read_scan(path)), []
 
-    def fit(measured, draft):
+    def fit(measured, draft=False):
         calls.append(measured)
         return result.reconstruction
 

@@ -153,6 +153,9 @@ class EnvelopeFit:
         """
         # Each round repeats this share of the one before, and so of any error.
         repeat = feedback(moves[:2])
+        if len(moves) > 1:  # moves that do not shrink show that, in whatever direction they go
+            last, before = np.abs(moves[-1]).max(), np.abs(moves[-2]).max()
+            repeat = max(repeat, min(last / (before + 1e-12), MOST_FEEDBACK))
         frozen = self._frozen_slopes(self.matrices(self.point))
         full = _slopes(self._log_sizes, self.point, self._basis.T)
         response, inverse = self._response(full), np.linalg.pinv(self._basis)
