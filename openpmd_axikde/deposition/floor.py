@@ -2,9 +2,10 @@
 
 Shrinkage deletes whatever is faint, however coherent, and with it the restoring force of a wave.
 Let w(r, z) be a slice's charge, normalised to one, and u(r, z) its share inside r. Let φ_m be the
-polynomials in t = 1 − √(1 − u) that are orthonormal under w. They follow the slice's own size and
-shape, and are bounded in a halo. For a Gaussian or a uniform slice, φ_0, φ_1 and φ_2 are close to
-a change of current, a breathing mode and a hollowing mode. With filters F_m along z, the floor adds
+polynomials in t that are orthonormal under w, with t = u for a flat-topped beam and 1 − √(1 − u)
+for one with tails. Either way t grows about as r², but follows the slice's own size and is bounded
+in a halo. φ_0, φ_1 and φ_2 are then close to a change of current, a breathing mode and a hollowing
+mode. With filters F_m along z, the floor adds
 
     Δq = w · Σ_m φ_m · F_m[Σ_r φ_m · (binned charge − estimate)].
 
@@ -26,8 +27,9 @@ from .ring_kernel import fold
 
 _MOMENTS = 3
 SHORTEST_WAVE = 8  # cells: a wave of the current keeps 80% or more from this length up
-_CUTS, _STEEPNESS = (0.92, 0.47, 0.24), 12  # F_m = 1/(1 + (k/cut)^steepness); k in radians a cell
+_CUTS, _STEEPNESS = (0.92, 0.53, 0.24), 12  # F_m = 1/(1 + (k/cut)^steepness); k in radians a cell
 _REACH = 20.0  # radians of the wave at the cut, beyond which a filter's weights are negligible
+_KURTOSIS = (4 / 3, 2.0)  # ⟨r⁴⟩/⟨r²⟩² of a uniform and of a Gaussian beam
 _UNRESOLVED = 1e-4  # the mean square of a polynomial that its slice has too few rings for
 # The floor changes a density by at most this share times √(particles in its slice), and by no more
 # than itself. Without the limit, a few hundred particles would give spikes.
@@ -130,10 +132,14 @@ def _restore_long_waves(
 def _slices(estimate: Floats, charge: Floats, weight: Floats) -> tuple:
     """The fields of `Slices`."""
     nr, nz = weight.shape
-    totals = np.zeros(nz)
+    totals, zeroth, second, fourth = np.zeros(nz), 0.0, 0.0, 0.0
     for i in range(nr):
+        ring, square = 0.0, (i + 0.25) ** 2
         for j in range(nz):
             totals[j] += weight[i, j]
+            ring += weight[i, j]
+        zeroth, second, fourth = zeroth + ring, second + ring * square, fourth + ring * square**2
+    tails = np.float32(smooth_step(fourth / second * (zeroth / second), _KURTOSIS))
     t, share = np.empty((nr, nz), np.float32), np.empty(nz)
     for j in range(nz):
         totals[j] = totals[j] or 1e-200  # an empty slice stays empty
@@ -142,7 +148,8 @@ def _slices(estimate: Floats, charge: Floats, weight: Floats) -> tuple:
     for i in range(nr):
         for j in range(nz):
             share[j] = weight[i, j] * per_total[j]
-            t[i, j] = np.float32(1) - np.sqrt(np.float32(max(outside[j] - share[j] / 2, 0.0)))
+            rest = np.float32(max(outside[j] - share[j] / 2, 0.0))
+            t[i, j] = np.float32(1) - rest - tails * (np.sqrt(rest) - rest)
             outside[j] -= share[j]
         for power in range(1, len(powers)):
             for j in range(nz):

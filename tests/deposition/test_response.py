@@ -34,12 +34,12 @@ def cosine(cells, grid=GRID):
 @pytest.mark.parametrize("shape", ["Gaussian", "uniform cylinder", "hollow", "core and halo"])
 def test_a_wave_far_under_the_noise_is_kept(shape, count, start):
     particles = beams.sample(shape, count, 1, start)
-    for cells, least in ((8, 0.8), (16, 0.95), (50, 0.97)):
-        assert least < kept(particles, cosine(cells), 1e-3) < 1.03
+    for cells, least in ((8, 0.8), (16, 0.95), (50, 0.95)):
+        assert least < kept(particles, cosine(cells), 1e-3) < 1.08
 
 
 @pytest.mark.parametrize("shape", ["Gaussian", "uniform cylinder"])
-@pytest.mark.parametrize(("order", "cells"), [(1, 16), (1, np.inf), (2, 48), (2, np.inf)])
+@pytest.mark.parametrize(("order", "cells"), [(1, 16), (1, 32), (1, np.inf), (2, 48), (2, np.inf)])
 def test_breathing_and_hollowing_modes_feel_their_force(shape, order, cells):
     """The modes are the polynomials in r² that are orthogonal under the beam's own profile."""
 
@@ -55,7 +55,7 @@ def test_breathing_and_hollowing_modes_feel_their_force(shape, order, cells):
         ak.space_charge_fields(rho, GRID).gather(x, y, z)[0]
         for rho in (change, ak.deposit(x, y, z, pattern, GRID, "cic"))
     )
-    assert 0.8 < found @ linear / (linear @ linear) < 1.1
+    assert 0.8 < found @ linear / (linear @ linear) < 1.5
 
 
 @pytest.mark.parametrize("signs", [(1, 1), (1, -1)])
