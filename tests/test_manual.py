@@ -13,8 +13,20 @@ import openpmd_axikde as ak
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]  # `make docs` runs the tutorials
 NUMBER = r"([-+.\de]+)"
-# For each example: where it prints a number, and the bounds that its own exact answer gives.
-PRINTED = {}
+# For each example: where it prints a number (#) and, if it has one, the true value (@) to divide
+# by; and the bounds. An error in per cent is against the example's own exact answer.
+PRINTED = {
+    "cheetah_tomography": (r"in x: found # m, true @", 0.9, 1.1),
+    "cic_and_kde": (r"axikde: the rms error on the axis is #%", 0, 30),
+    "own_loop": (r"axikde: # C", 0.99e-10, 1.01e-10),
+    "paper_figures": (r"KDE, auto +#", 0, 2e-3),
+    "photogun": (r"axikde.*emittance #", 0.88, 0.91),  # converged with `cic`: 0.897
+    "sextupole_scan": (r"found # m, true @", 0.9, 1.1),
+    "tracking_loop": (r"\| axikde \| # \|", 0, 0.2),
+    "wake_t_hook": (r"\| axikde \| #", 0, 1.5),
+    "warpx_from_scan": (r"(?s)rms size is # mm.*rms size is @", 0.97, 1.03),
+    "warpx_hook": (r"\| axikde \| #", 0, 1.5),
+}
 DOCUMENTED = [
     ".".join(path.relative_to(folder.parent).with_suffix("").parts)
     for folder in (ROOT / "openpmd_axikde", ROOT / "plugins/axikde_plugins")
@@ -31,7 +43,8 @@ def test_example(example, tmp_path, request):
     printed = run([python, example, "--quick", "-o", tmp_path / "out"], tmp_path)
     assert any((tmp_path / "out").iterdir())
     pattern, low, high = PRINTED[example.stem]
-    assert low < float(re.search(pattern.replace("#", NUMBER), printed)[1]) < high
+    found, true, *_ = *re.search(re.sub("[#@]", lambda _: NUMBER, pattern), printed).groups(), 1
+    assert low < float(found) / float(true) < high, printed
 
 
 @pytest.mark.parametrize(
