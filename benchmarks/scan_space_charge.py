@@ -115,8 +115,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.times:
-            with published("scan_space_charge_times"):
+            with published("scans-space-charge-times"):
                 times(Path(scratch), ["h_minus", "electrons", "line"])
         else:
-            with published("scan_space_charge"):
+            with published("scans-space-charge"):
                 accuracy(Path(scratch), options.seeds)

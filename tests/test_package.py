@@ -30,8 +30,6 @@ def test_imports_run_one_way():
         for node in ast.walk(module):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 layer = (node.module or node.names[0].name).split(".")[0]
-                if parts == ("plot", "scan"):
-                    continue
                 assert LAYERS.index(layer) <= LAYERS.index(parts[0]), (path, layer)
 
 

@@ -118,10 +118,6 @@ class Selection:
     def __repr__(self) -> str:
         return f"Selection({self.text!r})"
 
-    @property
-    def needs_momenta(self) -> bool:
-        return any(each.name not in (*"xyzrt", "weight") for each in self._conditions)
-
     def __call__(self, particles: Any) -> NDArray[np.bool_]:
         """Which particles are chosen, (n,), of a Beam or anything with the columns of one."""
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -92,11 +92,11 @@ def patch_gains(
         for i in range(across.starts[a], across.starts[a + 1]):
             for j in range(columns):
                 gains[i, j] = smooth_step(evidence[i, j] + offsets[j], (0.0, 1.0))
-        # Detail that is real beside the axis would bring the first ring's large noise with it.
-        ring = across.starts[a]
-        for j in range(columns):
-            snr = detail[ring, j] / noise[ring, j] + f32(1e-6)
-            gains[ring, j] = min(gains[ring, j], max(f32(1) - f32(w.axis_noise) / snr, f32(0)))
+        # Detail that is real beside the axis would bring the first rings' large noise with it.
+        for ring in range(across.starts[a], across.starts[a] + (2 if a == 0 else 1)):
+            for j in range(columns):
+                snr = detail[ring, j] / noise[ring, j] + f32(1e-6)
+                gains[ring, j] = min(gains[ring, j], max(f32(1) - f32(w.axis_noise) / snr, f32(0)))
     gains[rows - 1, columns - 1] = 1  # the last band holds the charge
     kept = _band_sums(count, gains, across.starts, along.starts)
     totals = _band_sums(count, np.ones_like(count), across.starts, along.starts)

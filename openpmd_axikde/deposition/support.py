@@ -15,6 +15,7 @@ _TRACE = 1e-6  # of the binned charge is added, so that no particle lies where t
 _OUTERMOST = 0.25  # the share of a particle from which a ring or a slice is inside the beam
 _NEIGHBOURHOOD = 8.0  # bandwidths: about one period of the ripples
 _LEEWAY = 3.0  # the factor by which a neighbourhood's charge may differ from that of its particles
+_LOST = (0.08, 0.2)  # the share of their charge at which particles count as lost, and as kept
 # In a hole the mean density within the innermost 128 particles is well above that within 16, which
 # is low against the beam's. An axis that is only faint has a flat density.
 _INNER, _OUTER = 16.0, 128.0
@@ -77,7 +78,10 @@ def confined(
             cut_off, whole, binned = sums[k, 0], sums[k, 1], sums[k, 2]
             wanted = min(max(whole, binned / _LEEWAY), binned * _LEEWAY)
             sums[k, 0] = min(wanted / cut_off, 1.0) if cut_off > 0 else 1.0
-            sums[k, 1] = max(binned - _LEEWAY**2 * cut_off, 0.0) / slice_sizes[k]
+            lost = (
+                (binned - cut_off) * (1 - smooth_step(cut_off / binned, _LOST)) if binned else 0.0
+            )
+            sums[k, 1] = lost / slice_sizes[k]
             sums[k, 1] /= max(ring_sizes[ring], areas[0])
         for j in range(nz):
             for kind in range(2):

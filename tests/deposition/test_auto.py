@@ -35,8 +35,7 @@ def test_smooth_beams_gain_much():
 )
 def test_hard_beams_lose_nothing(shape, start):
     for case, gain in gains(shape, start, [10**3, 10**4, 10**5], range(4)).items():
-        # Where an edge crosses the axis, keeping it keeps some of the axis's noise.
-        assert np.all(gain > [1 / 1.1, 1 / 1.2, 1 / 1.1]), case
+        assert gain.min() > 1 / 1.1, case
 
 
 def test_a_quiet_start_keeps_structure_that_the_mesh_barely_resolves():
