@@ -1,4 +1,4 @@
-"""The same 20,000 particles, deposited by cloud in cell and by the default KDE."""
+"""The same 20,000 particles, deposited by cloud in cell and by the KDE for pictures."""
 
 import argparse
 from pathlib import Path
@@ -35,7 +35,7 @@ def main():
     *maps, line = figure.subplots(1, 3)
     top = 1.15e3 * on_axis.max()
     for axes, scheme, colour in zip(maps, ["cic", "axikde"], ["0.75", "C3"], strict=True):
-        rho = 1e3 * ak.deposit(x, y, z, q, grid, scheme=scheme)
+        rho = 1e3 * ak.deposit(x, y, z, q, grid, scheme=scheme, bandwidth="snapshot")
         mirrored = np.vstack([rho[:0:-1], rho])
         image = axes.imshow(mirrored, DENSITY_COLORMAP, vmin=0, vmax=top, extent=(-7, 7, -5, 5))
         axes.set(title=scheme, xlabel="z (mm)", ylabel="r (mm)", xlim=(-5, 5), ylim=(-3.3, 3.3))

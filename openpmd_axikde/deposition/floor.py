@@ -35,6 +35,7 @@ _UNRESOLVED = 1e-4  # the mean square of a polynomial that its slice has too few
 # than itself. Without the limit, a few hundred particles would give spikes.
 _MOST_CHANGE = 0.28
 _LINE = (7.0, 12.0)  # power over shot noise at which a spectral line is noise, and surely is not
+_SHAPE_NOISE = 2.0  # the least for the higher moments, in which quiet starts have lines of 5σ
 _REST = (1.0, 3.0)  # the same, for the rest of a line that is known to be real
 _step = smooth_step.py_func  # type: ignore[attr-defined]  # on arrays it needs no compiling
 
@@ -76,8 +77,8 @@ def restore_spectral_lines(
     power = np.abs([current, *residuals]) ** 2 / (noise * binning * period / axis.steps)
     if axis.kind != "periodic":  # mirroring splits a line's power between neighbours
         power = np.array([np.convolve(row, [0.25, 0.5, 0.25])[1:-1] for row in power])
-    # Stray particles can make a moment noisier than the beam's core does.
-    power[2:] /= np.maximum(np.median(power[2:], axis=1, keepdims=True) / math.log(2), 1)
+    # Stray particles can make a higher moment noisier than the beam's core does.
+    power[2:] /= np.maximum(np.median(power[2:], axis=1, keepdims=True) / math.log(2), _SHAPE_NOISE)
     lines = _step(power[1:], _LINE)
     # A wave that shrinkage has kept in part still stands out in the current itself.
     lines[0] = np.maximum(lines[0], _step(power[0], _LINE) * _step(power[1], _REST))
