@@ -17,6 +17,7 @@ from .noise import f32, finest_band, measure_quietness, occupancy, quiet_share, 
 from .pyramid import Patches
 
 NOISE_WIDTH = 1 / (2 * math.sqrt(math.pi))  # a Gaussian of h cells passes this / h of white noise
+_DOUBT = 0.35  # of the Poisson noise
 _LEAST_RATIO, _LEAST_SHARE = 0.1, 0.01  # these keep the logarithms bounded
 
 
@@ -96,6 +97,9 @@ def patch_gains(
         for ring in range(across.starts[a], across.starts[a] + (2 if a == 0 else 1)):
             for j in range(columns):
                 snr = detail[ring, j] / noise[ring, j] + f32(1e-6)
+                if a == 0:  # unless the start is surely quiet, some Poisson noise is assumed here
+                    doubt = f32(_DOUBT) * (f32(1) - quietness) + f32(1e-6)
+                    snr = min(snr, ratio[ring, j] / doubt + f32(1e-6))
                 gains[ring, j] = min(gains[ring, j], max(f32(1) - f32(w.axis_noise) / snr, f32(0)))
     gains[rows - 1, columns - 1] = 1  # the last band holds the charge
     kept = _band_sums(count, gains, across.starts, along.starts)

@@ -36,7 +36,7 @@ def with_calibration_errors(
         return result, np.full(REPLICAS, beta_gamma)
 
     def root(some: list[Floats]) -> Floats:
-        return np.linalg.cholesky(result.uncertainty().refitted(some))
+        return np.linalg.cholesky(result.uncertainty().refitted(some)).astype(float)
 
     inverse, unit = np.linalg.inv(root(matrices)), np.eye(result.dimension)
     draws = np.random.default_rng([result.seed, 6]).standard_normal((REPLICAS, len(cases)))

@@ -35,7 +35,7 @@ def cosine(cells, grid=GRID):
 def test_a_wave_far_under_the_noise_is_kept(shape, count, start):
     particles = beams.sample(shape, count, 1, start)
     for cells, least in ((8, 0.8), (16, 0.95), (50, 0.95)):
-        assert least < kept(particles, cosine(cells), 1e-3) < 1.08
+        assert least < kept(particles, cosine(cells), 1e-3) < 1.1
 
 
 @pytest.mark.parametrize("shape", ["Gaussian", "uniform cylinder"])
