@@ -79,7 +79,7 @@ def test_units_and_aspect_ratio_do_not_matter():
     expected = ak.deposit(x, y, z, 1.0, GRID)
     grid = ak.Grid(5e-7, -5e2, 5e2, *GRID.shape)
     rho = ak.deposit(x * 1e-7, y * 1e-7, z * 100, -1e-19, grid)
-    np.testing.assert_allclose(rho / -1e-7, expected, rtol=0, atol=1e-11 * expected.max())
+    np.testing.assert_allclose(rho / -1e-7, expected, rtol=0, atol=1e-6 * expected.max())
 
 
 def test_the_result_follows_the_particles_without_jumps():

@@ -80,7 +80,7 @@ def test_array_layout_and_type_do_not_matter(scheme, bandwidth):
     step = ak.Depositor(GRID, scheme, bandwidth)
     expected = step(*table.T.astype(float, order="C"))
     for columns in (table.T, table.astype(">f8").T, table[::-1].T, table.T.tolist()):
-        np.testing.assert_allclose(step(*columns), expected, rtol=0, atol=1e-12 * expected.max())
+        np.testing.assert_allclose(step(*columns), expected, rtol=0, atol=1e-6 * expected.max())
 
 
 @every_scheme
@@ -92,7 +92,7 @@ def test_chunks_radii_and_scale_give_the_same(scheme, bandwidth):
     step.add(np.hypot(x, y)[77:], None, z[77:], q[77:] / 4, scale=4)
     out = np.full(GRID.shape, np.nan)
     assert step.finish(out) is out
-    np.testing.assert_allclose(out, expected, rtol=0, atol=1e-12 * expected.max())
+    np.testing.assert_allclose(out, expected, rtol=0, atol=1e-6 * expected.max())
     assert step.report.count == report.count
 
 

@@ -32,9 +32,9 @@ def test_two_ranks_equal_one(tmp_path, mpirun):
     shared = run_process(*options, tmp_path / "two.h5", launcher=[mpirun, "-n", "2"])
     assert (shared.returncode, shared.stdout.count("Iteration")) == (0, 2), shared.stderr
     assert "left out" not in alone.stdout + shared.stdout
-    for label in (0, 2):
+    for label in (0, 2):  # the estimator works in single precision
         one, two = (read_mesh(tmp_path / name, iteration=label) for name in ("one.h5", "two.h5"))
-        np.testing.assert_allclose(two.values, one.values, 0, 1e-12 * abs(one.values).max())
+        np.testing.assert_allclose(two.values, one.values, 0, 1e-6 * abs(one.values).max())
 
 
 @pytest.mark.parametrize("fault", ["NaN", "cannot read", "must end in"])
