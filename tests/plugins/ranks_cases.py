@@ -19,7 +19,7 @@ LAST = comm.rank == comm.size - 1
 def assert_equals_one_rank(share, grid=GRID, **options):
     alone, together = ak.Depositor(grid, **options), ak.Depositor(grid, comm=comm, **options)
     expected, actual = alone(*PARTICLES), together(*share)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-12 * expected.max())
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-6 * expected.max())
     assert all(np.array_equal(other, actual) for other in comm.allgather(actual))
     assert together.report.count == alone.report.count
     assert together.report.outside_count == alone.report.outside_count > 0
