@@ -78,10 +78,6 @@ def pyramid(axis: Axis) -> Pyramid:
 
     unpools = list(map(between, centres, (level.positions for level in levels)))
     pools = [_mean(unpool.transposed()) for unpool in unpools]
-    means = [
-        _mean(between(coarse.positions, fine.positions).scaled(fine.sizes).transposed())
-        for fine, coarse in pairwise(levels)
-    ]
     shares = _noise_shares(levels, pairs, highs)
     noises = [
         pool.transposed().scaled(share).transposed()
@@ -91,6 +87,10 @@ def pyramid(axis: Axis) -> Pyramid:
     if axis.kind == "radial":
         noise = _radial_noise(split, pool, axis, samples, shares)
     else:  # a band's samples hear about the mean over their cells
+        means = [
+            _mean(between(coarse.positions, fine.positions).scaled(fine.sizes).transposed())
+            for fine, coarse in pairwise(levels)
+        ]
         noise = descending(means, noises, patches)
     one_particle = [
         (noise @ np.ones(level.points)) / (pool @ level.sizes)

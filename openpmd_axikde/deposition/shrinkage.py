@@ -62,9 +62,6 @@ def shrink(
         """Run a kernel on the tiles of `source`. They are independent, so threads change no bit."""
         result = scratch(name, (matrix.outputs // WIDTH, len(source) * WIDTH, WIDTH), np.float32)
         result.fill(0)
-        if tasks == 1:
-            function(*others, matrix, source, result, 0, len(source))
-            return result
         spans = [(len(source) * k // tasks, len(source) * (k + 1) // tasks) for k in range(tasks)]
         parallel_map(lambda span: function(*others, matrix, source, result, *span), spans)
         return result

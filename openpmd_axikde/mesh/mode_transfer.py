@@ -15,6 +15,7 @@ from ..arrays import Floats, as_columns, plain
 from ..grid import Grid
 from ..jit import inline, kernel
 from .lanes import LANES, add_product, load, prefetch, repeat, store, swap_pairs, times, totals
+from .scratch import aligned_zeros
 
 # Few enough particles to stay in the first-level cache. With a power of two, all rows of a block
 # would compete for the same lines of it.
@@ -76,7 +77,7 @@ class Placement(NamedTuple):
 
 def new_mode_sums(grid: Grid, modes: int, dtype: DTypeLike = float) -> NDArray:
     """Zeroed sums for `bin_modes`. They add over chunks and ranks."""
-    return _aligned_zeros((grid.nr, _columns(grid), LANES * math.ceil(2 * modes / LANES)), dtype)
+    return aligned_zeros((grid.nr, _columns(grid), LANES * math.ceil(2 * modes / LANES)), dtype)
 
 
 def binned_modes(
@@ -116,7 +117,7 @@ def vector_table(
     if _columns(grid) > grid.nz:
         components = np.concatenate([components, components[..., :1]], axis=3)
     groups = components.shape[1] // LANES + 1
-    table = _aligned_zeros((*components.shape[2:], groups, 3, LANES), dtype)
+    table = aligned_zeros((*components.shape[2:], groups, 3, LANES), dtype)
     _pack(
         np.ascontiguousarray(components),
         np.eye(3) if turn is None else np.ascontiguousarray(turn),
@@ -128,14 +129,6 @@ def vector_table(
 def _columns(grid: Grid) -> int:
     """A periodic mesh repeats its first point at the end."""
     return grid.z_period + 1 if grid.periodic_z else grid.nz
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """Zeros that start on a cache line, so that no eight lanes straddle two."""
-    size = math.prod(shape)
-    memory = np.zeros(size + 16, dtype)
-    start = -memory.ctypes.data % 64 // memory.itemsize
-    return memory[start : start + size].reshape(shape)
 
 
 @kernel

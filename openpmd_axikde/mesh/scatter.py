@@ -12,7 +12,7 @@ from numba import types
 
 from ..arrays import Floats
 from ..jit import inline, kernel
-from .scratch import scratch
+from .scratch import aligned_zeros, scratch
 from .vectors import VECTOR, Emitter, intrinsic
 
 BLOCK = 248  # its scratch rows fit the first-level cache, and are not a power of two apart
@@ -31,7 +31,10 @@ def new_sums(rows: int, columns: int, samples: float = np.inf, name: str | None 
     # A spare row and spare columns take the far corners of samples on the last points. Rows are
     # never a multiple of 4 kB apart, which would stall it too.
     width = 8 * (columns // 8) + 12
-    sums = scratch(name, (rows + 1, width, entry), np.float64)
+    shape = rows + 1, width, entry
+    if name is None:
+        return aligned_zeros(shape, np.float64)[:, :columns]
+    sums = scratch(name, shape, np.float64)
     sums.fill(0.0)
     return sums[:, :columns]
 

@@ -7,23 +7,25 @@ import math
 import threading
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 _LARGEST = 2**24  # bytes; a thread does not hold on to anything larger
 _LINE = 64  # bytes in a cache line
 _held = threading.local()
 
 
-def scratch(name: str | None, shape: tuple[int, ...], dtype: type) -> NDArray:
-    """An array that starts on a cache line, with arbitrary values.
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _LINE)
 
-    It is valid until this thread asks for that name again. Without a name it is a new array.
-    """
+
+def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """An aligned array with arbitrary values, valid until this thread asks for that name again."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = vars(_held).get(name or "")
+    memory = vars(_held).get(name)
     if memory is None or len(memory) < size:
-        memory = np.empty(size + _LINE, np.uint8)
-        memory = memory[-memory.ctypes.data % _LINE :]
-        if name and size <= _LARGEST:
+        memory = aligned_zeros((size,), np.uint8)
+        if size <= _LARGEST:
             vars(_held)[name] = memory
     return np.ndarray(shape, dtype, memory)
