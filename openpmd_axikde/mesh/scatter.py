@@ -7,16 +7,13 @@ and stores them with `place`, then `scatter` adds the block to the sums.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from ..arrays import Floats
 from ..jit import inline, kernel
 from .scratch import aligned_zeros, scratch
-from .vectors import VECTOR, Emitter, intrinsic
+from .vectors import LINE, add_to, prefetch, vector
 
 BLOCK = 248  # its scratch rows fit the first-level cache, and are not a power of two apart
-_LINE = 8  # doubles in a cache line
 _CACHED_POINTS = 2**16
 
 
@@ -84,42 +81,20 @@ def scatter(block: Any, count: int, sums: Floats, sources: Any) -> None:
     """
     corners, values = block
     stride = sums.strides[0] // 8
-    whole = count - count % _LINE
-    for line in range(0, whole, _LINE):
-        for source in sources:
-            _prefetch(source, BLOCK + line)
-        for offset in range(_LINE):
+    whole = count - count % LINE
+    for line in range(0, whole, LINE):
+        prefetch(sources, BLOCK + line)
+        for offset in range(LINE):
             k = np.uint64(line + offset)  # unsigned, so that no index wraps around
             _add_sample(sums, corners[k], stride, values[0, k], values[1, k], values[2, k])
     for rest in range(whole, count):
         _add_sample(sums, corners[rest], stride, values[0, rest], values[1, rest], values[2, rest])
 
 
-@intrinsic
-def _prefetch(typing: Any, array: Any, offset: Any) -> Any:
-    """Hint that array[offset] will be read. An offset past the end is harmless."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        byte, word = ir.IntType(8), ir.IntType(32)
-        address = Emitter(context, builder, array, arguments[0]).pointer(arguments[1], byte)
-        kind = ir.FunctionType(ir.VoidType(), [byte.as_pointer(), word, word, word])
-        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        builder.call(hint, [address, word(0), word(3), word(1)])  # read, keep cached, data
-
-    return types.void(array, types.intp), generate
-
-
-@intrinsic
-def _add_sample(typing: Any, sums: Any, corner: Any, stride: Any, f: Any, g: Any, w: Any) -> Any:
-    """Add w and w² to four points with two 4-wide additions."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, corner, stride, f, g, w = arguments
-        emit, one = Emitter(context, builder, sums, array), ir.DoubleType()(1.0)
-        signs, ends = VECTOR([-1.0, -1.0, 1.0, 1.0]), VECTOR([1.0, 1.0, 0.0, 0.0])
-        powers = builder.fmul(emit.repeat(w), emit.pack(one, w, one, w))
-        both = builder.fmul(emit.multiply_add(emit.repeat(g), signs, ends), powers)
-        emit.add(corner, both, builder.fsub(emit.repeat(one), emit.repeat(f)))
-        emit.add(builder.add(corner, stride), both, emit.repeat(f))
-
-    return types.void(sums, types.intp, types.intp, *[types.float64] * 3), generate
+@inline
+def _add_sample(sums: Floats, corner: int, stride: int, f: float, g: float, w: float) -> None:
+    """Add w and w² to four points, with the shares f of the next row and g of the next column."""
+    columns = vector((-1.0, -1.0, 1.0, 1.0)) * g + vector((1.0, 1.0, 0.0, 0.0))
+    row = columns * (vector((1.0, w, 1.0, w)) * w)
+    add_to(sums, corner, row * (1 - f))
+    add_to(sums, corner + stride, row * f)

@@ -9,23 +9,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import inline, kernel
-from .vectors import Emitter, intrinsic
+from .vectors import any_nonzero, butterfly, load, store, vector
 
 Tiles = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
 WIDTH = 16
 _BLOCK = 4  # a map is stored as dense blocks of this many rows and columns
-_ROW = ir.VectorType(ir.FloatType(), WIDTH)
-_HALF_ROW = ir.VectorType(ir.FloatType(), WIDTH // 2)
-_WORD = ir.IntType(32)
+_GROUP = _BLOCK * WIDTH  # numbers in the rows that one block reads or writes
+_HALF = WIDTH // 2
+_ZEROS = (np.float32(0),) * WIDTH
 
 
 class Entries(NamedTuple):
@@ -181,10 +178,10 @@ def new_work(matrix: SparseMap) -> Tiles:
 @kernel
 def is_filled(tile: Tiles) -> bool:
     """Whether any value is not zero."""
-    group = 0
-    while group < len(tile) // _BLOCK and not _any_nonzero(tile, group):
-        group += 1
-    return group < len(tile) // _BLOCK
+    start = 0
+    while start < tile.size and not any_nonzero(load(tile, start, _GROUP)):
+        start += _GROUP
+    return start < tile.size
 
 
 @inline
@@ -200,123 +197,58 @@ def run(matrix: SparseMap, work: Tiles) -> Tiles:
     Groups of rows that are zero cost nothing: most lie outside the beam or hold no detail.
     """
     ends, sources, weights, inputs, outputs = matrix
-    filled = np.empty(len(work) // _BLOCK, np.bool_)
+    filled = np.zeros(len(work) // _BLOCK, np.bool_)
     for group in range(inputs // _BLOCK):
-        filled[group] = _any_nonzero(work, group)
-    start = 0
+        filled[group] = any_nonzero(load(work, group * _GROUP, _GROUP))
+    start = np.uint64(0)
     for index in range(len(ends)):
-        group = inputs // _BLOCK + index
-        filled[group] = _sum_blocks(work, group, filled, sources, weights, start, ends[index])
-        start = ends[index]
+        a = b = c = d = vector(_ZEROS)  # the four rows of the group
+        used, end = False, np.uint64(ends[index])
+        for block in range(start, end):
+            if filled[np.uint64(sources[block])]:
+                used = True
+                for j in range(_BLOCK):
+                    row = load(work, sources[block] * _GROUP + j * WIDTH, WIDTH)
+                    a, b = a + row * weights[block, j, 0], b + row * weights[block, j, 1]
+                    c, d = c + row * weights[block, j, 2], d + row * weights[block, j, 3]
+        group, start = inputs // _BLOCK + index, end
+        filled[np.uint64(group)] = used
+        for j, row in enumerate((a, b, c, d)):
+            store(work, group * _GROUP + j * WIDTH, row)
     return work[len(work) - outputs :]
 
 
 @kernel
 def turn(rows: Tiles, result: Tiles, tile: int) -> None:
     """Store the rows of this tile as columns of `result`."""
-    half = WIDTH // 2
     for other in range(len(result)):
         source, target = other * WIDTH**2, (other * result.shape[1] + tile * WIDTH) * WIDTH
-        for i in (0, half):
-            for j in (0, half):
+        for i in (0, _HALF):
+            for j in (0, _HALF):
                 _transpose(rows, source + i * WIDTH + j, result, target + j * WIDTH + i)
 
 
-@intrinsic
-def copy_row(typing: Any, source: Any, row: Any, target: Any, place: Any) -> Any:
+@inline
+def copy_row(source: Tiles, row: int, target: Tiles, place: int) -> None:
     """Copy a row of WIDTH numbers between contiguous arrays, counting rows from their starts."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        read, write = (
-            Emitter(context, builder, kind, array).pointer(builder.mul(at, at.type(WIDTH)), _ROW)
-            for kind, array, at in ((source, *arguments[:2]), (target, *arguments[2:]))
-        )
-        builder.store(builder.load(read, align=4), write, align=4)
-
-    return types.void(source, types.intp, target, types.intp), generate
+    store(target, place * WIDTH, load(source, row * WIDTH, WIDTH))
 
 
-def _group_pointers(emit: Emitter, builder: Any, group: Any) -> list[Any]:
-    first = builder.mul(group, group.type(_BLOCK * WIDTH))
-    return [emit.pointer(builder.add(first, group.type(k * WIDTH)), _ROW) for k in range(_BLOCK)]
-
-
-@intrinsic
-def _any_nonzero(typing: Any, work: Any, group: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emit, found = Emitter(context, builder, work, arguments[0]), ir.IntType(WIDTH)(0)
-        for pointer in _group_pointers(emit, builder, arguments[1]):
-            lanes = builder.fcmp_unordered("!=", builder.load(pointer, align=4), _ROW(None))
-            found = builder.or_(found, builder.bitcast(lanes, found.type))
-        return builder.icmp_unsigned("!=", found, found.type(0))
-
-    return types.boolean(work, types.intp), generate
-
-
-@intrinsic
-def _sum_blocks(
-    typing: Any, work: Any, group: Any, filled: Any, sources: Any, weights: Any, a: Any, b: Any
-) -> Any:
-    """Set a group of rows to the sum of the blocks a … b, and say whether any was not zero."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows, _, flags, origins, factors = (
-            Emitter(context, builder, kind, array) if isinstance(kind, types.Array) else None
-            for kind, array in zip(signature.args[:5], arguments, strict=False)
-        )
-        assert rows and flags and origins and factors
-        sums = [cgutils.alloca_once_value(builder, _ROW(None)) for _ in range(_BLOCK)]
-        used = cgutils.alloca_once_value(builder, cgutils.false_bit)
-        first, last = arguments[5:]
-        with cgutils.for_range(builder, last, start=first) as loop:
-            origin = builder.sext(builder.load(origins.pointer(loop.index, _WORD)), first.type)
-            flag = builder.load(flags.pointer(origin, ir.IntType(8)))
-            with builder.if_then(builder.icmp_unsigned("!=", flag, flag.type(0))):
-                builder.store(cgutils.true_bit, used)
-                block = builder.mul(loop.index, first.type(_BLOCK**2))
-                for j, pointer in enumerate(_group_pointers(rows, builder, origin)):
-                    row = builder.load(pointer, align=4)
-                    for i, total in enumerate(sums):
-                        place = builder.add(block, first.type(_BLOCK * j + i))
-                        factor = builder.load(factors.pointer(place, ir.FloatType()))
-                        lanes = builder.insert_element(_ROW(None), factor, _WORD(0))
-                        lanes = rows.lane(lanes, 0)
-                        builder.store(rows.multiply_add(lanes, row, builder.load(total)), total)
-        for total, pointer in zip(sums, _group_pointers(rows, builder, arguments[1]), strict=True):
-            builder.store(builder.load(total), pointer, align=4)
-        return builder.load(used)
-
-    index = types.intp
-    return types.boolean(work, index, filled, sources, weights, index, index), generate
-
-
-@intrinsic
-def _transpose(typing: Any, source: Any, start: Any, target: Any, place: Any) -> Any:
+@inline
+def _transpose(source: Tiles, start: int, target: Tiles, place: int) -> None:
     """Transpose a square of 8 × 8 numbers, by swapping ever larger parts of pairs of rows."""
+    a, b = _pair(source, start)
+    c, d = _pair(source, start + 2 * WIDTH)
+    e, f = _pair(source, start + 4 * WIDTH)
+    g, h = _pair(source, start + 6 * WIDTH)
+    (a, c), (b, d) = butterfly(a, c, 2), butterfly(b, d, 2)
+    (e, g), (f, h) = butterfly(e, g, 2), butterfly(f, h, 2)
+    (a, e), (b, f) = butterfly(a, e, 4), butterfly(b, f, 4)
+    (c, g), (d, h) = butterfly(c, g, 4), butterfly(d, h, 4)
+    for k, row in enumerate((a, b, c, d, e, f, g, h)):
+        store(target, place + k * WIDTH, row)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        read, write = (
-            [
-                Emitter(context, builder, kind, array).pointer(
-                    builder.add(at, at.type(k * WIDTH)), _HALF_ROW
-                )
-                for k in range(8)
-            ]
-            for kind, array, at in ((source, *arguments[:2]), (target, *arguments[2:]))
-        )
-        rows = [builder.load(pointer, align=4) for pointer in read]
-        for bit in (1, 2, 4):
-            rows = [
-                builder.shuffle_vector(
-                    rows[i & ~bit],
-                    rows[i | bit],
-                    ir.VectorType(_WORD, 8)(
-                        [8 * bool(j & bit) + (j & ~bit | i & bit) for j in range(8)]
-                    ),
-                )
-                for i in range(8)
-            ]
-        for row, pointer in zip(rows, write, strict=True):
-            builder.store(row, pointer, align=4)
 
-    return types.void(source, types.intp, target, types.intp), generate
+@inline
+def _pair(source: Tiles, start: int) -> Any:
+    return butterfly(load(source, start, _HALF), load(source, start + WIDTH, _HALF), 1)
