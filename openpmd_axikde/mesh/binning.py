@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, as_columns, plain, require_finite
 from ..grid import Grid
@@ -136,13 +136,18 @@ def bin_particles(
     )
 
 
+def on_mesh(squared_radius: Floats, z: Floats, grid: Grid) -> NDArray[np.bool_]:
+    """Which particles `bin_particles` keeps, from x² + y² in m² and z in m, each (n,)."""
+    return _is_inside.py_func(squared_radius, z, _mesh_constants(grid))  # type: ignore[attr-defined]
+
+
 def particles_inside(
     x: ArrayLike, y: ArrayLike | None, z: ArrayLike, q: ArrayLike, grid: Grid
 ) -> tuple[Floats, Floats, Floats]:
     """r (m), z (m) and q of the particles that `bin_particles` keeps; z is wrapped if periodic."""
     x, y, z, q = (c.astype(float) for c in as_columns(x=x, y=0.0 if y is None else y, z=z, q=q))
     square = x * x + y * y
-    inside = _is_inside.py_func(square, z, _mesh_constants(grid))  # type: ignore[attr-defined]
+    inside = on_mesh(square, z, grid)
     if grid.periodic_z:
         z = grid.z_min + (z - grid.z_min) % (grid.z_max - grid.z_min)
     return np.minimum(np.sqrt(square[inside]), grid.r_max), z[inside], q[inside]
