@@ -30,7 +30,7 @@ from .postprocess.convert import convert as convert
 from .postprocess.density import DensityMap as DensityMap
 from .postprocess.density import density_map as density_map
 from .postprocess.deposit import Deposit as Deposit
-from .postprocess.entry import deposit as deposit
+from .postprocess.deposit_dispatch import deposit as deposit
 from .postprocess.frames import Frames as Frames
 from .postprocess.history import History as History
 from .postprocess.history import history as history

@@ -3,17 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, as_columns, require_finite
 from ..constants import c
+from .moments import RunningMoments
 from .selection import Conditions, Selection
 from .twiss import Twiss, ellipse_area
 
 _PER_PARTICLE = ("x", "y", "z", "t", "weight", "px", "py", "pz", "id")
 _ROUNDING = 1e-14  # a relative momentum spread below this is no spread
+_SINGLE_PRECISION = 3e-7
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -75,17 +78,23 @@ class Beam:
         picked = {name: column[which] for name, column in self._columns().items()}  # type: ignore[index]
         return replace(self, **picked)  # type: ignore[arg-type]
 
+    def split(self, size: int) -> list["Beam"]:
+        """Pieces of at most `size` particles, which share this beam's memory."""
+        return [self.select(slice(start, start + size)) for start in range(0, len(self), size)]
+
     @staticmethod
     def join(parts: Sequence["Beam"]) -> "Beam":
-        """The particles of several pieces of one species, in order, with a charge and mass each."""
-        joined = {
-            name: np.concatenate(
-                [np.broadcast_to(getattr(part, name), len(part)) for part in parts]
-            )
-            for name in {"charge", "mass", *parts[0]._columns()}
-            if name != "id" or all(part.id is not None for part in parts)
-        }
-        return replace(parts[0], **{"id": None, **joined})  # type: ignore[arg-type]
+        """The particles of several pieces of one species, in order."""
+        names = {"charge", "mass", *parts[0]._columns()}
+        if any(part.id is None for part in parts):
+            names.discard("id")
+        joined: dict[str, Any] = {"id": None}
+        for name in names:
+            columns = [np.broadcast_to(getattr(part, name), len(part)) for part in parts]
+            joined[name] = np.concatenate(columns)
+        for name in ("charge", "mass"):
+            joined[name] = common_value(joined[name], joined["weight"])
+        return replace(parts[0], **joined)
 
     def require_finite(self) -> None:
         """Raise ValueError naming the first array that holds NaN or infinity."""
@@ -155,10 +164,7 @@ class Beam:
 
     def mean(self, values: Floats) -> float:
         """The mean over the real particles of `values`, (n,); exact where all are equal."""
-        total = self.weight.sum()
-        if not total:
-            raise ValueError(f"species {self.species!r} has no weight: it holds no real particle")
-        return float(values[0] + (values - values[0]) @ self.weight / total)
+        return float(self._moments(values).mean[0])
 
     def emittance(self, plane: str = "x") -> float:
         """The normalised rms emittance √(⟨x²⟩⟨px²⟩ − ⟨x px⟩²)/mc of plane "x" or "y", m.
@@ -168,7 +174,8 @@ class Beam:
         self.require_known("mass")
         position, momentum = self._plane(plane)
         with np.errstate(divide="ignore", invalid="ignore"):  # NaN for photons
-            return float(ellipse_area(self._covariance(position, momentum / (self.mass * c))))
+            moments = self._moments(position, momentum / (self.mass * c))
+            return float(ellipse_area(moments.covariance))
 
     def twiss(self, plane: str = "x") -> Twiss:
         """The geometric emittance and the Twiss values of plane "x" or "y".
@@ -186,7 +193,7 @@ class Beam:
         px, py, pz = self.momenta
         p = np.sqrt(px * px + py * py + pz * pz)
         mean = self.mean(p) or math.nan
-        covariance = self._covariance(position, momentum / mean, p / mean)
+        covariance = self._moments(position, momentum / mean, p / mean).covariance
         spread = covariance[2, 2]
         dispersion = covariance[:2, 2] / spread if spread > _ROUNDING**2 else np.zeros(2)
         return covariance[:2, :2] - np.outer(dispersion, dispersion) * spread, dispersion
@@ -196,9 +203,10 @@ class Beam:
             raise ValueError(f'the plane must be "x" or "y", not {plane!r}')
         return getattr(self, plane), self.momenta["xy".index(plane)]
 
-    def _covariance(self, *columns: Floats) -> Floats:
-        centred = np.array([column - self.mean(column) for column in columns])
-        return (centred * self.weight) @ centred.T / self.weight.sum()
+    def _moments(self, *columns: Floats) -> RunningMoments:
+        if not (moments := RunningMoments.of(columns, self.weight)).weight:
+            raise ValueError(f"species {self.species!r} has no weight: it holds no real particle")
+        return moments
 
     def at_time(self, time: float | None = None) -> "Beam":
         """The beam drifted in straight lines to one time in seconds, by default its mean time."""
@@ -229,3 +237,11 @@ class Beam:
         path = (z - self.z) / pz
         x, y, t = self.x + path * px, self.y + path * py, self.t + path * self.energy / c**2
         return replace(self, x=x, y=y, z=np.full(len(self), z), t=t)
+
+
+def common_value(values: Floats | float, weight: Floats) -> Floats | float:
+    """One number, if all particles that have weight share it to single precision or lack it."""
+    if not isinstance(values, np.ndarray) or not len(weighted := values[weight != 0]):
+        return values
+    is_shared = np.ptp(weighted) <= _SINGLE_PRECISION * abs(weighted[0])
+    return float(weighted[0]) if is_shared or np.isnan(weighted).all() else values

@@ -16,7 +16,7 @@ Particles = Any
 def is_particles(thing: object) -> bool:
     """Whether `as_beam` knows this kind of object."""
     marks = ("in_z_coordinates", "total_charge")  # of a ParticleGroup, and of any Cheetah beam
-    return location(thing) is not None or any(mark in dir(thing) for mark in marks)
+    return location(thing)[0] is not None or any(mark in dir(thing) for mark in marks)
 
 
 def as_beam(particles: Particles) -> Beam:
@@ -28,10 +28,11 @@ def as_beam(particles: Particles) -> Beam:
     """
     if isinstance(particles, Beam):
         return particles
-    if found := location(particles):
+    path, iteration = location(particles)
+    if path is not None:
         import openpmd_axikde  # the readers are a later layer, and slow to import
 
-        return openpmd_axikde.read_beam(found[0], iteration=found[1])
+        return openpmd_axikde.read_beam(path, iteration=iteration)
     if hasattr(particles, "in_z_coordinates"):
         return _from_particle_group(particles)
     if hasattr(particles, "survival_probabilities"):
@@ -42,15 +43,15 @@ def as_beam(particles: Particles) -> Beam:
     )
 
 
-def location(particles: Particles) -> tuple[str, int | None] | None:
-    """The path and the iteration, if any, of particles that are in files."""
+def location(particles: Particles) -> tuple[str | None, int | None]:
+    """The path of particles that are in files, and their iteration if they name one."""
     iteration = None
     if isinstance(particles, tuple) and len(particles) == 2 and np.isscalar(particles[1]):
         particles, iteration = particles
     if isinstance(particles, str | os.PathLike):
         return os.fspath(particles), iteration
     if (reader := getattr(particles, "data_reader", None)) is None:
-        return None
+        return None, None
     # An OpenPMDTimeSeries keeps no path, but each of its back ends knows the files.
     if reader.backend == "h5py":
         return os.path.commonpath(list(reader.iteration_to_file.values())), iteration

@@ -1,30 +1,18 @@
-"""The entry point: finds the commands, and turns a user's mistake into one message."""
+"""The entry point: gathers the commands, and turns a user's mistake into one message."""
 
 import faulthandler
 import gc
-import importlib
 import os
-import pkgutil
 import signal
 import sys
 from typing import Any
 
 import click
 
-from . import commands
+from .commands import postprocess, reconstruct, template
 
 
-class Commands(click.Group):
-    """The modules of `commands`, each imported when it is asked for."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        return importlib.import_module(f"{commands.__name__}.{cmd_name}").command
-
+class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -37,7 +25,11 @@ class Commands(click.Group):
             raise click.ClickException(cause) from error
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[*postprocess.COMMANDS, reconstruct.command, template.command],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="openpmd_axikde")
 @click.option("--debug", is_flag=True, help="Show tracebacks and the messages of HDF5 and ADIOS2.")
 def axikde(debug: bool) -> None:

@@ -1,4 +1,4 @@
-"""The options that the commands share."""
+"""The options that the commands share, and how their values are read."""
 
 import math
 import re
@@ -27,9 +27,7 @@ def _parse_iteration(ctx: click.Context, param: click.Parameter, text: str) -> A
 
 
 def _parse_one(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
-    if text is None or re.fullmatch(r"-?\d+|last", text := text.strip().lower()):
-        return text and int(text.replace("last", "-1"))  # type: ignore[return-value]
-    raise click.BadParameter(f"{text!r} is not a number or last")
+    return -1 if str(text).lower() == "last" else click.INT(text, param, ctx)
 
 
 class BandwidthCommand(click.Command):
@@ -44,8 +42,11 @@ class BandwidthCommand(click.Command):
         if "--bandwidth" in args:
             at = args.index("--bandwidth") + 1
             if numbers := list(takewhile(_is_number, args[at:])):
-                args = [*args[:at], ",".join(numbers), *args[at + len(numbers) :]]
-        return super().parse_args(ctx, args)
+                args[at : at + len(numbers)] = [",".join(numbers)]
+        rest = super().parse_args(ctx, args)
+        if (text := ctx.params.get("bandwidth")) is not None:
+            ctx.params["bandwidth"] = _bandwidth(text)
+        return rest
 
 
 def _is_number(text: str) -> bool:
@@ -56,34 +57,15 @@ def _is_number(text: str) -> bool:
     return True
 
 
-def _parse_bandwidth(
-    ctx: click.Context, param: click.Parameter, text: str
-) -> str | tuple[float, ...]:
+def _bandwidth(text: str) -> str | tuple[float, ...]:
     if text.lower() in ("auto", "snapshot", "scott"):
         return text.lower()
     parts = re.findall(r"[^\s,;()]+", text)
     if not parts or not all(_is_number(part) and 0 <= float(part) < math.inf for part in parts):
-        raise click.BadParameter(
-            f"{text!r} is not snapshot, auto, scott or widths in SI, such as 1e-4"
+        raise click.UsageError(
+            f"the bandwidth {text!r} is not snapshot, auto, scott or widths in SI, such as 1e-4"
         )
     return tuple(map(float, parts))
-
-
-def bandwidth_option(default: str, help: str) -> Callable[[Command], Command]:
-    """--bandwidth of a BandwidthCommand: a rule's name or a tuple of any length."""
-    return click.option(
-        "--bandwidth", default=default, show_default=True, callback=_parse_bandwidth, help=help
-    )
-
-
-def grid_option(metavar: str, default: str) -> Callable[[Command], Command]:
-    """--grid for two axes."""
-    return click.option(
-        "--grid",
-        type=(int, int),
-        metavar=metavar,
-        help=f"The number of mesh points.  [default: {default}]",
-    )
 
 
 code_option = click.option(
@@ -92,28 +74,6 @@ code_option = click.option(
     default="openpmd",
     show_default=True,
     help="The code that will load the beam: openpmd (warpx, fbpic, wake-t), impactx or cheetah.",
-)
-r_max_option = click.option(
-    "--r-max", type=float, help="The mesh's radius in m.  [default: fits the beam]"
-)
-z_range_option = click.option(
-    "--z-range",
-    type=(float, float),
-    metavar="MIN MAX",
-    help="The mesh's ends along z in m.  [default: fits the beam]",
-)
-along_option = click.option(
-    "--along",
-    type=click.Choice(["z", "t"], case_sensitive=False),
-    help="z at one time, or t at one plane.  [default: as recorded]",
-)
-range_option = click.option(
-    "--range",
-    "--z-range",
-    "limits",
-    type=(float, float),
-    metavar="MIN MAX",
-    help="The ends along z in m, or along t in s.  [default: fits the beam]",
 )
 
 
@@ -185,6 +145,3 @@ def output_options(table: bool, series: bool = True) -> Callable[[Command], Comm
         ),
         *[shared] * series,
     )
-
-
-SUMMED = "The species, if there are several; all sums them."

@@ -1,17 +1,18 @@
-"""openPMD files: particles in, meshes and beams out."""
+"""openPMD files: particles in, meshes and beams out.
 
-from .beams import CODES, write_beam, write_pieces
-from .chunk import Chunk
+Reading runs from `series` through `reader`, a code's `dialects` and `records` down to `backends`.
+"""
+
+from .beams import write_beam, write_pieces
 from .guard import OutputGuard
+from .layouts import CODES
 from .meshes import Mesh, MeshWriter, rz_mesh
-from .reader import ParticleReader
+from .reader import NoLiveParticles, ParticleReader
 from .series import BeamSeries, Iteration, read_beam
-from .stored import NoLiveParticles
 
 __all__ = [
     "CODES",
     "BeamSeries",
-    "Chunk",
     "Iteration",
     "Mesh",
     "MeshWriter",

@@ -8,12 +8,10 @@ import numpy as np
 import openpmd_api
 
 from ..beam import Particles, as_beam
-from .layouts import LAYOUTS, Columns, Layout, Pieces, WholeBeam
+from .layouts import CODES, BeamLayout, ByPath, Pieces, WholeBeam
 from .output import create_series
-from .records import SCALAR, declare, set_attributes, set_dimension, store
 from .stored import CHUNK_SIZE
-
-CODES = tuple(LAYOUTS)
+from .storing import SCALAR, declare, set_attributes, set_dimension, store
 
 
 def write_beam(
@@ -28,8 +26,7 @@ def write_beam(
     and ParticleGroup. `code="impactx"` and `"cheetah"` hold it at one plane. The beam is drifted
     as needed. `attributes` go to the file's root: text, numbers, or anything else as JSON.
     """
-    beam = as_beam(beam)
-    pieces = [beam.select(slice(at, at + CHUNK_SIZE)) for at in range(0, len(beam), CHUNK_SIZE)]
+    pieces = as_beam(beam).split(CHUNK_SIZE)
     write_pieces(lambda: pieces, Path(path).expanduser(), code, attributes or {})
 
 
@@ -37,7 +34,7 @@ def write_pieces(
     pieces: Pieces, path: Path, code: str, attributes: Mapping[str, object]
 ) -> WholeBeam:
     """`write_beam` for a beam that is never all in memory. No piece may be empty."""
-    layout_for = LAYOUTS.get(code.lower().replace("_", "-"))
+    layout_for = CODES.get(code.lower().replace("_", "-"))
     if layout_for is None:
         raise ValueError(f"unknown code {code!r}: choose {', '.join(CODES)}")
     whole = WholeBeam(pieces)
@@ -55,7 +52,7 @@ def write_pieces(
 
 
 def _store_species(
-    group: openpmd_api.ParticleSpecies, layout: Layout, template: Columns, whole: WholeBeam
+    group: openpmd_api.ParticleSpecies, layout: BeamLayout, template: ByPath, whole: WholeBeam
 ) -> None:
     arrays = {}
     for path, values in template.items():

@@ -3,17 +3,18 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats
 from ..beam import Beam
+from ..beam.moments import RunningMoments
 from ..constants import c
 from ..species import identify_species
 
 Pieces = Callable[[], Iterable[Beam]]  # goes through a beam anew at each call
-Columns = dict[str, np.ndarray | float]  # by path; a number is a constant column
+ByPath = dict[str, np.ndarray | float]  # a species' columns; a number is a constant one
 
 # The dimension of each record, and the power of the weighting that a macroparticle's value has.
 _RECORDS: dict[str, tuple[dict[str, float], float]] = {
@@ -28,29 +29,24 @@ _RECORDS: dict[str, tuple[dict[str, float], float]] = {
 }
 
 
-@dataclass(frozen=True)
-class Layout:
+class BeamLayout(NamedTuple):
     """How a species is stored."""
 
     name: str
     time: float
     attributes: Mapping[str, object]
-    records: Mapping[str, tuple[dict[str, float], float]]
-    columns: Callable[[Beam, int], Columns]  # of a piece, given the index of its first particle
+    columns: Callable[[Beam, int], ByPath]  # of a piece, given the index of its first particle
+    records: Mapping[str, tuple[dict[str, float], float]] = _RECORDS
 
 
 class WholeBeam:
     """A beam that comes in pieces, checked to be one that the codes can load."""
 
     def __init__(self, pieces: Pieces) -> None:
-        self.pieces = pieces
-        self.count, self.weight = 0, 0.0
+        self.pieces, self.count = pieces, 0
+        moments = RunningMoments(3)
         for piece in pieces():
-            if piece.at_cathode:
-                raise ValueError(
-                    f"species {piece.species!r} is still in the cathode, and the codes load only "
-                    "particles that have been emitted"
-                )
+            piece.require_emitted()
             piece.require_finite()
             piece.require_known("charge", "mass")
             if not self.count:
@@ -62,23 +58,23 @@ class WholeBeam:
             if np.any(piece.weight < 0):
                 raise ValueError("weight counts real particles, so it must not be negative")
             self.count += len(piece)
-            self.weight += piece.weight.sum()
-        if not self.weight:
+            moments.add([piece.t, piece.z, piece.gamma], piece.weight)
+        if not moments.weight:
             raise ValueError("the beam has no particle to write")
-        if not self.mass:
-            raise ValueError(f"species {self.species!r} is massless, but the codes need a mass")
+        self.weight = moments.weight
+        self.mean_t, self.mean_z, self.mean_gamma = moments.mean.tolist()
 
-    def mean(self, quantity: Callable[[Beam], Floats]) -> float:
-        """The mean over the real particles; exact where all are equal."""
-        origin, moment = math.nan, 0.0
+    def arrival_time(self) -> float:
+        """The mean time at which the particles cross the plane `mean_z`, s."""
+        moments = RunningMoments(1)
         for piece in self.pieces():
-            values = quantity(piece)
-            origin = float(values[0]) if math.isnan(origin) else origin
-            moment += float((values - origin) @ piece.weight)
-        return float(origin + moment / self.weight)
+            if not np.all(piece.momenta[2] > 0):
+                raise ValueError("a code that tracks in s needs every particle to move toward +z")
+            moments.add([piece.at_z(self.mean_z).t], piece.weight)
+        return float(moments.mean[0])
 
 
-def _standard(whole: WholeBeam, time: float, columns: Callable[[Beam, int], Columns]) -> Layout:
+def _standard(whole: WholeBeam, time: float, columns: Callable[[Beam, int], ByPath]) -> BeamLayout:
     """The base standard, with the attributes that ParticleGroup needs besides."""
     attributes = {
         "speciesType": identify_species(whole.charge, whole.mass).name,
@@ -88,10 +84,10 @@ def _standard(whole: WholeBeam, time: float, columns: Callable[[Beam, int], Colu
     }
     # openPMD allows only letters, digits and underscores in a name.
     name = re.sub(r"\W", "_", whole.species.replace("H-", "Hminus"), flags=re.ASCII) or "beam"
-    return Layout(name, time, attributes, _RECORDS, columns)
+    return BeamLayout(name, time, attributes, columns)
 
 
-def _standard_columns(whole: WholeBeam, beam: Beam, time: Floats | float) -> Columns:
+def _standard_columns(whole: WholeBeam, beam: Beam, time: Floats | float) -> ByPath:
     return {
         **{f"position/{axis}": getattr(beam, axis) for axis in "xyz"},
         **{f"positionOffset/{axis}": 0.0 for axis in "xyz"},
@@ -107,40 +103,31 @@ def _standard_columns(whole: WholeBeam, beam: Beam, time: Floats | float) -> Col
     }
 
 
-def _at_one_time(whole: WholeBeam) -> Layout:
-    time = whole.mean(lambda piece: piece.t)
-    return _standard(
-        whole, time, lambda piece, _: _standard_columns(whole, piece.at_time(time), time)
-    )
+def _at_one_time(whole: WholeBeam) -> BeamLayout:
+    def columns(piece: Beam, first: int) -> ByPath:
+        return _standard_columns(whole, piece.at_time(whole.mean_t), whole.mean_t)
+
+    return _standard(whole, whole.mean_t, columns)
 
 
-def _plane_and_time(whole: WholeBeam) -> tuple[float, float]:
-    """The mean z, and the mean time at which the particles cross it."""
-    if not all(np.all(piece.momenta[2] > 0) for piece in whole.pieces()):
-        raise ValueError("a code that tracks in s needs every particle to move toward +z")
-    z = whole.mean(lambda piece: piece.z)
-    return z, whole.mean(lambda piece: piece.at_z(z).t)
-
-
-def _for_cheetah(whole: WholeBeam) -> Layout:
+def _for_cheetah(whole: WholeBeam) -> BeamLayout:
     """Cheetah takes c·t as the delay behind the reference particle, and ignores z."""
-    z, time = _plane_and_time(whole)
+    time = whole.arrival_time()
 
-    def columns(piece: Beam, first: int) -> Columns:
-        piece = piece.at_z(z)
+    def columns(piece: Beam, first: int) -> ByPath:
+        piece = piece.at_z(whole.mean_z)
         return _standard_columns(whole, piece, piece.t - time)
 
     return _standard(whole, time, columns)
 
 
-def _for_impactx(whole: WholeBeam) -> Layout:
+def _for_impactx(whole: WholeBeam) -> BeamLayout:
     """Coordinates relative to a reference particle on the axis, at the mean energy and time."""
-    s, time = _plane_and_time(whole)
-    gamma = whole.mean(lambda piece: piece.gamma)
+    s, time, gamma = whole.mean_z, whole.arrival_time(), whole.mean_gamma
     beta_gamma = math.sqrt(gamma**2 - 1)
     momentum = beta_gamma * whole.mass * c
 
-    def columns(piece: Beam, first: int) -> Columns:
+    def columns(piece: Beam, first: int) -> ByPath:
         piece = piece.at_z(s)
         zeros = np.zeros(len(piece))
         numbers = np.arange(first + 1, first + 1 + len(piece), dtype=np.uint64)
@@ -175,10 +162,10 @@ def _for_impactx(whole: WholeBeam) -> Layout:
         "mass": whole.mass,
     }
     attributes = {f"{name}_ref": value for name, value in reference.items()}
-    return Layout("beam", s, attributes, _RECORDS | {"momentum": ({}, 0)}, columns)
+    return BeamLayout("beam", s, attributes, columns, _RECORDS | {"momentum": ({}, 0)})
 
 
-LAYOUTS = {
+CODES = {
     **dict.fromkeys(("openpmd", "warpx", "fbpic", "wake-t"), _at_one_time),
     "impactx": _for_impactx,
     "cheetah": _for_cheetah,

@@ -15,7 +15,7 @@ from ..grid import Grid
 from .guard import OutputGuard
 from .output import Draft, create_series
 from .paths import is_pattern, with_iteration
-from .records import SCALAR, declare, set_attributes, set_dimension, store
+from .storing import SCALAR, declare, set_attributes, set_dimension, store
 from .workarounds.openpmd import set_position
 
 
@@ -24,40 +24,24 @@ class Mesh:
     """A scalar or vector field on a uniform mesh, in SI."""
 
     name: str
-    # One array with a dimension for each axis, or such arrays by component; a number fills one.
-    values: Floats | Mapping[str, Floats | float]
+    values: Floats | Mapping[str, Floats]  # with a dimension for each axis; a vector's by component
     axes: Mapping[str, tuple[float, float, int]]  # label: first point, step, number of points
     dimension: Mapping[str, float]  # powers of "L", "M", "T" and "I"
     attributes: Mapping[str, object] = field(default_factory=dict)
     geometry: str = "cartesian"
 
     @property
-    def components(self) -> Mapping[str, Floats | float]:
-        return self.values if isinstance(self.values, Mapping) else {SCALAR: self.values}
-
-    def arrays(self) -> dict[str, Floats]:
-        """The components as they are stored: all of one shape, which in thetaMode has the modes.
-
-        None is a constant record, which openPMD-viewer's h5py back end cannot draw in 3D.
-        """
-        shape = tuple(count for _, _, count in self.axes.values())
-        arrays = {name: np.asarray(values, float) for name, values in self.components.items()}
-        arrays = {name: a if a.ndim else np.full(shape, a) for name, a in arrays.items()}
-        if self.geometry != "thetaMode":
-            return {name: values.reshape(shape) for name, values in arrays.items()}
-        arrays = {name: values.reshape(-1, *shape) for name, values in arrays.items()}
-        terms = max(map(len, arrays.values()))
-        if not terms % 2:
-            raise ValueError(f"the mesh {self.name} needs a cosine and a sine term for each mode")
-        return {
-            name: a if len(a) == terms else np.pad(a, ((0, terms - len(a)), (0, 0), (0, 0)))
-            for name, a in arrays.items()
-        }
+    def components(self) -> dict[str, Floats]:
+        """The arrays as they are stored, which in thetaMode have the modes as a first dimension."""
+        shape = [count for _, _, count in self.axes.values()]
+        shape = [-1, *shape] if self.geometry == "thetaMode" else shape
+        named = self.values if isinstance(self.values, Mapping) else {SCALAR: self.values}
+        return {name: np.asarray(values, float).reshape(shape) for name, values in named.items()}
 
 
 def rz_mesh(
     name: str,
-    values: Floats | Mapping[str, Floats | float],
+    values: Floats | Mapping[str, Floats],
     grid: Grid,
     dimension: Mapping[str, float],
     attributes: Mapping[str, object],
@@ -92,19 +76,20 @@ class MeshWriter(ExitStack):
 
     def write(self, label: int, meshes: Sequence[Mesh], time: float = 0.0, dt: float = 0.0) -> None:
         """Write one iteration; `time` and `dt` are in seconds."""
-        arrays = [mesh.arrays() for mesh in meshes]
-        sizes = [values.nbytes for components in arrays for values in components.values()]
+        sizes = [values.nbytes for mesh in meshes for values in mesh.components.values()]
         with ExitStack() as stack:
             draft = self._draft
             if draft is None:
                 self._guard.protect(with_iteration(self._path, label))
                 draft = stack.enter_context(create_series(self._path, {}, label))
             with draft.iteration(label, time, dt, sizes) as iteration:
-                for mesh, components in zip(meshes, arrays, strict=True):
-                    _store_mesh(iteration.meshes[mesh.name], mesh, components)
+                for mesh in meshes:
+                    _store_mesh(iteration.meshes[mesh.name], mesh)
 
 
-def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh, components: Mapping[str, Floats]) -> None:
+def _store_mesh(record: openpmd_api.Mesh, mesh: Mesh) -> None:
+    """No component is a constant record, which openPMD-viewer's h5py back end cannot draw in 3D."""
+    components = mesh.components
     starts, steps, _ = zip(*mesh.axes.values(), strict=True)
     record.geometry = getattr(openpmd_api.Geometry, mesh.geometry)
     if mesh.geometry == "thetaMode":

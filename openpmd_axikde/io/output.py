@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import openpmd_api
@@ -12,7 +11,7 @@ import openpmd_api
 from ..files import naming_errors, real_path, replace_file, scratch_folder
 from .guard import OutputGuard
 from .paths import ITERATION_MARK, is_pattern, with_iteration
-from .records import set_attributes
+from .storing import set_attributes
 from .workarounds.full_disk import claim_room, release_room
 from .workarounds.openpmd import calling_api, dropping_records_on_error
 
@@ -29,7 +28,13 @@ _GROUP_SIZE = 2**14
 _COMPONENT_SIZE = 2**12
 _JSON_GROWTH = 4  # 8 bytes become up to 25 characters
 _ADIOS2_PART = re.compile(r"(data|md|mmd)\.\d+|md\.idx|profiling\.json")
-_version = cache(version)
+
+
+@cache
+def _version() -> str:
+    from importlib.metadata import version  # slow to import, and only writing needs it
+
+    return version(_SOFTWARE)
 
 
 class Draft:
@@ -57,7 +62,7 @@ class Draft:
         """Set the attributes of the file's root."""
         self._reserve(2 * len(str(attributes)))
         with calling_api(self._action):
-            self._series.set_software(_SOFTWARE, _version(_SOFTWARE))
+            self._series.set_software(_SOFTWARE, _version())
             own = {"author": _SOFTWARE, "axikdeFormat": FORMAT_VERSION}
             set_attributes(self._series, {**own, **attributes})
 

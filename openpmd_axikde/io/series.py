@@ -2,19 +2,19 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from ..beam import Beam, Conditions, Selection
 from ..species import find_species
-from .backends.sources import NumberedFiles, open_source
-from .dialects import dialect_of
-from .paths import find_files
-from .reader import ParticleReader
-from .stored import NoLiveParticles, Source, StoredIteration
+from .backends.api import ApiFile, ApiStream
+from .dialects import reader_for
+from .paths import ADIOS2_SUFFIXES, find_files
+from .reader import NoLiveParticles, ParticleReader
+from .stored import StoredFile, StoredIteration
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Iteration:
         if name not in self.species:
             raise ValueError(f"there is no species {species!r}; the choices are {choices}")
         kind = None if particle is None else find_species(particle)
-        return ParticleReader(dialect_of(name, self.stored, kind, self.plasma_density))
+        return reader_for(name, self.stored, kind, self.plasma_density)
 
 
 class BeamSeries:
@@ -67,24 +67,27 @@ class BeamSeries:
         self._plasma_density = plasma_density
         self.path = Path(path).expanduser()
         self.is_stream = self.path.suffix == ".sst"
-        files = {0: self.path} if self.is_stream else find_files(self.path)
-        self.files = list(files.values())
-        self._source: Source = NumberedFiles(files) if len(files) > 1 else open_source(*self.files)
+        self._numbered = {0: self.path} if self.is_stream else find_files(self.path)
+        self.files = list(self._numbered.values())
+        # Of several files each is open only while it is read, so a bad one spoils no other.
+        self._file = _open_file(*self.files) if len(self.files) == 1 else None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._source.close()
+        if self._file:
+            self._file.close()
 
     def labels(self, iteration: int | range | None = None) -> Sequence[int] | Iterator[int]:
         """The iteration numbers: all, those in a range, or one, which if negative counts back.
 
         For a stream they come from an iterator that waits for each step.
         """
+        present = self._file.labels if self._file else self._numbered
         if self.is_stream:
-            return self._stream_labels(iteration)
-        labels = list(self._source.labels)
+            return self._stream_labels(present, iteration)
+        labels = list(present)
         if not labels:
             raise ValueError(f"{self.path} holds no readable iteration")
         if iteration is None:
@@ -100,13 +103,13 @@ class BeamSeries:
             raise ValueError(f"{self.path} has no iteration {which}; it has {listed(labels)}")
         return chosen
 
-    def _stream_labels(self, iteration: int | range | None) -> Iterator[int]:
+    def _stream_labels(self, steps: Iterable[int], iteration: int | range | None) -> Iterator[int]:
         if isinstance(iteration, int):
             if iteration < 0:
                 raise ValueError("a stream cannot be counted from its end: name the iteration")
             iteration = range(iteration, iteration + 1)
         found = False
-        for label in self._source.labels:
+        for label in steps:
             if iteration is None or label in iteration:
                 found = True
                 yield label
@@ -118,12 +121,32 @@ class BeamSeries:
     @contextmanager
     def open(self, label: int) -> Iterator[Iteration]:
         """Open one of the `labels`. Its readers are valid until the block ends."""
-        with self._source.open(label) as stored:
+        with ExitStack() as stack:
+            file, inner = self._file, [label]
+            if file is None:
+                file = stack.enter_context(closing(_open_file(path := self._numbered[label])))
+                if len(inner := list(file.labels)) != 1:
+                    raise ValueError(f"{path} holds {len(inner)} iterations: read it by itself")
+            stored = stack.enter_context(file.open(*inner))
+            for species in stored.species.values():
+                stack.callback(species.close)
             yield Iteration(label, stored, self._plasma_density)
 
     def open_one(self, iteration: int | None = None) -> AbstractContextManager[Iteration]:
         """Open the iteration of that number, by default the last."""
         return self.open(next(iter(self.labels(-1 if iteration is None else iteration))))
+
+
+def _open_file(path: Path) -> StoredFile:
+    if path.suffix == ".sst":
+        return ApiStream(path)
+    if not path.stat().st_size and not path.is_dir():
+        raise ValueError(f"{path} is empty")
+    if path.suffix in (*ADIOS2_SUFFIXES, ".json"):
+        return ApiFile(path)
+    from .backends.hdf5 import Hdf5File  # h5py is slow to import
+
+    return Hdf5File(path)
 
 
 def listed(labels: Sequence[int]) -> str:

@@ -1,12 +1,16 @@
 """The pictures of a series: the last, one file each, or a movie."""
 
+import os
 import pickle
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from subprocess import CalledProcessError
 
 from ..files import atomic_path
+from ..io import OutputGuard
+from ..io.paths import is_pattern, with_iteration
 from .panels import Limits, Picture, View, fitted_view, shared_views
 
 _STILLS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
@@ -14,16 +18,20 @@ _MOVIES = (".gif", ".mp4")
 _FRAME_RATE = 10  # per second
 
 
-def check_picture(path: Path, movie: bool = True) -> None:
-    """Raise ValueError for a picture that could not be made, before the work starts."""
-    if path.is_dir() or path.suffix.lower() not in _STILLS + _MOVIES:
+def check_picture(path: Path, guard: OutputGuard, movie: bool = False) -> None:
+    """Raise ValueError or OSError for a picture, or if allowed a movie, that could not be made."""
+    guard.check(path)
+    suffix = path.suffix.lower()
+    if suffix not in _STILLS + _MOVIES:
         raise ValueError(
             f"the picture {path} must be a file that ends in .png, .pdf or .svg, or for a movie "
             "in .gif or .mp4"
         )
-    if path.suffix.lower() in _MOVIES and not movie:
+    if suffix in _MOVIES and not movie:
         raise ValueError(f"{path} is a movie, but there is only one picture: write a .png or .pdf")
-    if path.suffix.lower() == ".mp4" and not shutil.which("ffmpeg"):
+    if suffix in _MOVIES and is_pattern(path):
+        raise ValueError(f"a movie is one file: leave %T out of {path}")
+    if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise ValueError(f"{path} needs the program ffmpeg: install it, or write a .gif")
 
 
@@ -34,79 +42,78 @@ def check_limits(clim: Limits | None) -> None:
 
 
 class Album:
-    """Takes the pictures of a series, and draws them once all are there, unless it need not wait.
+    """Takes the pictures of a series, as a context manager. At its end it draws those that wait.
 
-    `each` gives the file of one iteration's picture. Without it, `path` gets a movie if its suffix
+    With %T in `path` each picture gets its own file. Otherwise `path` gets a movie if its suffix
     is that of one, and else the last picture. The frames of a movie always share their scales.
     """
 
     def __init__(
         self,
-        path: Path,
-        each: Callable[[int], Path] | None,
+        path: str | os.PathLike[str],
+        guard: OutputGuard,
         log: bool,
         clim: Limits | None,
         shared: bool,
     ) -> None:
-        check_picture(path)
+        self._path, self._guard, self._log, self._clim = Path(path).expanduser(), guard, log, clim
+        check_picture(self._path, guard, movie=True)
         check_limits(clim)
-        self._path, self._each, self._log, self._clim = path, each, log, clim
-        self._is_movie = path.suffix.lower() in _MOVIES
-        if each and self._is_movie:
-            raise ValueError(f"a movie is one file: leave %T out of {path}")
-        self._shares = self._is_movie or bool(shared and each)
-        self._last: Callable[[], Picture] | None = None
-        self._views: list[list[View]] = []
-        self._moving: list[bool] = []
+        self._is_movie = self._path.suffix.lower() in _MOVIES
+        self._shares = self._is_movie or (shared and is_pattern(self._path))
+        self._views: list[list[View]] = []  # of each waiting picture's panels
+        self._failure: OSError | None = None
+
+    def __enter__(self) -> "Album":
         # Frames wait on disk for their common scales, so memory does not grow with their number.
-        self._waiting = tempfile.TemporaryFile() if self._shares else None  # noqa: SIM115
+        self._waiting = tempfile.TemporaryFile()
+        return self
 
     def add(self, label: int, make: Callable[[], Picture]) -> None:
-        if self._waiting:
-            picture = make()
-            self._views.append([fitted_view(panel, self._log) for panel in picture.panels])
-            self._moving = [panel.moving for panel in picture.panels]
-            pickle.dump((label, picture), self._waiting)
-        elif self._each:
-            self._save(make(), None, self._each(label))
-        else:
-            self._last = make
+        """Take one picture. A full disk is reported at the end, to stop no other output."""
+        self._last = make
+        try:
+            if self._shares:
+                picture = make()
+                self._views.append([fitted_view(panel, self._log) for panel in picture.panels])
+                pickle.dump((label, picture), self._waiting)
+            elif is_pattern(self._path) and not self._failure:
+                self._save(label, make(), None)
+        except OSError as error:
+            self._failure = error
 
-    def close(self) -> None:
-        if self._waiting:
-            self._waiting.close()
+    def __exit__(self, error: type | None, *details: object) -> None:
+        with self._waiting:
+            if error:
+                return
+            if self._failure:
+                raise self._failure
+            if self._is_movie:
+                self._save_movie()
+            elif self._shares:
+                for frame in self._frames():
+                    self._save(*frame)
+            elif not is_pattern(self._path):
+                self._save(0, self._last(), None)
 
-    def finish(self) -> None:
-        """Draw what has been waiting."""
-        if self._last:
-            self._save(self._last(), None, self._path)
-        elif self._is_movie:
-            self._save_movie()
-        elif self._each:
-            for label, picture, views in self._frames():
-                self._save(picture, views, self._each(label))
-
-    def _frames(self) -> Iterator[tuple[int, Picture, list[View] | None]]:
-        if not self._waiting:
-            return
+    def _frames(self) -> Iterator[tuple[int, Picture, list[View]]]:
         # An iteration with other panels than the last, as when a species is empty, fits its own.
-        alike = [views for views in self._views if len(views) == len(self._moving)]
-        by_panel = map(shared_views, zip(*alike, strict=True), self._moving)
-        shared = zip(*by_panel, strict=True)
+        moving = [panel.moving for panel in self._last().panels]
+        alike = [views for views in self._views if len(views) == len(moving)]
+        shared = zip(*map(shared_views, zip(*alike, strict=True), moving), strict=True)
         self._waiting.seek(0)
         for own in self._views:
             label, picture = pickle.load(self._waiting)
-            yield label, picture, list(next(shared)) if len(own) == len(self._moving) else None
+            yield label, picture, list(next(shared)) if len(own) == len(moving) else own
 
-    def _save(self, picture: Picture, views: list[View] | None, path: Path) -> None:
+    def _save(self, label: int, picture: Picture, views: list[View] | None) -> None:
         from .draw import draw
         from .style import save_figure
 
+        self._guard.protect(path := with_iteration(self._path, label))
         save_figure(draw(picture, self._log, self._clim, views), path)
 
     def _save_movie(self) -> None:
-        from subprocess import CalledProcessError
-
         from matplotlib.animation import FFMpegWriter, PillowWriter
 
         from .draw import draw
@@ -114,8 +121,9 @@ class Album:
         frames = self._frames()
         _, picture, views = next(frames)
         figure = draw(picture, self._log, self._clim, views)
-        kind = PillowWriter if self._path.suffix.lower() == ".gif" else FFMpegWriter
-        writer = kind(_FRAME_RATE)
+        writer = (PillowWriter if self._path.suffix.lower() == ".gif" else FFMpegWriter)(
+            _FRAME_RATE
+        )
         try:
             with atomic_path(self._path) as draft, writer.saving(figure, draft, dpi=100):
                 writer.grab_frame()

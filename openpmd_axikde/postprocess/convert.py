@@ -51,10 +51,9 @@ def convert(
 
     def write(snapshot: Snapshot) -> Converted:
         if len(snapshot.populations) > 1:
-            raise ValueError(
-                f"a beam file holds one species: {' or '.join(snapshot.origin.species)}"
-            )
-        OutputGuard(source.files).check_openpmd(target)
+            names = " or ".join(snapshot.origin.species)
+            raise ValueError(f"a beam file holds one species: {names}")
+        OutputGuard(snapshot.origin.files).check_openpmd(target)
         attributes = {"source": Path(source.path).name} if source.path else {}
         beam = write_pieces(snapshot.populations[0].chunks, target, code, attributes)
         return Converted(snapshot.origin, target, beam.count, beam.charge * beam.weight)

@@ -1,10 +1,9 @@
 """The charge density of any particles on an r–z mesh that fits them."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -17,19 +16,19 @@ from ..io import Mesh, NoLiveParticles, rz_mesh
 from ..plot.panels import Panel, Picture, Quantity, mirrored
 from ..plot.prefixes import quantity
 from ..ranks import Ranks
-from .binning import on_fitted_mesh, sampled
-from .extent import KERNEL_REACH, Axis, Span, fit_mesh
-from .fields import energy_shares, modes_for, self_fields
+from .binning import Located, on_fitted_mesh, sample_mesh
+from .extent import KERNEL_REACH, Axis, Span
 from .frames import Job, run
 from .inputs import Choice, Input, Snapshot
 from .placement import NOTABLE_OFFSET, Roundness, at_one_time, centred
 from .population import Population
 from .results import MeshResult, bandwidth_rule
+from .self_fields import SpeciesCharge, modes_for, self_fields
 
 if TYPE_CHECKING:
     from ..spacecharge import Fields
 
-_RADIAL, _AXIAL = Axis(129, most_points=513, about_zero=True), Axis(257, most_points=4097)
+_POINTS, _MOST_POINTS = (129, 257), (513, 4097)  # along r and z
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,7 +99,7 @@ class Deposit(MeshResult):
         if (fields := self.fields) is None:
             return meshes
         electric: dict[str, Any] = {"r": fields.Er, "t": fields.Etheta, "z": fields.Ez}
-        magnetic: dict[str, Any] = {"r": fields.Br, "t": fields.Btheta, "z": 0.0}
+        magnetic: dict[str, Any] = {"r": fields.Br, "t": fields.Btheta, "z": 0 * fields.Ez}
         attributes = attributes | {"gamma": self.gammas}
         return [
             *meshes,
@@ -143,7 +142,7 @@ def _cut(grid: Grid, values: Floats) -> list[Floats]:
 
 class _Settings(NamedTuple):
     grid: Grid | None
-    axes: tuple[Axis, Axis]
+    axes: list[Axis]
     scheme: str
     bandwidth: Bandwidth
     fields: bool
@@ -163,37 +162,42 @@ def deposit_particles(
     modes: int | None = None,
     center: bool | None = None,
     comm: Any = None,
-    **choice: Any,
+    **choice: Unpack[Choice],
 ) -> Any:
     """The form of `deposit` that takes any particles."""
-    radial, axial = _RADIAL, _AXIAL
+    if not isinstance(bandwidth, str) and np.ndim(bandwidth) and len(bandwidth) != 2:
+        raise ValueError("the bandwidth takes two lengths in metres, H_R H_Z")
+    # A depositor refuses a bad scheme, bandwidth or number of modes before any file is read.
+    bandwidth = Depositor(Grid(1.0, 0.0, 1.0, 2, 2), scheme, bandwidth, modes=modes).bandwidth
+    axes = _axes(grid, r_max, z_range)
+    if not isinstance(bandwidth, str):
+        axes = [replace(a, room=KERNEL_REACH * h) for a, h in zip(axes, bandwidth, strict=True)]
+    if axes[0].limits:  # they stand for one mesh throughout a series, so its axis stays put
+        center = bool(center)
+    given = grid if isinstance(grid, Grid) else None
+    settings = _Settings(given, axes, scheme, bandwidth, fields, modes, center)
+    job = Job(Deposit, partial(_deposit, settings), momenta=fields)
+    return run(Input(particles, choice, Ranks(comm)), job)
+
+
+def _axes(
+    grid: Grid | tuple[int, int] | None, r_max: float | None, z_range: tuple[float, float] | None
+) -> list[Axis]:
+    """The radial and the longitudinal axis. One with given points or limits is not refined."""
     if isinstance(grid, Grid):
         if r_max is not None or z_range is not None:
             raise ValueError("a Grid has its own limits: leave out r_max and z_range")
         r_max, z_range = grid.r_max, (grid.z_min, grid.z_max)
-    elif grid is not None:
-        if np.shape(grid) != (2,):
-            raise ValueError(f"grid must be a Grid or the numbers of points (nr, nz), not {grid!r}")
-        radial, axial = (
-            replace(radial, points=grid[0], refine=False),
-            replace(axial, points=grid[1], refine=False),
-        )
-    # Bad options are refused at once, before any file is read.
-    Grid(1.0 if r_max is None else r_max, *(z_range or (0.0, 1.0)), radial.points, axial.points)
-    if not isinstance(bandwidth, str) and np.ndim(bandwidth) and len(bandwidth) != 2:
-        raise ValueError("the bandwidth takes two lengths in metres, H_R H_Z")
-    bandwidth = Depositor(Grid(1.0, 0.0, 1.0, 2, 2), scheme, bandwidth, modes=modes).bandwidth
-    h_r, h_z = (0.0, 0.0) if isinstance(bandwidth, str) else bandwidth
-    # Given limits stand for one mesh throughout a series, so its steps and its axis stay put.
-    if r_max is not None:
-        radial, center = replace(radial, limits=(0.0, r_max), refine=False), bool(center)
-    if z_range is not None:
-        axial = replace(axial, limits=z_range, refine=False)
-    axes = replace(radial, room=KERNEL_REACH * h_r), replace(axial, room=KERNEL_REACH * h_z)
-    given = grid if isinstance(grid, Grid) else None
-    settings = _Settings(given, axes, scheme, bandwidth, fields, modes, center)
-    source = Input(particles, Choice(**choice), Ranks(comm))  # type: ignore[typeddict-item]
-    return run(source, Job(Deposit, partial(_deposit, settings), momenta=fields))
+        grid = grid.shape
+    if grid is not None and np.shape(grid) != (2,):
+        raise ValueError(f"grid must be a Grid or the numbers of points (nr, nz), not {grid!r}")
+    counts = _POINTS if grid is None else grid
+    Grid(1.0 if r_max is None else r_max, *(z_range or (0.0, 1.0)), *counts)  # it refuses bad ones
+    limits = None if r_max is None else (0.0, r_max), z_range
+    return [
+        Axis(count, ends, most, refine=grid is None and ends is None, about_zero=name == "r")
+        for name, count, ends, most in zip("rz", counts, limits, _MOST_POINTS, strict=True)
+    ]
 
 
 def _cylindrical(beam: Beam) -> tuple[Floats, Floats]:
@@ -206,80 +210,67 @@ def _deposit(settings: _Settings, snapshot: Snapshot) -> Deposit:
     populations = at_one_time(snapshot.populations)
     for each in populations:
         each.sample.require_known("charge")
+    mesh, center = None, settings.center
+    if center is None and not settings.fields:
+        mesh = sample_mesh(populations, _cylindrical, settings.axes)
+        shape = Roundness.of([each.sample for each in populations], mesh[0].high)
+        center = shape.offset > NOTABLE_OFFSET
+    if center or center is None:
+        populations, mesh = centred(populations), None
 
-    def fitted() -> tuple[list[Span], Roundness]:
-        samples = [sampled(each, _cylindrical) for each in populations]
-        mesh = fit_mesh(samples, settings.axes, all(each.complete for each in populations))
-        return mesh, Roundness.of([each.sample for each in populations], mesh[0].high)
-
-    mesh, shape = fitted()
-    far_off = settings.fields or shape.offset > NOTABLE_OFFSET
-    if far_off if settings.center is None else settings.center:
-        populations = centred(populations)
-        mesh, shape = fitted()
-    modes = settings.modes
-    if settings.fields and modes is None:
-        charged = [each.sample for each in populations if each.sample.q.any()] or [
-            populations[0].sample
-        ]
-        shapes = [Roundness.of([sample], mesh[0].high) for sample in charged]
-        modes = modes_for(shapes, mesh[0].points * mesh[1].points)
-
-    def bin_all(mesh: list[Span], chunks: list[Iterator[Beam]]) -> tuple[Grid, list[_Parts]]:
+    def bin_all(mesh: list[Span], chunks: list[Iterator[Located]]) -> tuple[Grid, list[_Deposited]]:
         r, z = mesh
         grid = settings.grid or Grid(r.high, z.low, z.high, r.points, z.points)
-        return grid, list(map(partial(_bin, settings, grid, modes), populations, chunks))
+        modes = settings.modes
+        if settings.fields and modes is None:
+            modes = modes_for([each.sample for each in populations], grid)
+        return grid, list(map(partial(_one_species, settings, grid, modes), populations, chunks))
 
     grid, species = on_fitted_mesh(populations, _cylindrical, settings.axes, bin_all, mesh)
     if not any(each.report.count for each in species):
         raise NoLiveParticles("no particle lies within the limits given for the mesh")
-    groups = [group for each in species for group in each.groups]
+    rho = sum((each.rho for each in species[1:]), species[0].rho)
+    charges = [each.charge for each in species if each.charge]
     return Deposit(
         snapshot.origin_of(populations),
         grid,
-        sum((each.rho for each in species[1:]), species[0].rho),
-        self_fields(groups, grid, species[0].rho.shape) if settings.fields else None,
-        [math.hypot(1, u) for u, _ in groups],
+        rho,
+        self_fields(charges, grid, len(rho) // 2 + 1) if charges else None,
+        [gamma for each in charges for gamma in each.gammas],
         [each.report for each in species],
-        [shape]
-        if len(species) == 1
-        else [Roundness.of([p.sample], grid.r_max) for p in populations],
+        [Roundness.of([each.sample], grid.r_max) for each in populations],
         settings.scheme,
         settings.bandwidth,
     )
 
 
-class _Parts(NamedTuple):
-    """One species on the mesh: as a whole, and for the fields in groups of one pz/mc."""
-
+class _Deposited(NamedTuple):
     rho: Floats
     report: DepositReport
-    groups: list[tuple[float, Floats]]
+    charge: SpeciesCharge | None  # for the fields
 
 
-def _bin(
+def _one_species(
     settings: _Settings,
     grid: Grid,
     modes: int | None,
     population: Population,
-    chunks: Iterator[Beam],
-) -> _Parts:
+    chunks: Iterator[Located],
+) -> _Deposited:
     ranks = population.ranks
     new = partial(Depositor, grid, settings.scheme, settings.bandwidth, ranks.comm, modes=modes)
-    momenta, shares = energy_shares(population.sample, grid) if settings.fields else ([], None)
-    whole, groups = new(), [new() for _ in momenta] if shares else []
-    for chunk in chunks:
+    depositor, charge = new(), SpeciesCharge(population, grid, new) if settings.fields else None
+    for chunk, _, _ in chunks:
         try:
-            if np.ndim(chunk.charge):
-                whole.add(chunk.x, chunk.y, chunk.z, chunk.q)
-            else:
-                whole.add(chunk.x, chunk.y, chunk.z, chunk.weight, scale=float(chunk.charge))
-            for group, share in zip(groups, shares(chunk) if shares else (), strict=True):
-                group.add(chunk.x, chunk.y, chunk.z, chunk.q * share)
+            q, scale = (chunk.q, 1.0) if np.ndim(chunk.charge) else (chunk.weight, chunk.charge)
+            depositor.add(chunk.x, chunk.y, chunk.z, q, scale=float(scale))
+            if charge:
+                charge.add(chunk)
         except ValueError:
             chunk.require_finite()  # names the record, as the file does
             raise
-    ranks.gather(None)
-    rho = whole.finish()
-    densities = [group.finish() for group in groups] or [rho] * len(momenta)
-    return _Parts(rho, whole.report, list(zip(momenta, densities, strict=True)))
+    ranks.gather(None)  # a rank that has failed meets the others here
+    rho = depositor.finish()
+    if charge:
+        charge.finish(rho)
+    return _Deposited(rho, depositor.report, charge)

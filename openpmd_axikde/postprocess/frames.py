@@ -1,20 +1,20 @@
-"""Running a job over the iterations of a series."""
+"""The one path from particles to results: a job is run on each chosen iteration."""
 
+import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from ..io import NoLiveParticles, OutputGuard
-from ..io.paths import is_pattern, with_iteration
+from ..io import BeamSeries, NoLiveParticles, OutputGuard
 from ..io.series import listed
 from ..plot.album import Album
 from ..plot.panels import Limits
 from .inputs import Input, Snapshot
 from .results import PathLike, Result
-from .workers import forked_map
+from .workers import forked
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,13 +46,22 @@ class Skipped(NamedTuple):
 
 
 # Is told each result, or what was skipped, and the number of iterations if that is known.
-Report = Callable[[Result | Skipped, int | None], None]
+Progress = Callable[[Result | Skipped, int | None], None]
 
 
 def warn_of_skips(outcome: Result | Skipped, total: int | None) -> None:
-    """The default `Report`."""
+    """The default `Progress`."""
     if isinstance(outcome, Skipped):
         warnings.warn(f"skipped {outcome}", stacklevel=4)
+
+
+def run(source: Input, job: Job[R]) -> Any:
+    """The result of one iteration, or `Frames` if iterations were asked for in the plural."""
+    frames = Frames(source, job)
+    if source.is_series:
+        return frames
+    (result,) = frames
+    return result
 
 
 class Frames(Generic[R]):
@@ -70,21 +79,21 @@ class Frames(Generic[R]):
     @property
     def iterations(self) -> list[int]:
         """Their numbers."""
-        with self._input as source:
-            return list(source.labels(source.iteration))
+        with self._input.open() as series:
+            return list(self._input.labels(series))
 
     def __getitem__(self, index: int) -> R:
-        with self._input as source:
-            source.follow()
-            return self._with_files(self._make(list(source.labels(source.iteration))[index]))
+        with self._input.open() as series:
+            self._input.follow(series)
+            return self._make(series, list(self._input.labels(series))[index])
 
     def __iter__(self) -> Iterator[R]:
         return self.results()
 
-    def results(self, report: Report = warn_of_skips) -> Iterator[R]:
+    def results(self, report: Progress = warn_of_skips) -> Iterator[R]:
         """The results in order. `report` is called with each, and with each skipped iteration."""
-        with self._running(report) as results:
-            yield from results
+        with self._input.ranks.together(), self._input.open() as series:
+            yield from self._results(series, report)
 
     def write(
         self,
@@ -94,7 +103,7 @@ class Frames(Generic[R]):
         log: bool = False,
         clim: Limits | None = None,
         shared: bool = False,
-        report: Report = warn_of_skips,
+        report: Progress = warn_of_skips,
     ) -> None:
         """Write all iterations to `path` and draw them to `plot`, in one reading.
 
@@ -102,30 +111,19 @@ class Frames(Generic[R]):
         .mp4) or a picture of the last iteration. With `shared`, and in a movie, all pictures have
         the same axes and colour scale. `log` and `clim` are those of a result's `plot`.
         """
-        with ExitStack() as pictures, self._running(report) as results, ExitStack() as files:
-            album = add = None
-            if self._input.ranks.rank == 0:
-                guard = OutputGuard(self._input.files)
-                if plot is not None:
-                    album = _album(Path(plot).expanduser(), guard, log, clim, shared)
-                    pictures.callback(album.close)
-                if path is not None:
-                    writer = self._job.kind.writer(Path(path).expanduser(), guard)
-                    add = files.enter_context(writer)
-            failure = None
-            for result in results:
-                if add is not None:
-                    add(result)
-                if album is not None:
-                    try:
-                        album.add(result.origin.iteration or 0, result.picture)
-                    except OSError as error:  # the numbers are worth finishing
-                        album, failure = None, error
-            files.close()
-            if failure:
-                raise failure
-            if album is not None:
-                album.finish()
+        source, album, add = self._input, None, None
+        with source.ranks.together(), source.open() as series, ExitStack() as outputs:
+            guard = OutputGuard(series.files if series else ())
+            if plot is not None and source.ranks.rank == 0:
+                album = outputs.enter_context(Album(plot, guard, log, clim, shared))
+            if path is not None and source.ranks.rank == 0:
+                add = outputs.enter_context(self._job.kind.writer(Path(path).expanduser(), guard))
+            with closing(self._results(series, report)) as results:
+                for result in _kept_on_break(results, outputs) if source.is_stream else results:
+                    if add:
+                        add(result)
+                    if album:
+                        album.add(result.origin.label, result.picture)
 
     def plot(
         self,
@@ -145,68 +143,54 @@ class Frames(Generic[R]):
         return f"<Frames of {self._job.kind.__name__}: iterate, index, write or plot them>"
 
     def _repr_html_(self) -> str | None:
-        if str(self._input.path).endswith(".sst"):  # showing a step would use it up
+        if self._input.is_stream:  # showing a step would use it up
             return None
         return f"<p>Iterations {listed(self.iterations)}. The last:</p>{self[-1]._repr_html_()}"
 
-    def _make(self, label: int) -> R:
+    def _make(self, series: BeamSeries | None, label: int) -> R:
         source, job = self._input, self._job
-        with source.ranks.together(), source.snapshot(label, job.momenta, job.ids) as snap:
-            if not snap.populations and not self._job.takes_none:
+        with source.ranks.together(), source.snapshot(series, label, job.momenta, job.ids) as snap:
+            if not snap.populations and not job.takes_none:
                 raise next(iter(snap.empty.values()), NoLiveParticles("there is no species"))
             self._is_small = all(each.complete for each in snap.populations)
-            return self._job.run(snap)
+            return job.run(snap)
 
-    def _with_files(self, result: R) -> R:
-        return replace(result, origin=replace(result.origin, files=self._input.files))
-
-    def _attempt(self, label: int) -> R | Skipped:
+    def _attempt(self, series: BeamSeries | None, label: int) -> R | Skipped:
         try:
-            return self._make(label)
+            return self._make(series, label)
         except (ValueError, OSError) as error:
             return Skipped(label, error)
 
-    @contextmanager
-    def _running(self, report: Report) -> Iterator[Iterator[R]]:
-        """The results. If a stream breaks off, they end, and its error follows the block."""
-        stopped: list[BaseException] = []
-        with self._input.ranks.together(), self._input as source:
-            if source.is_stream and source.ranks.size > 1:
-                raise ValueError("a stream is followed by one process: leave out mpirun")
-            labels = source.labels(source.iteration)
-            with closing(self._results(labels, report, stopped)) as results:
-                yield results
-        if stopped:
-            raise stopped[0]
-
-    def _outcomes(
-        self, labels: Iterable[int], stopped: list[BaseException]
-    ) -> Iterator[R | Skipped]:
-        self._input.follow()
-        if not isinstance(labels, list):
-            yield from map(self._attempt, _until_stopped(labels, stopped))
-            return
+    def _outcomes(self, series: BeamSeries | None, labels: Iterable[int]) -> Iterator[R | Skipped]:
+        can_fork = sys.platform == "linux" and self._input.ranks.size == 1
         for done, label in enumerate(labels, 1):
-            yield (outcome := self._attempt(label))
+            yield (first := self._attempt(series, label))
             # After a first result the kernels are loaded, and forked workers inherit them.
-            workers = min(self.workers, (len(labels) - done) // _WORTH_A_WORKER)
-            alone = self._input.ranks.size == 1
-            if workers > 1 and alone and isinstance(outcome, Result) and self._is_small:
-                yield from forked_map(self._attempt, labels[done:], workers, self._input.__enter__)
-                return
+            if can_fork and isinstance(labels, list) and isinstance(first, Result):
+                workers = min(self.workers, (len(labels) - done) // _WORTH_A_WORKER)
+                if workers > 1 and self._is_small:
+                    for outcome in forked(self._in_a_worker, labels[done:], workers):
+                        yield _with_files(outcome, first.origin.files)
+                    return
 
-    def _results(self, labels: Iterable[int], report: Report, stopped: list[BaseException]) -> Any:
-        total = len(labels) if isinstance(labels, Sized) else None
-        # A stream's steps cannot be read again, so those that succeed are kept.
-        skip_bad = self._input.choice.get("skip_bad") or self._input.is_stream
+    def _in_a_worker(self, labels: Sequence[int]) -> Iterator[R | Skipped]:
+        with self._input.open() as series:
+            for label in labels:  # a long series has too many files to send with each result
+                yield _with_files(self._attempt(series, label), ())
+
+    def _results(self, series: BeamSeries | None, report: Progress) -> Generator[R, None, None]:
+        source = self._input
+        labels = source.labels(series)
+        source.follow(series)
+        total = len(labels) if isinstance(labels, list) else None
         skipped: list[Skipped] = []  # held back until some iteration succeeds
         succeeded = False
-        for outcome in self._outcomes(labels, stopped):
+        for outcome in self._outcomes(series, labels):
             if isinstance(outcome, Skipped):
                 error = outcome.reason
                 if total == 1:
                     raise error
-                if not (skip_bad or isinstance(error, NoLiveParticles)):
+                if not (source.skips_bad or isinstance(error, NoLiveParticles)):
                     local = succeeded or isinstance(error, OSError)  # else perhaps a wrong option
                     hint = " (--skip-bad leaves such iterations out)" if local else ""
                     raise ValueError(f"{outcome}{hint}") from error
@@ -216,33 +200,22 @@ class Frames(Generic[R]):
                 report(skipped.pop(0), total)
             if not isinstance(outcome, Skipped):
                 report(outcome, total)
-                yield self._with_files(outcome)
+                yield outcome
         if not succeeded:
-            last = f"; {skipped[-1]}" if skipped else ""
-            raise stopped[0] if stopped else ValueError(f"nothing succeeded{last}")
+            raise ValueError(f"nothing succeeded; {skipped[-1] if skipped else 'none was chosen'}")
 
 
-def run(source: Input, job: Job[R]) -> Any:
-    """The result of one iteration, or `Frames` if iterations were asked for in the plural."""
-    frames = Frames(source, job)
-    if source.is_series:
-        return frames
-    (result,) = frames
-    return result
+def _with_files(outcome: Any, files: Sequence[Path]) -> Any:
+    if isinstance(outcome, Skipped):
+        return outcome
+    return replace(outcome, origin=replace(outcome.origin, files=files))
 
 
-def _album(path: Path, guard: OutputGuard, log: bool, clim: Limits | None, shared: bool) -> Album:
-    guard.check(path)
-
-    def each(label: int) -> Path:
-        guard.protect(file := with_iteration(path, label))
-        return file
-
-    return Album(path, each if is_pattern(path) else None, log, clim, shared)
-
-
-def _until_stopped(labels: Iterable[int], stopped: list[BaseException]) -> Iterator[int]:
+def _kept_on_break(results: Iterator[R], outputs: ExitStack) -> Iterator[R]:
+    """The results of a stream. If it breaks off, the outputs are finished before the error."""
+    yield next(results)
     try:
-        yield from labels
-    except (OSError, KeyboardInterrupt) as reason:
-        stopped.append(reason)
+        yield from results
+    except (OSError, KeyboardInterrupt):
+        outputs.close()
+        raise

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,10 +12,10 @@ from ..beam import Particles
 from ..constants import e
 from ..plot.panels import Panel, Picture, Quantity
 from ..plot.prefixes import prefixed
-from .frames import Frames, Job, Report, warn_of_skips
-from .info import Info, columns_of, describe
+from .frames import Frames, Job, Progress, warn_of_skips
+from .info import Info, columns_of, measured
 from .inputs import Choice, Input
-from .moments import with_units
+from .placement import recorded_along
 from .results import TableResult
 
 
@@ -37,12 +36,12 @@ class History(TableResult):
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.columns]
 
-    def table(self) -> dict[str, Any]:
-        return with_units(self.columns)
+    def _columns(self) -> dict[str, Any]:
+        return self.columns
 
     @property
     def _length(self) -> Quantity:
-        if np.any(self.sigma_t > 0) and not np.any(self.sigma_z > 0):
+        if recorded_along(np.nansum(self.sigma_z), np.nansum(self.sigma_t)) == "t":
             return Quantity("rms duration", self.sigma_t, "s")
         return Quantity("rms length", self.sigma_z, "m")
 
@@ -98,7 +97,7 @@ def history(
     particles: Particles,
     *,
     workers: int = 1,
-    report: Report = warn_of_skips,
+    report: Progress = warn_of_skips,
     **choice: Unpack[Choice],
 ) -> History:
     """The charge, sizes, energy and emittances over the iterations: `axikde history`.
@@ -110,13 +109,12 @@ def history(
     choice["species"] = choice.get("species") or "all"
     source = Input(particles, choice)
     source.iteration = "all" if source.iteration is None else source.iteration
-    frames = Frames(source, Job(Info, partial(describe, described=False), True, takes_none=True))
+    frames = Frames(source, Job(Info, measured, momenta=True, takes_none=True))
     frames.workers = workers
     infos = list(frames.results(report))
     columns = columns_of(infos)
     if not columns["count"].any():
-        raise ValueError(
-            f"no iteration has a {'selected' if choice.get('select') else 'live'} particle"
-        )
+        chosen = "selected" if choice.get("select") else "live"
+        raise ValueError(f"no iteration has a {chosen} particle")
     names = tuple(dict.fromkeys(columns["species"].tolist()))
     return History(replace(infos[0].origin, species=names, iteration=None, time=math.nan), columns)

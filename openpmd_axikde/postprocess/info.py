@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, Unpack
 
@@ -15,7 +15,8 @@ from ..plot.prefixes import quantity
 from ..species import identify_species
 from .frames import Job, run
 from .inputs import Choice, Input, Snapshot
-from .moments import Moments, moments_of, with_units
+from .moments import Moments, moments_of
+from .placement import ALONG, recorded_along
 from .results import TableResult
 
 _DOTS = 5000  # of each species in a picture
@@ -26,50 +27,28 @@ class Info(TableResult):
     """What one iteration holds. Index it by a species' name for its `Moments`."""
 
     moments: Sequence[Moments]
-    notes: dict[str, dict[str, str]]  # for each species, what is not a number
-    samples: Sequence[Beam]  # a few particles of each species, for the picture
+    samples: Sequence[Beam] = ()  # a few particles of each species, for the picture
+    description: Sequence[str] = ()  # of the species, line by line
 
     def __getitem__(self, species: str) -> Moments:
         return {each.species: each for each in self.moments}[species]
 
-    def table(self) -> dict[str, Any]:
-        return with_units(columns_of([self]))
+    def _columns(self) -> dict[str, Any]:
+        return columns_of([self])
 
     def lines(self) -> Iterator[str]:
         if self.origin.iteration is not None and math.isfinite(self.origin.time):
             yield f"t = {quantity(self.origin.time, 's')}"
         yield from self._placement()
-        if not self.moments:
-            yield "no particles"
-        for found in self.moments:
-            notes, values = self.notes[found.species], asdict(found)
-            if not found.count:
-                yield f"{found.species}: {notes['reason']}"
-                continue
-            yield f"{found.species}: {found.count}{notes['of']} macroparticles"
-            rows = {"particle": notes["particle"], "charge": quantity(found.charge, "C")}
-            for name, unit in zip("xyzt", "mmms", strict=True):
-                mean, rms = (quantity(values[f"{kind}_{name}"], unit) for kind in ("mean", "sigma"))
-                rows[name] = f"{mean}, rms {rms}"
-            if "momenta" in notes:
-                rows["momenta"] = notes["momenta"]
-            else:
-                mean, rms = (
-                    quantity(J / e, "eV") for J in (found.kinetic_energy, found.energy_spread)
-                )
-                rows["kinetic energy"] = f"{mean}, rms {rms}"
-                planes = (f"{p} {quantity(values[f'emittance_{p}'], 'm')}" for p in "xy")
-                rows["emittance"] = ", ".join(planes) + " (normalised)"
-            rows["recorded"] = notes["recorded"]
-            yield from (f"  {name:16}{text}" for name, text in rows.items())
+        yield from self.description or ["no particles"]
 
     def picture(self) -> Picture:
         if not self.samples:
             raise ValueError(f"iteration {self.origin.iteration} has no particle to draw")
         panels = []
         for beam in self.samples:
-            at_one_plane = np.ptp(beam.t) > 0 and not np.ptp(beam.z)
-            along = Quantity("t", beam.t, "s") if at_one_plane else Quantity("z", beam.z, "m")
+            name = recorded_along(np.ptp(beam.z), np.ptp(beam.t))
+            along = Quantity(name, getattr(beam, name), ALONG[name].unit)
             x, y = Quantity("x", beam.x, "m"), Quantity("y", beam.y, "m")
             last = y
             if beam.pz is not None and np.all(beam.mass > 0):
@@ -83,7 +62,7 @@ def columns_of(infos: Sequence[Info]) -> dict[str, Any]:
     """An array for each of the `Moments`, with a row for each iteration and species."""
     rows = [(info.origin, each) for info in infos for each in info.moments]
     return {
-        "iteration": np.array([origin.iteration or 0 for origin, _ in rows]),
+        "iteration": np.array([origin.label for origin, _ in rows]),
         "time": np.array([origin.time for origin, _ in rows]),
         **{f.name: np.array([getattr(each, f.name) for _, each in rows]) for f in fields(Moments)},
     }
@@ -100,34 +79,45 @@ def info(particles: Particles, **choice: Unpack[Choice]) -> Any:
     0.001
     """
     choice["species"] = choice.get("species") or "all"
-    return run(Input(particles, choice), Job(Info, describe, momenta=True, takes_none=True))
+    return run(Input(particles, choice), Job(Info, _described, momenta=True, takes_none=True))
 
 
-def describe(snapshot: Snapshot, described: bool = True) -> Info:
-    """One iteration's `Info`; unless it is `described`, the numbers alone."""
-    moments, notes, samples = [], {}, []
+def measured(snapshot: Snapshot) -> Info:
+    """An `Info` with the numbers alone."""
+    moments = [*map(moments_of, snapshot.populations), *map(Moments, snapshot.empty)]
+    return Info(snapshot.origin, moments)
+
+
+def _described(snapshot: Snapshot) -> Info:
+    numbers, samples, lines = measured(snapshot), [], []
+    chosen = "selected" if snapshot.origin.selection else "live"
     for each in snapshot.populations:
-        found, charge, mass = moments_of(each)
-        moments.append(found)
-        if not described:
-            continue
-        sample = each.sample
+        found, stored, sample = numbers[each.name], snapshot.stored[each.name], each.sample
         samples.append(sample.select(np.arange(0, len(sample), len(sample) // _DOTS + 1)))
-        stored, chosen = (
-            snapshot.stored[each.name],
-            "selected" if snapshot.origin.selection else "live",
-        )
-        recorded = "at different times, as at one plane" if found.sigma_t else "at one time"
-        notes[each.name] = {
-            "of": f" {chosen} of {stored}" if found.count < stored else "",
-            "particle": identify_species(charge, mass).name
-            if mass > 0 and abs(charge) >= 0
-            else "unknown",
-            "recorded": "in the cathode; t is the time of emission"
-            if sample.at_cathode
-            else recorded,
-        } | ({"momenta": "not recorded"} if sample.px is None else {})
-    for name, reason in snapshot.empty.items():
-        moments.append(Moments(name))
-        notes[name] = {"reason": str(reason)}
-    return Info(snapshot.origin, moments, notes, samples)
+        share = f" {chosen} of {stored}" if found.count < stored else ""
+        lines.append(f"{each.name}: {found.count}{share} macroparticles")
+        lines += [f"  {name:16}{text}" for name, text in _rows(found, sample)]
+    lines += [f"{name}: {reason}" for name, reason in snapshot.empty.items()]
+    return Info(snapshot.origin, numbers.moments, samples, lines)
+
+
+def _rows(found: Moments, sample: Beam) -> Iterator[tuple[str, str]]:
+    def spread(mean: float, rms: float, unit: str) -> str:
+        return f"{quantity(mean, unit)}, rms {quantity(rms, unit)}"
+
+    charge, mass = float(np.mean(sample.charge)), float(np.mean(sample.mass))
+    is_known = not math.isnan(charge + mass) and (mass > 0 or not charge)
+    yield "particle", identify_species(charge, mass).name if is_known else "unknown"
+    yield "charge", quantity(found.charge, "C")
+    for name, unit in zip("xyzt", "mmms", strict=True):
+        yield name, spread(getattr(found, f"mean_{name}"), getattr(found, f"sigma_{name}"), unit)
+    if sample.px is None:
+        yield "momenta", "not recorded"
+    else:
+        x, y = quantity(found.emittance_x, "m"), quantity(found.emittance_y, "m")
+        yield "kinetic energy", spread(found.kinetic_energy / e, found.energy_spread / e, "eV")
+        yield "emittance", f"x {x}, y {y} (normalised)"
+    if sample.at_cathode:
+        yield "recorded", "in the cathode; t is the time of emission"
+    else:
+        yield "recorded", "at different times, as at one plane" if found.sigma_t else "at one time"

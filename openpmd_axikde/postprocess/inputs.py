@@ -2,23 +2,20 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..beam import Conditions, Particles, Selection, as_beam
 from ..beam.foreign import location
-from ..io import BeamSeries, Iteration, NoLiveParticles
-from ..io.reader import Keep
+from ..io import BeamSeries, Iteration, NoLiveParticles, ParticleReader
 from ..ranks import Ranks
 from ..species import find_species
+from .following import WithIds, ids_of
 from .population import Population
-
-Iterations = int | str | range | Sequence[int] | None
 
 
 class Choice(TypedDict, total=False):
@@ -36,7 +33,7 @@ class Choice(TypedDict, total=False):
     """
 
     species: str | None
-    iteration: Iterations
+    iteration: int | str | range | Sequence[int] | None
     select: Conditions | None
     select_at: int | None
     particle: str | None
@@ -57,6 +54,11 @@ class Origin:
     centre: tuple[float, float] = (0.0, 0.0)  # x and y of the mesh's axis, m
     files: Sequence[Path] = field(default=(), repr=False)
 
+    @property
+    def label(self) -> int:
+        """The iteration's number in the files that are written."""
+        return self.iteration or 0
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -76,148 +78,112 @@ class Snapshot:
 
 
 class Input:
-    """Particles in files or in memory, and the choice among them. Enter it to open the files."""
+    """Particles in files or in memory, and the choice among them.
+
+    Its methods take the series that `open` gives, which is None for particles in memory.
+    """
 
     def __init__(self, particles: Particles, choice: Choice, ranks: Ranks | None = None) -> None:
         if unknown := set(choice) - set(Choice.__annotations__):
             raise TypeError(f"there is no keyword {unknown.pop()!r}")
-        self.choice, self.ranks = choice, ranks or Ranks()
-        self.iteration = choice.get("iteration")
-        conditions = choice.get("select")
+        self._choice, self.ranks = choice, ranks or Ranks()
+        self.path, own = location(particles)
+        self.iteration = own if choice.get("iteration") is None else choice["iteration"]
+        self.is_stream = str(self.path).endswith(".sst")
+        # A stream's steps cannot be read again, so those that succeed are kept.
+        self.skips_bad = choice.get("skip_bad") or self.is_stream
+        conditions, self._select_at = choice.get("select"), choice.get("select_at")
         self._selection = Selection(conditions) if conditions else None
-        self._followed: dict[str, _Ids] | None = None
-        self._series: BeamSeries | None = None
-        self.files: Sequence[Path] = ()
-        self.path: str | None = None
-        if found := location(particles):
-            self.path, own = found
-            self.iteration = own if self.iteration is None else self.iteration
-        elif self.iteration not in (None, "all", "last", -1) or choice.get("select_at") is not None:
-            raise ValueError("particles in memory have no iterations to choose from")
-        else:
+        self._selected = self._selection.text if self._selection else ""
+        self._followed: dict[str, WithIds] = {}  # by species
+
+        if isinstance(self.iteration, str) and self.iteration not in ("all", "last"):
+            raise ValueError(f'iteration is a number, a range, "last" or "all": {self.iteration!r}')
+        if self._select_at is not None and self._selection is None:
+            raise ValueError("--select-at follows the particles that --select chooses: give both")
+        if self._select_at is not None and self.is_stream:
+            raise ValueError("a stream cannot be read twice, so --select-at cannot follow it")
+        if self.is_stream and self.ranks.size > 1:
+            raise ValueError("a stream is followed by one process: leave out mpirun")
+        if self.path is None:
+            if self.iteration not in (None, "all", "last", -1) or self._select_at is not None:
+                raise ValueError("particles in memory have no iterations to choose from")
             self._beam = as_beam(particles)
             if name := choice.get("particle"):
                 kind = find_species(name)
                 self._beam = replace(self._beam, charge=kind.charge, mass=kind.mass)
-        if isinstance(self.iteration, str) and self.iteration not in ("all", "last"):
-            raise ValueError(f'iteration is a number, a range, "last" or "all": {self.iteration!r}')
-        if choice.get("select_at") is not None and self._selection is None:
-            raise ValueError("--select-at follows the particles that --select chooses: give both")
 
     @property
     def is_series(self) -> bool:
         """Whether iterations were asked for in the plural."""
-        return (
-            not (self.iteration is None or np.isscalar(self.iteration)) or self.iteration == "all"
-        )
+        if isinstance(self.iteration, str):
+            return self.iteration == "all"
+        return isinstance(self.iteration, Iterable)
 
-    @property
-    def is_stream(self) -> bool:
-        return self._series is not None and self._series.is_stream
+    def open(self) -> AbstractContextManager[BeamSeries | None]:
+        if self.path is None:
+            return nullcontext()
+        return BeamSeries(self.path, self._choice.get("plasma_density"))
 
-    def __enter__(self) -> Self:
-        self._stack = ExitStack()
-        if self.path is not None:
-            series = BeamSeries(self.path, plasma_density=self.choice.get("plasma_density"))
-            self._series, self.files = self._stack.enter_context(series), series.files
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()
-
-    def labels(self, iteration: Iterations) -> Iterable[int]:
-        """The numbers of these iterations. Those of a stream come as it runs."""
-        if self._series is None:
+    def labels(self, series: BeamSeries | None) -> Iterable[int]:
+        """The numbers of the chosen iterations: a list, or those of a stream as it runs."""
+        if series is None:
             return [0]
-        if isinstance(iteration, range) or (isinstance(iteration, str) and iteration == "all"):
-            return self._series.labels(iteration if isinstance(iteration, range) else None)
-        one = iteration is None or isinstance(iteration, str)
-        numbers = [-1] if one else np.ravel(np.asarray(iteration)).tolist()
-        labels = (label for number in numbers for label in self._series.labels(number))
+        if isinstance(self.iteration, range):
+            return series.labels(self.iteration)
+        if isinstance(self.iteration, str | None):
+            return series.labels(None if self.iteration == "all" else -1)
+        numbers = np.ravel(self.iteration).tolist()
+        labels = (label for number in numbers for label in series.labels(number))
         return labels if self.is_stream else list(dict.fromkeys(labels))
 
-    def follow(self) -> None:
+    def follow(self, series: BeamSeries | None) -> None:
         """Find the particles that `select_at` chooses, once. Their ids take 8 bytes each."""
-        at = self.choice.get("select_at")
-        if at is None or self._series is None or self._followed is not None:
+        if series is None or self._select_at is None or self._followed:
             return
-        if self.is_stream:
-            raise ValueError("a stream cannot be read twice, so --select-at cannot follow it")
         followed = {}
-        with self._series.open_one(at) as opened:
-            for name in self._names(opened):
-                reader = opened.reader(name, self.choice.get("particle"))
-                if reader.count and not reader.has_ids:
-                    raise ValueError(f"species {reader.name!r} has no ids to follow it by")
-                pieces = reader.chunks(False, ids=True, keep=self._selection)
-                followed[reader.name] = _Ids([np.array(piece.id) for piece in pieces])
+        with series.open_one(self._select_at) as opened:
+            for reader in self._readers(opened):
+                pieces = reader.chunks(momenta=False, ids=True, keep=self._selection)
+                followed[reader.name] = WithIds([ids_of(piece).copy() for piece in pieces])
         if not any(map(len, followed.values())):
             raise ValueError(f"no particle is selected at iteration {opened.label}")
-        self._followed, self._followed_from = followed, opened.label
+        self._followed = followed
+        self._selected += f" at iteration {opened.label}"
 
     @contextmanager
-    def snapshot(self, label: int, momenta: bool, ids: bool) -> Iterator[Snapshot]:
+    def snapshot(
+        self, series: BeamSeries | None, label: int, momenta: bool, ids: bool
+    ) -> Iterator[Snapshot]:
         """Open one of the `labels`, with the momenta and ids if they are wanted and stored."""
-        text = self._selection.text if self._selection else ""
-        if self._series is None:
+        if series is None:
             beam = self._beam.select(self._selection(self._beam)) if self._selection else self._beam
             population = Population.of_beam(beam, self.ranks)
             time = float(np.median(population.sample.t))
-            origin = Origin((beam.species,), None, time, 0.0, text)
+            origin = Origin((beam.species,), None, time, 0.0, self._selected)
             yield Snapshot([population], origin, {}, {beam.species: len(self._beam)})
             return
-        if self._followed is not None:
-            text += f" at iteration {self._followed_from}"
-        with self._series.open(label) as opened:
-            populations, empty = [], {}
-            readers = [
-                opened.reader(each, self.choice.get("particle")) for each in self._names(opened)
-            ]
+        with series.open(label) as opened:
+            readers, populations, empty = self._readers(opened), [], {}
             for reader in readers:
-                keep: Keep | None = self._selection
-                if self._followed is not None:
-                    keep = self._followed.get(reader.name) or _Ids([])
+                keep = (
+                    self._followed.get(reader.name, WithIds())
+                    if self._followed
+                    else self._selection
+                )
                 try:
                     populations.append(Population.of_reader(reader, momenta, ids, keep, self.ranks))
                 except NoLiveParticles as error:
                     empty[reader.name] = error
-            names = tuple(each.name for each in populations)
             time, dt = (readers[0].time, readers[0].dt) if readers else (math.nan, 0.0)
             if populations and readers[0].has_times:
                 time = float(np.median(populations[0].sample.t))
-            stored = {reader.name: reader.count for reader in readers}
-            yield Snapshot(populations, Origin(names, label, time, dt, text), empty, stored)
+            names = tuple(each.name for each in populations)
+            origin = Origin(names, label, time, dt, self._selected, files=series.files)
+            yield Snapshot(populations, origin, empty, {each.name: each.count for each in readers})
 
-    def _names(self, opened: Iteration) -> Sequence[str | None]:
-        species = self.choice.get("species")
+    def _readers(self, opened: Iteration) -> list[ParticleReader]:
+        species = self._choice.get("species")
         every = str(species).lower() == "all" and species not in opened.species
-        return opened.species if every else [species]
-
-
-class _Ids:
-    """Chooses the particles that have one of some ids."""
-
-    def __init__(self, parts: Sequence[NDArray[np.uint64]]) -> None:
-        self._ids = np.sort(np.concatenate([np.zeros(0, np.uint64), *parts]))
-        if np.any(self._ids[1:] == self._ids[:-1]):
-            raise ValueError("the ids of the selected particles repeat, so they cannot be followed")
-        # A table of hashes rules out most others, at a tenth of the cost of a search.
-        self._bits = min(len(self._ids).bit_length() + 4, 28)
-        self._table = np.zeros(2**self._bits, bool)
-        self._table[self._hashes(self._ids)] = True
-
-    def __len__(self) -> int:
-        return len(self._ids)
-
-    def _hashes(self, ids: NDArray[np.uint64]) -> NDArray[np.int64]:
-        """Fibonacci hashing, since codes pack their ranks into some of an id's bits."""
-        return (ids * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - self._bits)).view(np.int64)
-
-    def __call__(self, particles: Any) -> NDArray[np.bool_]:
-        if (ids := particles.id) is None:
-            raise ValueError(f"species {particles.species!r} has no ids to follow it by")
-        chosen = self._table[self._hashes(ids)]
-        likely = ids[chosen]
-        found = self._ids.searchsorted(likely).clip(max=len(self._ids) - 1)
-        chosen[chosen] = self._ids[found] == likely
-        return chosen
+        names: Sequence[str | None] = opened.species if every else [species]
+        return [opened.reader(name, self._choice.get("particle")) for name in names]

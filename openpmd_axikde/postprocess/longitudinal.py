@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,14 +12,14 @@ from ..beam import Beam, Particles
 from ..constants import e
 from ..deposition import Depositor
 from ..grid import Grid
-from ..io import Mesh, NoLiveParticles
+from ..io import Mesh
 from ..plot.panels import Panel, Picture, Quantity
 from ..plot.prefixes import quantity
-from .binning import on_fitted_mesh
-from .extent import Axis, Span, checked_axis, outside
+from .binning import bin_charges
+from .extent import Axis, Span, checked_axis
 from .frames import Job, run
 from .inputs import Choice, Input, Snapshot
-from .placement import ALONG, along_the_bunch, checked_along
+from .placement import ALONG, along_the_bunch, check_along
 from .results import MeshResult
 
 
@@ -94,12 +93,12 @@ def longitudinal_density(
     >>> ak.longitudinal_density(beam).values.shape
     (257, 257)
     """
-    checked_along(along)
+    check_along(along)
     counts = grid or (257, 257)
     position = checked_axis(along or "z", Axis(counts[0], limits, 4097, refine=grid is None))
     # A faint witness far above the rest in energy is no outlier.
     energy = checked_axis("energy", Axis(counts[1], energy_range, nominal=e, tail=0.0))
-    Grid(1.0, 0.0, 1.0, *counts)
+    Grid(1.0, 0.0, 1.0, *counts)  # it refuses too many points before any file is read
     job = Job(LongitudinalDensity, partial(_density, along, position, energy), momenta=True)
     return run(Input(particles, choice), job)
 
@@ -112,56 +111,35 @@ def _density(
     def coordinates(beam: Beam) -> tuple[Floats, Floats]:
         return getattr(beam, name), beam.kinetic_energy
 
-    def bin_all(mesh: list[Span], chunks: list[Iterator[Beam]]) -> tuple[list[Span], _Plane]:
-        binned = _Plane(mesh)
-        for chunk in chain(*chunks):
-            binned.add(coordinates(chunk), chunk.weight * np.abs(chunk.charge))
-        return mesh, binned
-
-    for each in populations:
-        each.sample.require_known("charge")
     axes = replace(position, nominal=ALONG[name].nominal), energy
-    mesh, binned = on_fitted_mesh(populations, coordinates, axes, bin_all)
-    if not binned.count:
-        raise NoLiveParticles("no particle lies within the limits given for the mesh")
+    plane, tally = bin_charges(populations, coordinates, axes, _Plane)
     return LongitudinalDensity(
         snapshot.origin_of(populations),
         name,
-        mesh[0].values,
-        mesh[1].values,
-        binned.finish(),
-        float(binned.total),
-        binned.count,
-        float(binned.outside_total),
-        binned.outside_count,
+        plane.position.values,
+        plane.energy.values,
+        plane.shape() * tally.charge,
+        **vars(tally),
     )
 
 
 class _Plane:
     """The r–z deposit's estimator for a Cartesian density, with the energy laid along r."""
 
-    def __init__(self, mesh: list[Span]) -> None:
-        self._mesh, (position, energy) = mesh, mesh
+    def __init__(self, mesh: Sequence[Span]) -> None:
+        self.position, self.energy = position, energy = mesh
         grid = Grid(1.0, position.low, position.high, energy.points, position.points)
-        self._step = Depositor(grid, bandwidth="snapshot")
-        self.count = self.outside_count = 0
-        self.total = self.outside_total = 0.0
+        self._depositor = Depositor(grid, bandwidth="snapshot")
 
-    def add(self, columns: Sequence[Floats], q: Floats) -> None:
+    def add(self, beam: Beam, columns: Sequence[Floats], q: Floats) -> None:
         """Bin the charges q at these positions and energies, each (n,)."""
-        if len(left_out := outside(columns, self._mesh)):
-            self.outside_count += len(left_out)
-            self.outside_total += q[left_out].sum()
-            q, *columns = (np.delete(each, left_out) for each in (q, *columns))
-        self.count += len(q)
-        self.total += q.sum()
-        low, high, _ = self._mesh[1]
-        r = (columns[1] - low) * (1 / (high - low))
+        position, energy = columns
+        r = (energy - self.energy.low) * (1 / (self.energy.high - self.energy.low))
         # A ring's volume grows with r, and so must its charge for the density to be Cartesian.
-        self._step.add(r, None, columns[0], q * r)
+        self._depositor.add(r, None, position, q * r)
 
-    def finish(self) -> Floats:
-        """The charge per unit of position and energy, (positions, energies)."""
-        values, (position, energy) = self._step.finish().T, self._mesh
-        integral = np.trapezoid(np.trapezoid(values, dx=energy.step), dx=position.step)
-        return values * (self.total / integral if integral else 0.0)
+    def shape(self) -> Floats:
+        """The density with the integral 1, (positions, energies)."""
+        values = self._depositor.finish().T
+        integral = np.trapezoid(np.trapezoid(values, dx=self.energy.step), dx=self.position.step)
+        return values / (integral or 1.0)

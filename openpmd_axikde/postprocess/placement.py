@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Floats
 from ..beam import Beam
+from ..beam.moments import RunningMoments
+from ..constants import c
 from ..plot.prefixes import quantity
+from .binning import sampled
 from .extent import Axis, Points, Spread, inliers
 from .population import Population
 
@@ -17,31 +21,27 @@ _NOTABLE_ASPECT = 1.25
 _ANY_AXIS = Axis(257, most_points=4097)
 
 
-class Coordinate(NamedTuple):
+class Along(NamedTuple):
+    """A coordinate along the bunch."""
+
     unit: str
     nominal: float  # the half length of a mesh, for a bunch that has none
 
 
-ALONG = {"z": Coordinate("m", 1e-6), "t": Coordinate("s", 1e-15)}
+ALONG = {"z": Along("m", 1e-6), "t": Along("s", 1e-15)}
 
 
-def at_one_time(populations: Sequence[Population]) -> list[Population]:
-    """The particles drifted to their mean time, stragglers apart, if their times differ at all."""
-    samples = [each.sample for each in populations]
-    for sample in samples:
-        sample.require_emitted()
-    times = np.concatenate([sample.t for sample in samples])
-    if not np.ptp(times):
-        return list(populations)
-    spread = Spread.of(times, np.concatenate([np.abs(each.weight) for each in samples]), _ANY_AXIS)
-    sums = np.zeros(2)
-    for chunk in (chunk for each in populations for chunk in each.chunks()):
-        weight = np.abs(chunk.weight) * spread.admits(chunk.t)
-        sums += weight.sum(), np.sum(weight * (chunk.t - spread.core[0]))
-        if not np.isfinite(sums).all():
-            chunk.require_finite()
-    total, moment = np.sum(populations[0].ranks.gather(sums), axis=0)
-    return [replace(each, time=float(spread.core[0] + moment / total)) for each in populations]
+def recorded_along(spread_z: float, spread_t: float) -> str:
+    """The coordinate that holds the length of a bunch with these spreads, in m and s.
+
+    A screen in a code that steps in time leaves a little spread in z too.
+    """
+    return "t" if c * spread_t > spread_z else "z"
+
+
+def check_along(along: str | None) -> None:
+    if along not in (None, *ALONG):
+        raise ValueError(f'along must be "z" or "t", not {along!r}')
 
 
 def along_the_bunch(
@@ -51,38 +51,46 @@ def along_the_bunch(
 
     By default it is "t" for particles that were recorded at one plane or are in the cathode.
     """
-    t, z = np.hstack([(each.sample.t, each.sample.z) for each in populations])
-    at_one_plane = populations[0].sample.at_cathode or (np.ptp(t) > 0 and not np.ptp(z))
-    if (along or ("t" if at_one_plane else "z")) == "z":
-        return at_one_time(populations), "z"
-    if at_one_plane:
+    if populations[0].sample.at_cathode and along != "z":
         return list(populations), "t"
+    z, t = np.hstack([(each.sample.z, each.sample.t) for each in populations])
+    if (along or recorded_along(np.ptp(z), np.ptp(t))) == "z":
+        return at_one_time(populations), "z"
     return [replace(each, plane=float(np.median(z))) for each in populations], "t"
 
 
-def checked_along(along: str | None) -> None:
-    if along not in (None, "z", "t"):
-        raise ValueError(f'along must be "z" or "t", not {along!r}')
+def at_one_time(populations: Sequence[Population]) -> list[Population]:
+    """The particles drifted to their mean time, stragglers apart, if their times differ at all."""
+    for each in populations:
+        each.sample.require_emitted()
+    if not np.ptp(np.concatenate([each.sample.t for each in populations])):
+        return list(populations)
+    (time,) = _mean_without_outliers(populations, "t")
+    return [replace(each, time=time) for each in populations]
 
 
 def centred(populations: Sequence[Population]) -> list[Population]:
     """The particles about their common centroid, far outliers apart."""
-    points = Points.join([_positions(each.sample) for each in populations])
-    spreads, _ = inliers(points, [_ANY_AXIS] * 3)
-    sums = np.zeros(3)
+    x, y, _ = _mean_without_outliers(populations, "xyz")
+    return [replace(each, centre=(x, y)) for each in populations]
+
+
+def _mean_without_outliers(populations: Sequence[Population], names: str) -> list[float]:
+    def coordinates(beam: Beam) -> list[Floats]:
+        return [getattr(beam, name) for name in names]
+
+    points = Points.join([sampled(each, coordinates) for each in populations])
+    spreads, _ = inliers(points, [_ANY_AXIS] * len(names))
+    moments = RunningMoments(len(names))
     for chunk in (chunk for each in populations for chunk in each.chunks()):
-        x, y, z = spreads
-        weight = np.abs(chunk.weight) * (x.admits(chunk.x) & y.admits(chunk.y) & z.admits(chunk.z))
-        sums += weight.sum(), np.sum(weight * chunk.x), np.sum(weight * chunk.y)
-        if not np.isfinite(sums).all():
+        columns = coordinates(chunk)
+        admitted = np.all(list(map(Spread.admits, spreads, columns)), axis=0)
+        moments.add(columns, np.abs(chunk.weight) * admitted)
+        if not moments.is_finite:
             chunk.require_finite()
-    total, *moments = np.sum(populations[0].ranks.gather(sums), axis=0).tolist()
-    centre = moments[0] / (total or 1), moments[1] / (total or 1)
-    return [replace(each, centre=centre) for each in populations]
-
-
-def _positions(beam: Beam) -> Points:
-    return Points(np.array([beam.x, beam.y, beam.z]), np.abs(beam.weight))
+    shares = populations[0].ranks.gather(moments)
+    total = sum(share.weight for share in shares) or 1.0
+    return np.nansum([share.mean * (share.weight / total) for share in shares], axis=0).tolist()
 
 
 class Roundness(NamedTuple):
@@ -94,16 +102,15 @@ class Roundness(NamedTuple):
     @classmethod
     def of(cls, samples: Sequence[Beam], r_max: float) -> "Roundness":
         """Of the particles within `r_max` (m) of the axis."""
-        sums = np.zeros(6)
+        moments = RunningMoments(2)
         for beam in samples:
-            x, y = beam.x, beam.y
-            w = np.abs(beam.weight) * (x * x + y * y <= r_max * r_max)
-            wx, wy = w * x, w * y
-            sums += w.sum(), wx.sum(), wy.sum(), (wx * x).sum(), (wx * y).sum(), (wy * y).sum()
-        mx, my, xx, xy, yy = (sums[1:] / (sums[0] or 1.0)).tolist()
-        xx, xy, yy = xx - mx * mx, xy - mx * my, yy - my * my
-        mean, split = (xx + yy) / 2, math.hypot((xx - yy) / 2, xy)
-        return cls((mx, my), (math.sqrt(max(mean + split, 0)), math.sqrt(max(mean - split, 0))))
+            within = beam.x**2 + beam.y**2 <= r_max**2
+            moments.add([beam.x, beam.y], np.abs(beam.weight) * within)
+        if not moments.weight:
+            return cls((0.0, 0.0), (0.0, 0.0))
+        x, y = moments.mean.tolist()
+        shorter, longer = np.sqrt(np.linalg.eigvalsh(moments.covariance).clip(0)).tolist()
+        return cls((x, y), (longer, shorter))
 
     @property
     def aspect(self) -> float:
@@ -119,8 +126,8 @@ class Roundness(NamedTuple):
         """In words, for a result that may be `averaged` over the angle."""
         smeared = averaged and not centred and self.offset > NOTABLE_OFFSET
         advice = ": smeared into a ring, unless --center is given" if smeared else ""
-        where = point(self.centroid)
-        yield f"  centroid {self.offset:.2g} rms sizes off the axis ({where}){advice}"
+        where = "" if centred else f" ({point(self.centroid)})"
+        yield f"  centroid {self.offset:.2f} rms sizes off the axis{where}{advice}"
         longer, shorter = (quantity(size, "m") for size in self.sizes)
         verdict = "round" if self.aspect <= _NOTABLE_ASPECT else "not round"
         if averaged and verdict != "round":

@@ -9,13 +9,12 @@ import numpy as np
 
 from ..beam import Beam
 from ..io import NoLiveParticles, ParticleReader
-from ..io.reader import Keep, joined
+from ..io.reader import SAMPLE_SIZE, Keep
 from ..io.stored import CHUNK_SIZE
 from ..ranks import Ranks
 
 _FEWEST_SAMPLED = 2**12  # chosen particles, for a reader's sample to stand for them all
 _MOST_HELD = 2 * CHUNK_SIZE  # chosen particles that stay in memory, to spare a second reading
-_SAMPLE_SIZE = 2**16
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,8 @@ class Population:
         if len(beam) <= CHUNK_SIZE:
             beam.require_finite()
             return cls(beam, len(beam), None, ranks)
-        sample = _thinned(beam, _SAMPLE_SIZE / len(beam))
-        starts = range(0, len(beam), CHUNK_SIZE)[ranks.rank :: ranks.size]
-        pieces = [beam.select(slice(start, start + CHUNK_SIZE)) for start in starts]
+        sample = _thinned(beam, SAMPLE_SIZE / len(beam))
+        pieces = beam.split(CHUNK_SIZE)[ranks.rank :: ranks.size]
         return cls(sample, len(beam), lambda: pieces, ranks)
 
     @classmethod
@@ -49,21 +47,18 @@ class Population:
     ) -> "Population":
         """The particles in a file. A small file or a sparse selection is read here, and held."""
         momenta |= reader.has_times  # for a drift
-
+        if reader.count <= CHUNK_SIZE:
+            return cls.of_beam(reader.read(momenta, ids, keep), ranks)
         read = partial(reader.chunks, momenta, ranks.rank, ranks.size, ids, keep)
         sample = reader.sample(momenta, ids, keep)
-        if reader.is_small:
-            return cls.of_beam(sample, ranks)
-        count = reader.count
-        if keep is not None and len(sample) < _FEWEST_SAMPLED:
+        count = reader.count * len(sample) // SAMPLE_SIZE
+        if len(sample) < _FEWEST_SAMPLED:
             shares = ranks.gather(_collect(read()))
-            count = sum(seen for _, seen in shares)
-            pieces = [piece for held, _ in shares for piece in held]
-            sample = joined(pieces) if pieces else sample
+            if not (count := sum(seen for _, seen in shares)):
+                raise reader.absence(keep)
+            sample = Beam.join([piece for held, _ in shares for piece in held])
             if len(sample) == count:
                 return cls.of_beam(sample, ranks)
-        elif keep is not None:
-            count = count * len(sample) // _SAMPLE_SIZE
         sample.require_finite()
         return cls(sample, count, lambda: _read_ahead(read()), ranks)
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ..files import atomic_path, check_writable
+from ..constants import e
+from ..files import atomic_path
 from ..io import Mesh, MeshWriter, OutputGuard
 from ..io.paths import is_pattern, with_iteration
 from ..plot.album import check_limits, check_picture
@@ -26,6 +27,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PathLike = str | os.PathLike[str]
+
+# The unit of each column of a table that is no length.
+_UNITS = {
+    **dict.fromkeys(("iteration", "species", "count"), ""),
+    **dict.fromkeys(("time", "t", "mean_t", "sigma_t"), "_s"),
+    **dict.fromkeys(("kinetic_energy", "energy_spread"), "_eV"),
+    "charge": "_C",
+    "current": "_A",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,9 +78,8 @@ class Result:
         check_limits(clim)
         drawn = draw(self.picture(), log, clim, figure=figure)
         if path is not None:
-            target = with_iteration(Path(path).expanduser(), self.origin.iteration or 0)
-            OutputGuard(self.origin.files).check(target)
-            check_picture(target, movie=False)
+            target = with_iteration(Path(path).expanduser(), self.origin.label)
+            check_picture(target, OutputGuard(self.origin.files))
             save_figure(drawn, target)
         return drawn
 
@@ -129,7 +138,7 @@ class MeshResult(Result):
                 common["selection"] = origin.selection
             meshes = [replace(m, attributes={**common, **m.attributes}) for m in result.meshes()]
             time = origin.time if math.isfinite(origin.time) else 0.0
-            file.write(origin.iteration or 0, meshes, time, origin.dt)
+            file.write(origin.label, meshes, time, origin.dt)
 
         with MeshWriter(path, guard) as file:
             yield add
@@ -138,32 +147,23 @@ class MeshResult(Result):
 class TableResult(Result):
     """A result that is written as CSV, with the unit at the end of each column's name."""
 
-    def table(self) -> Mapping[str, Any]:
-        """The columns by name, as `pandas.DataFrame` takes them."""
+    def _columns(self) -> Mapping[str, Any]:
+        """The columns in SI."""
         raise NotImplementedError
 
-    @staticmethod
-    def check_outputs(
-        table: Path | None, picture: Path | None = None, clim: Limits | None = None
-    ) -> None:
-        """Refuse files that cannot be written, before the work starts."""
-        check_limits(clim)
-        if picture is not None:
-            check_picture(picture, movie=False)
-            check_writable(picture)
-        if table is not None:
-            if table.suffix.lower() != ".csv" or table.is_dir():
-                raise ValueError(f"the table {table} must be a file that ends in .csv")
-            check_writable(table)
+    def table(self) -> dict[str, Any]:
+        """The columns by name, as `pandas.DataFrame` takes them. Energies are in eV."""
+        table = {}
+        for name, values in self._columns().items():
+            unit = _UNITS.get(name, "_m")
+            table[name + unit] = values / e if unit == "_eV" else values
+        return table
 
     @classmethod
     @contextmanager
     def writer(cls, path: Path, guard: OutputGuard) -> Iterator[Callable[[Self], None]]:
-        guard.check(path)
-        cls.check_outputs(path)
-
         def write_own_file(result: Self) -> None:
-            with cls.writer(with_iteration(path, result.origin.iteration or 0), guard) as add:
+            with cls.writer(with_iteration(path, result.origin.label), guard) as add:
                 add(result)
 
         def append(result: Self) -> None:
@@ -173,16 +173,24 @@ class TableResult(Result):
                 file.write(",".join(names) + "\n")
             if names != list(table):
                 raise ValueError(
-                    f"iteration {result.origin.iteration} has other columns than the first"
+                    f"iteration {result.origin.label} has other columns than the first"
                 )
             file.write(_csv_rows(table.values()))
 
+        check_table(path, guard)
         names: list[str] = []
         if is_pattern(path):
             yield write_own_file
             return
         with atomic_path(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield append
+
+
+def check_table(path: Path, guard: OutputGuard) -> None:
+    """Raise ValueError or OSError for a table that could not be written."""
+    guard.check(path)
+    if path.suffix.lower() != ".csv":
+        raise ValueError(f"the table {path} must be a file that ends in .csv")
 
 
 def _csv_rows(columns: Iterable[Any]) -> str:

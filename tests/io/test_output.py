@@ -31,7 +31,8 @@ def test_the_viewer_draws_modes_and_constant_components(tmp_path, backend):
     r = np.broadcast_to(GRID.r[:, None], GRID.shape)
     one = np.ones(GRID.shape)
     rho = np.array([one, r, 2 * r, 0 * r, 1.5 * r**2])
-    field = {"r": np.array([0 * r, one, 0 * r]), "t": np.array([0 * r, 0 * r, -one]), "z": 5.0}
+    field = {"r": np.array([0 * r, one, 0 * r]), "t": np.array([0 * r, 0 * r, -one])}
+    field["z"] = np.array([5 * one, 0 * r, 0 * r])
     with MeshWriter(tmp_path / "a_%T.h5") as writer:
         writer.write(0, [rz_mesh("rho", rho, GRID, {}, {}), rz_mesh("E", field, GRID, {}, {})])
     series = viewer.OpenPMDTimeSeries(str(tmp_path), backend=backend)
@@ -160,5 +161,5 @@ def test_guarding_an_output_does_not_look_at_every_input(tmp_path, monkeypatch):
     looked_at, stat = [], os.stat
     with MeshWriter(tmp_path / "out_%T.h5", OutputGuard(inputs)) as writer:
         monkeypatch.setattr(os, "stat", lambda *a, **k: looked_at.append(a) or stat(*a, **k))
-        writer.write(0, [rz_mesh("rho", 1.0, GRID, {}, {})])
+        writer.write(0, [rz_mesh("rho", np.ones(GRID.shape), GRID, {}, {})])
     assert 0 < len(looked_at) < 50

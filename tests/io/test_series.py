@@ -21,7 +21,7 @@ from particle_files import EXAMPLES, gaussian, run_process, write_series, write_
 import openpmd_axikde as ak
 from openpmd_axikde.io import BeamSeries, NoLiveParticles
 from openpmd_axikde.io.backends.compressed import WholeBlocks
-from openpmd_axikde.io.columns import Columns
+from openpmd_axikde.io.records import Rows
 from openpmd_axikde.io.stored import CHUNK_SIZE
 from openpmd_axikde.io.workarounds.adios2 import whole_steps
 
@@ -99,13 +99,13 @@ def test_a_selection_keeps_exact_ids_and_reads_only_what_it_needs(tmp_path, suff
     columns["position/z"].sort()
     wanted = (columns["position/z"] > -1e-4) & (columns["position/z"] < 1e-4) & (status == 1)
     path = write_species(tmp_path / f"a{suffix}", columns)
-    lengths, stored = defaultdict(int), Columns.stored
+    lengths, stored = defaultdict(int), Rows.stored
 
     def counted(self, path, *kind):
-        lengths[path] += self._stored_length
+        lengths[path] += sum(map(len, self.spans))
         return stored(self, path, *kind)
 
-    monkeypatch.setattr(Columns, "stored", counted)
+    monkeypatch.setattr(Rows, "stored", counted)
     beam = ak.read_beam(path, select=["z > -0.1 mm", "z < 0.1 mm"])
     np.testing.assert_array_equal(beam.id, ids[wanted])
     np.testing.assert_array_equal(beam.px, columns["momentum/x"][wanted])

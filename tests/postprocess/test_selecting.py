@@ -131,3 +131,25 @@ def test_forked_workers_give_the_same_series(tmp_path):
         one, two = (read_mesh(tmp_path / f"by{count}.h5", iteration=label) for count in (1, 2))
         assert_allclose(two.values, one.values, rtol=0, atol=0)
         assert_allclose(two.charge, -e * steps[label]["beam"]["weighting"].sum(), 1e-12, 0)
+
+
+def test_a_selection_in_a_large_file_of_unknown_particles(tmp_path):
+    columns = gaussian(2 * CHUNK_SIZE, momentum=None, charge=None, mass=None)
+    found = ak.info(write_species(tmp_path / "a.h5", columns), select="x > 3 mm")["beam"]
+    assert (found.count, np.isnan(found.charge)) == ((columns["position/x"] > 3e-3).sum(), True)
+
+
+def test_frames_can_be_used_while_they_are_iterated(tmp_path):
+    steps = {label: {"beam": gaussian(9 + label)} for label in range(3)}
+    frames = ak.info(write_series(tmp_path / "in.h5", steps), iteration="all")
+    assert [each["beam"].count - frames[0]["beam"].count for each in frames] == [0, 1, 2]
+
+
+def test_a_warpx_screen_has_its_length_in_time(test_data):
+    """The file was made with arrival times of 3.38 ps rms. Its z varies by one time step."""
+    path = test_data / "faults/particles/warpx_screen"
+    header, row = (line.split("  ") for line in ak.history(path).lines())
+    assert ("σt (ps)" in header, "3.384" in map(str.strip, row)) == (True, True)
+    found = ak.slices(path)
+    duration = np.cov(found.position, aweights=found.current) ** 0.5
+    assert (found.along, duration) == ("t", pytest.approx(3.38e-12, rel=0.02, abs=0))

@@ -1,1 +1,1 @@
-"""One module a command; each defines `command`."""
+"""The commands: they parse their options, make one library call, and print."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import openpmd_api
 
-from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredIteration
+from ..stored import CHUNK_SIZE, Loader, StoredIteration, StoredSpecies
 from ..workarounds import adios2, json_keys
 from ..workarounds.openpmd import ANY_EXTENTS, calling_api
 from .compressed import WholeBlocks
@@ -56,10 +56,8 @@ class ApiFile:
             }
             stored = StoredIteration(label, iteration.time * unit, iteration.dt * unit, species)
         try:
-            for name, path in sorted(
-                {*self._columns.get("", ()), *self._columns.get(str(label), ())}
-            ):
-                if name not in species or path not in species[name].paths:
+            for name, path in self._columns.get("", []) + self._columns.get(str(label), []):
+                if name not in species or path not in species[name]:
                     raise ValueError(
                         f"{self._path}: {name}/{path} is damaged, or lacks an attribute that "
                         "openPMD requires (unitSI, unitDimension, timeOffset)"
@@ -67,8 +65,6 @@ class ApiFile:
             yield stored
         finally:
             with calling_api(self._action):
-                for one in species.values():
-                    one.nodes.clear()
                 iteration.close()
 
     def close(self) -> None:
@@ -105,25 +101,19 @@ class ApiStream(ApiFile):
         return self._current
 
 
-class _Species:
-    is_standard = True
-
+class _Species(StoredSpecies):
     def __init__(self, group: openpmd_api.ParticleSpecies, file: str, is_compressed: bool) -> None:
-        self.file, self._is_compressed = file, is_compressed
+        super().__init__(group, file, is_standard=True)
+        self._is_compressed = is_compressed
         self._reading = partial(calling_api, f"read {file} as openPMD")
-        columns = {
-            name if axis == openpmd_api.Record_Component.SCALAR else f"{name}/{axis}": column
-            for name in RECORDS.intersection(group)
-            for axis, column in group[name].items()
-        }
-        self.paths = set(columns)
-        records = {name: group[name] for name in RECORDS.intersection(group)}
-        self.nodes = {"": group} | records | columns  # emptied when the iteration is closed
+        self._listings = {"": list(group)} | {name: list(record) for name, record in group.items()}
 
-    def _node(self, path: str) -> Any:
-        if not self.nodes:
-            raise ValueError("the iteration has been closed")
-        return self.nodes[path]
+    def _open(self, group: openpmd_api.ParticleSpecies, path: str) -> Any:
+        record, _, axis = path.partition("/")
+        return group[record][axis] if axis else group[record]
+
+    def members(self, path: str) -> list[str]:
+        return self._listings[path]
 
     def attribute(self, name: str, path: str = "") -> Any:
         with self._reading():

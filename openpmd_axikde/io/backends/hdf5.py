@@ -9,7 +9,7 @@ import errno
 import math
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5f, h5g, h5i, h5o, h5p, h5s, h5t
 
-from ..stored import CHUNK_SIZE, RECORDS, Loader, StoredIteration
+from ..stored import CHUNK_SIZE, Loader, StoredIteration, StoredSpecies
 from .compressed import WholeBlocks
 
 Node = Any  # h5py's identifier of a group or a dataset
@@ -98,11 +98,7 @@ class Hdf5File:
             name: _Species(group, str(self._path), self._is_standard)
             for name, group in groups.items()
         }
-        try:
-            yield StoredIteration(label, time, dt, species)
-        finally:
-            for one in species.values():
-                one.nodes.clear()
+        yield StoredIteration(label, time, dt, species)
 
     def _standard_species(self, iteration: Node) -> dict[str, Node]:
         folder = _find(iteration, self._particles_path)
@@ -132,29 +128,19 @@ class Hdf5File:
         self._file.close()
 
 
-class _Species:
+class _Species(StoredSpecies):
     def __init__(self, group: Node, file: str, is_standard: bool) -> None:
-        self.file, self.is_standard = file, is_standard
-        self.nodes = {"": group}  # by path; emptied when the iteration is closed
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        self._listings: dict[str, set[str]] = {}
+        super().__init__(group, file, is_standard)
+        self._listings: dict[str, list[str]] = {}
 
-    def _node(self, path: str) -> Node:
-        if path not in self.nodes:
-            if not self.nodes:
-                raise ValueError("the iteration has been closed")
-            self.nodes[path] = h5o.open(self.nodes[""], path.encode())
-        return self.nodes[path]
+    def _open(self, group: Node, path: str) -> Node:
+        return h5o.open(group, path.encode())
 
-    def members(self, path: str) -> set[str]:
+    def members(self, path: str) -> list[str]:
         if path not in self._listings:
             with _reading(self.file):
-                self._listings[path] = set(_members(self._node(path)))
+                self._listings[path] = _members(self._node(path))
         return self._listings[path]
-
-    @property
-    def paths(self) -> "_Paths":
-        return _Paths(self)
 
     def attribute(self, name: str, path: str = "") -> Any:
         try:
@@ -163,12 +149,10 @@ class _Species:
             raise OSError(f"cannot read {name} of {path} in {self.file}: {error}") from error
 
     def shape(self, path: str) -> tuple[int, ...]:
-        if path not in self._shapes:
-            with _reading(self.file):
-                node = self._node(path)
-                sizes = np.ravel(_attribute(node, "shape")) if _is_group(node) else node.shape
-                self._shapes[path] = tuple(map(int, sizes))
-        return self._shapes[path]
+        with _reading(self.file):
+            if _is_group(node := self._node(path)):
+                return tuple(map(int, np.ravel(_attribute(node, "shape"))))
+            return node.shape
 
     def content(self, path: str) -> float | Loader:
         with _reading(self.file):
@@ -176,12 +160,13 @@ class _Species:
                 if not isinstance(value := _attribute(node, "value"), int | float):
                     raise OSError(f"the record {path} is neither an array nor a constant")
                 return float(value)
-            shape, load = self.shape(path), partial(self._load, path)
+            shape = node.shape
+            load = partial(self._load, path, shape)
             if shape > (CHUNK_SIZE,) and (layout := node.get_create_plist()).get_nfilters():
                 return WholeBlocks(load, [*range(0, shape[0], layout.get_chunk()[0]), shape[0]])
             return load
 
-    def _load(self, path: str, spans: Sequence[range], out: np.ndarray) -> None:
+    def _load(self, path: str, shape: tuple[int], spans: Sequence[range], out: np.ndarray) -> None:
         dataset: h5d.DatasetID = self._node(path)
         kind = h5t.NATIVE_DOUBLE if out.dtype == np.float64 else h5t.NATIVE_UINT64
         with _reading(self.file):
@@ -191,7 +176,7 @@ class _Species:
             values = out
             if stored_kind != kind:  # NumPy converts faster than HDF5, and keeps negative ids apart
                 values, kind = np.empty(len(out), dataset.dtype), None
-            if out.shape == self.shape(path):
+            if out.shape == shape:
                 dataset.read(h5s.ALL, h5s.ALL, values, kind)
             else:
                 in_file, in_memory, filled = dataset.get_space(), h5s.create_simple((1,)), 0
@@ -202,28 +187,6 @@ class _Species:
                     filled += len(span)
         if values is not out:
             out[:] = values
-
-
-class _Paths(Collection[str]):
-    """The paths of a species' columns. A record is opened only to look for its components."""
-
-    def __init__(self, species: _Species) -> None:
-        self._members = species.members
-        self._records = RECORDS & self._members("")
-
-    def __contains__(self, path: object) -> bool:
-        record, _, axis = str(path).partition("/")
-        return record in self._records and (not axis or axis in self._members(record))
-
-    def __iter__(self) -> Iterator[str]:
-        for record in self._records:
-            yield from [f"{record}/{axis}" for axis in self._members(record)] or [record]
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __bool__(self) -> bool:
-        return bool(self._records)
 
 
 @contextmanager

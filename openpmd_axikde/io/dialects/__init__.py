@@ -1,19 +1,18 @@
-"""What each code means by its records: from stored columns to quantities in SI."""
+"""What each code means by its records: from stored columns to the quantities of a beam."""
 
 from ...species import Species
+from ..reader import ParticleReader
+from ..records import Records
 from ..stored import StoredIteration
 from . import hipace
-from .components import Components
 from .impactx import ImpactX
 from .standard import Standard
 
-__all__ = ["Standard", "dialect_of"]
 
-
-def dialect_of(
+def reader_for(
     name: str, iteration: StoredIteration, particle: Species | None, plasma_density: float | None
-) -> Standard:
-    """The dialect of a species. `plasma_density` (m⁻³) is the unit of a normalised HiPACE++ run."""
+) -> ParticleReader:
+    """The reader of a species. `plasma_density` (m⁻³) is the unit of a normalised HiPACE++ run."""
     stored = iteration.species[name]
     is_hipace = stored.attribute(hipace.MARK)
     if plasma_density and not (is_hipace and stored.attribute(hipace.DENSITY)):
@@ -21,10 +20,10 @@ def dialect_of(
             f"{stored.file} is not HiPACE++ output in normalised units: leave out --plasma-density"
         )
     if is_hipace:
-        dialect = hipace.hipace(name, iteration, particle, plasma_density)
-    elif "position/t" in stored.paths and "position/z" not in stored.paths:
-        dialect = ImpactX(Components(name, stored, ImpactX.axes), iteration, particle)
+        reader = hipace.hipace(name, iteration, particle, plasma_density)
+    elif "position/t" in stored and "position/z" not in stored:
+        reader = ImpactX(Records(name, stored, "xyt"), iteration, particle)
     else:
-        dialect = Standard(Components(name, stored), iteration, particle)
-    dialect.require_given_particle()
-    return dialect
+        reader = Standard(Records(name, stored), iteration, particle)
+    reader.require_given_particle()
+    return reader

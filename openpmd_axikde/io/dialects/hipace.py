@@ -8,14 +8,14 @@ import math
 
 from ...constants import e, epsilon_0, m_e
 from ...species import Species
+from ..records import Records
 from ..stored import StoredIteration, StoredSpecies
-from .components import Components
 from .standard import Standard
 
 MARK, DENSITY = "HiPACE++_use_reference_unitSI", "HiPACE++_Plasma_Density"
 
 
-class _ReferenceUnits(Components):
+class _ReferenceUnits(Records):
     def __init__(self, name: str, stored: StoredSpecies, scale: float) -> None:
         super().__init__(name, stored)
         self._scale = scale

@@ -15,8 +15,8 @@ from ...species import (
     named_species,
     neutral_mass,
 )
-from ..columns import Values
-from .plausible import MAX_CHARGE_STATE
+from ..plausible import MAX_CHARGE_STATE
+from ..records import Values
 
 _LIGHTEST_PER_CHARGE = 1.4 * m_u  # of a multiply charged ion; ³He²⁺ has 1.5 u
 

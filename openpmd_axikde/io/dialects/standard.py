@@ -9,157 +9,108 @@ from numpy.typing import NDArray
 from ...arrays import Floats
 from ...constants import c
 from ...species import Species
-from ..chunk import Chunk
-from ..columns import Buffers, Columns, Values
-from ..stored import CHUNK_SIZE, StoredIteration
-from .components import HEAD, Components
+from ..reader import Chunk, ParticleReader
+from ..records import HEAD, Records, Rows, Values
+from ..stored import StoredIteration
 from .identity import require_agreement
 from .macroparticles import Macroparticles
-from .plausible import implausibility
 
-_CATHODE, _ALIVE = 0, 1  # particleStatus
+_STATUS, _CATHODE, _ALIVE = "particleStatus", 0, 1
+_TIMES = ("time", "timeOffset", "timeScraped", "stepScraped", "position/t")
 
 
-class Standard:
-    """A species whose quantities are read in SI, chunk by chunk.
-
-    `particle` supplies the charge and mass that the records lack, and must agree with the others.
-    """
-
-    axes = "xyz"
+class Standard(ParticleReader):
+    """`particle` supplies the charge and mass that the records lack, and must agree with them."""
 
     def __init__(
-        self, components: Components, iteration: StoredIteration, particle: Species | None
+        self, records: Records, iteration: StoredIteration, particle: Species | None
     ) -> None:
-        self.components, self.name, self.count = components, components.name, components.count
-        self.time, self.dt, self._label = iteration.time, iteration.dt, iteration.label
-        self._given, self._macroparticles = particle, Macroparticles(components, particle)
-        times = ("time", "timeOffset", "timeScraped", "stepScraped", "position/t")
-        self.has_times = any(path in components.paths for path in times)
-        ids = (path for path in ("id", "particleId") if path in components.paths)
-        self.id_path = next(ids, None)
-        self._plausible: set[str] = set()
+        super().__init__(records, iteration)
+        self._label, self._given = iteration.label, particle
+        self._macroparticles = Macroparticles(records, particle)
+        self._id_path = next((path for path in ("id", "particleId") if path in records), "")
+        self.has_ids = bool(self._id_path)
+        self.has_times = any(path in records for path in _TIMES)
+        self.at_cathode = _STATUS in records and self._awaits_emission()
 
-    @cached_property
-    def has_momenta(self) -> bool:
-        return all(f"momentum/{axis}" in self.components.paths for axis in self.axes)
-
-    def chunk(self, spans: list[range], buffers: Buffers) -> Chunk:
-        """The rows in these index ranges."""
-        return Chunk(self, Columns(self.components.get, spans, buffers))
-
-    def read(self, quantity: str, chunk: Chunk) -> Any:
-        """One attribute of a chunk. The first values of each are checked to be plausible."""
-        values: Any
-        if quantity in ("x", "y", "z"):
-            values = self._position(chunk, quantity)
-        elif quantity in ("px", "py", "pz"):
-            values = self._momentum(chunk, quantity[1]) if self.has_momenta else None
-        else:
-            values = getattr(self, f"_{quantity}")(chunk)
-        if quantity not in self._plausible and values is not None and len(chunk):
-            self._require_plausible(quantity, values)
-            if quantity == "weight" and np.isfinite(total := values.sum()):
-                total *= np.max(np.abs(chunk.charge))
-                self._require_plausible("total_charge", total * self.count / len(chunk))
-            elif quantity == "pz" and isinstance(chunk.mass, float) and chunk.mass:
-                self._require_plausible("beta_gamma", values[:HEAD] / (chunk.mass * c))
-        return values
-
-    def _require_plausible(self, quantity: str, values: Values) -> None:
-        if reason := implausibility(quantity, values):
-            self._plausible.clear()
-            file = self.components.stored.file
-            raise ValueError(f"species {self.name!r} in {file} is physically absurd: {reason}")
-        self._plausible.add(quantity)
-
-    # Coordinates.
-
-    def _with_offset(self, chunk: Chunk, record: str, axis: str) -> Floats:
-        values, offset = (
-            chunk.columns.get(f"{name}/{axis}", weight=lambda: chunk.weight)
-            for name in (record, f"{record}Offset")
-        )
-        if isinstance(offset, np.ndarray) or offset:
-            values += offset
-        return chunk.columns.full(values)
-
-    def _position(self, chunk: Chunk, axis: str) -> Floats:
-        if axis == "z" and self._z_is_delay:
-            return chunk.columns.full(0.0)
-        return self._with_offset(chunk, "position", axis)
-
-    def _momentum(self, chunk: Chunk, axis: str) -> Floats:
-        return self._with_offset(chunk, "momentum", axis)
-
-    def _t(self, chunk: Chunk) -> Floats:
-        get = chunk.columns.get
-        if (
-            "timeScraped" in self.components.paths
-        ):  # WarpX's record of the particles that met a boundary
-            time = get("timeScraped")
-        elif (
-            "stepScraped" in self.components.paths
-        ):  # from before WarpX had steps of varying length
-            time = get("stepScraped") * (self.time / max(self._label, 1)) + get("deltaTimeScraped")
-        elif self.has_times:
-            time = get("time") + get("timeOffset")
-        else:
-            time = self.time
-        return time if isinstance(time, np.ndarray) else np.broadcast_to(float(time), len(chunk))
-
-    @cached_property
-    def _z_is_delay(self) -> bool:
-        """Cheetah records a bunch at one plane, but writes c·t into z as well."""
-        paths = ("position/z", "time")
-        if not all((one := self.components.get(path)) and callable(one.content) for path in paths):
-            return False
-        z, t = map(self.components.head().get, paths)
-        # A short bunch at one plane far down the line has z ≈ c·t too, but no spread in z.
-        spreads_agree = np.ptp(z) > c * np.ptp(t) / 2 > 0
-        return bool(spreads_agree and np.allclose(z, c * t, rtol=1e-6, atol=0))
-
-    # Which particles count.
-
-    def _id(self, chunk: Chunk) -> NDArray[np.uint64] | None:
-        ids = chunk.columns.stored(self.id_path, np.uint64) if self.id_path else None
-        return np.full(len(chunk), ids).astype(np.uint64) if isinstance(ids, float) else ids
-
-    def _live(self, chunk: Chunk) -> NDArray[np.bool_] | None:
-        if (status := chunk.columns.stored("particleStatus")) is None:
-            return None
-        live = np.asarray(status == (_CATHODE if self.at_cathode else _ALIVE))
-        return None if live.all() else np.broadcast_to(live, len(chunk))
-
-    @cached_property
-    def at_cathode(self) -> bool:
-        """Whether no particle has been emitted yet, so that `t` is the time of emission."""
-        if "particleStatus" not in self.components.paths or not self.count:
-            return False
-        waiting = False
-        starts = [0, *range(HEAD, self.count, CHUNK_SIZE)]
-        for start, stop in zip(starts, [*starts[1:], self.count], strict=True):
-            status = Columns(self.components.get, [range(start, stop)], {}).stored("particleStatus")
-            if np.any(status == _ALIVE):
-                return False
-            waiting |= bool(np.any(status == _CATHODE))
-            if isinstance(status, float):
-                break
-        return waiting and not self._z_is_delay  # Cheetah marks its lost particles with 0
-
-    # The kind of particle, and how many a macroparticle stands for.
-
-    def _charge(self, chunk: Chunk) -> Values:
-        return self._macroparticles.charge(chunk)
-
-    def _mass(self, chunk: Chunk) -> Values:
-        return self._macroparticles.mass(chunk)
-
-    def _weight(self, chunk: Chunk) -> Floats:
-        return self._macroparticles.weight(chunk)
+    def quantity(self, name: str, chunk: Chunk) -> Any:
+        match name:
+            case "x" | "y" | "z":
+                return self._position(chunk, name)
+            case "px" | "py" | "pz":
+                return self._momentum(chunk, name[1]) if self._has_momenta else None
+            case "t":
+                return self._time(chunk.rows)
+            case "id":
+                return self._ids(chunk.rows) if self.has_ids else None
+            case "live":
+                live = _CATHODE if self.at_cathode else _ALIVE
+                return _STATUS not in self.records or chunk.rows.stored(_STATUS) == live
+            case "charge" | "mass" | "weight":
+                return getattr(self._macroparticles, name)(chunk)
+        raise AttributeError(f"a chunk of particles has no attribute {name!r}")
 
     def require_given_particle(self) -> None:
         """Raise ValueError if the records contradict the particle that the user named."""
         if self._given is not None and self.count:
-            head = Chunk(self, self.components.head())
-            require_agreement(self._given, self.name, self._charge(head), self._mass(head))
+            head = Chunk(self, self.records.head())
+            charge, mass = (self.quantity(name, head) for name in ("charge", "mass"))
+            require_agreement(self._given, self.name, charge, mass)
+
+    @cached_property
+    def _has_momenta(self) -> bool:
+        return all(f"momentum/{axis}" in self.records for axis in self.records.axes)
+
+    def _position(self, chunk: Chunk, axis: str) -> Floats:
+        if axis == "z" and self._z_is_delay:
+            return chunk.rows.full(0.0)
+        return _with_offset(chunk, "position", axis)
+
+    def _momentum(self, chunk: Chunk, axis: str) -> Floats:
+        return _with_offset(chunk, "momentum", axis)
+
+    def _time(self, rows: Rows) -> Floats:
+        time: Values = self.time
+        # WarpX records when particles met a boundary; its older versions do so by the step.
+        if "timeScraped" in self.records:
+            time = rows.get("timeScraped")
+        elif "stepScraped" in self.records:
+            step = self.time / max(self._label, 1)
+            time = rows.get("stepScraped") * step + rows.get("deltaTimeScraped")
+        elif self.has_times:
+            time = rows.get("time") + rows.get("timeOffset")
+        return time if isinstance(time, np.ndarray) else np.broadcast_to(float(time), len(rows))
+
+    def _ids(self, rows: Rows) -> NDArray[np.uint64]:
+        ids = rows.stored(self._id_path, np.uint64)
+        return ids if isinstance(ids, np.ndarray) else rows.full(ids).astype(np.uint64)
+
+    @cached_property
+    def _z_is_delay(self) -> bool:
+        """Cheetah records a bunch at one plane, but writes c·t into z as well."""
+        if "time" not in self.records or not self.count:
+            return False
+        z, t = map(self.records.head().get, ("position/z", "time"))
+        # A short bunch at one plane far down the line has z ≈ c·t too, but no spread in z.
+        spreads_agree = np.ptp(z) > c * np.ptp(t) / 2 > 0
+        return bool(spreads_agree and np.allclose(z, c * t, rtol=1e-6, atol=0))
+
+    def _awaits_emission(self) -> bool:
+        """Whether some particles are in the cathode and none has left it."""
+        waiting = False
+        for span in (range(min(self.count, HEAD)), *self._spans()):  # the head decides as a rule
+            status = Rows(self.records, [span]).stored(_STATUS)
+            if np.any(status == _ALIVE):
+                return False
+            waiting |= bool(np.any(status == _CATHODE))
+        return waiting and not self._z_is_delay  # Cheetah marks its lost particles with 0
+
+
+def _with_offset(chunk: Chunk, record: str, axis: str) -> Floats:
+    values, offset = (
+        chunk.rows.get(f"{name}/{axis}", weight=lambda: chunk.weight)
+        for name in (record, f"{record}Offset")
+    )
+    if isinstance(offset, np.ndarray) or offset:
+        values += offset
+    return chunk.rows.full(values)

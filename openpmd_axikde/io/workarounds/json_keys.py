@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..stored import RECORDS
+# The records that some dialect reads. Damage to any other is harmless.
+_RECORDS = (
+    "(?:position|momentum|time)(?:Offset)?|weight(?:ing)?|charge(?:State)?|mass|ionizationLevel"
+    "|particleStatus|id|particleId|s_lost|(?:time|step|deltaTime)Scraped"
+)
 
-Group = dict[str, Any]
 
-
-def checked_columns(path: Path) -> dict[str, set[tuple[str, str]]]:
+def checked_columns(path: Path) -> dict[str, list[tuple[str, str]]]:
     """Check the file, and return the species and path of each column, by label or "" for all.
 
     openpmd-api skips a column that it cannot parse, and a lost weighting would go unnoticed.
@@ -30,21 +32,21 @@ def checked_columns(path: Path) -> dict[str, set[tuple[str, str]]]:
     meshes = f"{iteration}/{re.escape(_text(root, 'meshesPath'))}"
     species = f"{iteration}/{re.escape(_text(root, 'particlesPath'))}/([^/]+)"
     described = re.compile(f"{iteration}|{meshes}/.+|{species}/(?!particlePatches$).+")
-    column = re.compile(f"{species}/(({'|'.join(RECORDS)})(/[^/]+)?)")
-    columns = defaultdict(set)
+    column = re.compile(f"{species}/(({_RECORDS})(/[^/]+)?)")
+    columns = defaultdict(list)
     for place, group in groups.items():
         if (group.get("attributes") or described.fullmatch(place)) and not _is_sound(group):
             raise ValueError(f"{path}: the attributes of {place} are missing or damaged")
         is_leaf = not any(f"{place}/{name}" in groups for name in group)
         if is_leaf and (match := column.fullmatch(place)):
-            columns[match[1]].add((match[2], match[3]))
+            columns[match[1]].append((match[2], match[3]))
     return columns
 
 
-def _groups(node: Any, place: str) -> Iterator[tuple[str, Group]]:
+def _groups(node: Any, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
     if isinstance(node, dict):
         yield place, node
-        for name in node.keys() - {"attributes"}:
+        for name in sorted(node.keys() - {"attributes"}):
             yield from _groups(node[name], f"{place}/{name}")
 
 
@@ -58,6 +60,6 @@ def _is_sound(group: Any) -> bool:
     )
 
 
-def _text(group: Group, name: str) -> str:
+def _text(group: dict[str, Any], name: str) -> str:
     entry = group["attributes"].get(name, "")
     return str(entry["value"] if isinstance(entry, dict) else entry).strip("/")
