@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from ..arrays import Floats
 from ..blas import one_blas_thread
 from .ellipse import Twiss, intrinsic_emittances, twiss_values
-from .moments import same_plane
+from .moments import moment_name, same_plane
 from .optics import turn
 from .priors import Gaussian
 from .problem import Problem, agree
@@ -146,9 +146,14 @@ class Uncertainty:
         """The ends of the intervals of the larger and the smaller intrinsic emittance, and of ε₄D.
 
         Errors only ever split the two, so the intervals reach as far as a beam without coupling
-        unless the scan rules that out.
+        unless the scan rules that out. Where it does not fix the coupling, they span all that any
+        coupling allows: |εx − εy| ≤ ε₁ ≤ εx + εy, and ε₂ and ε₄D down to zero.
         """
         replicas = self.covariances[:, :4, :4]
+        if not self._known_couplings.all():
+            x, y = (twiss_values(replicas, plane)[0] for plane in "xy")
+            low = np.array([central(np.abs(x - y), level)[0], 0, 0])
+            return low, central(np.array([x + y, np.minimum(x, y), x * y]), level)[1]
         readings = [replicas] if self.is_coupled() else [replicas, replicas * same_plane(4)]
         pairs = [intrinsic_emittances(one) for one in readings]
         ends = np.array([central(np.r_[pair, [pair.prod(axis=0)]], level) for pair in pairs])
@@ -160,11 +165,17 @@ class Uncertainty:
         low[0], high[1] = max(low[:2]), min(high[:2])
         return low, high
 
+    @property
+    def _known_couplings(self) -> Floats:
+        """1 for each of ⟨xy⟩, ⟨xy′⟩, ⟨x′y⟩ and ⟨x′y′⟩ that the scan fixes, and else 0."""
+        names = [moment_name((i, j)) for i in (0, 1) for j in (2, 3)]
+        return np.array([name not in self._problem.agreement.undetermined for name in names], float)
+
     def is_coupled(self) -> bool:
         """Whether the scan rules out, at 99%, that x and y are independent to second order."""
         sizes = np.sqrt(np.diag(self._covariance))
         fitted, replicas = (
-            (one / np.outer(sizes, sizes))[..., :2, 2:4].reshape(-1, 4)
+            (one / np.outer(sizes, sizes))[..., :2, 2:4].reshape(-1, 4) * self._known_couplings
             for one in (self._covariance, self.covariances)
         )
         inverse = np.linalg.pinv(np.cov(replicas.T) + 1e-6 * np.eye(4))
