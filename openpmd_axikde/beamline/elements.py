@@ -12,9 +12,8 @@ from scipy.linalg import expm, inv, logm
 from ..arrays import Floats
 
 FOCUSING = np.ix_([1, 3], [0, 2])  # the slopes' response to the positions
-ROTATION = np.kron(
-    [[0, 1], [-1, 0]], np.eye(2)
-)  # the rate of a turn about the axis, on (x, x′, y, y′)
+# The rate of a turn about the axis, on (x, x′, y, y′).
+ROTATION = np.kron([[0, 1], [-1, 0]], np.eye(2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +114,7 @@ class Beamline:
         """m; negative for a line that is passed backwards."""
         return sum(one.length or 0.0 for one in self.elements)
 
-    @property
+    @cached_property
     def lumping(self) -> float:
         """The mean of the elements' `lumping` along the line; infinite if it cannot be tracked."""
         total = sum(

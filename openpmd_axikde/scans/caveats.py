@@ -8,17 +8,59 @@ _WIDE_GAP = 90.0  # degrees of phase advance that no profile looks from
 _LOOSE = 3.0  # the ratio of the ends of an emittance's interval
 _APART = 1.5  # the ratio of the two fits' emittances
 _NOTABLE = 0.02  # of the sizes
+_ROUGH = 0.1  # of the space charge, or of the beam's moments
+
+
+def list_headlines(space_charge: dict[str, Any]) -> list[str]:
+    """What must be read before any number, from that part of a report."""
+    if space_charge["model"] == "estimated":
+        guess, fitted = space_charge["with"], space_charge["without"]
+        error = max((fitted[p]["emittance_m"] / guess[p]["emittance_m"] - 1 for p in "xy"), key=abs)
+        return [
+            "Space charge is not in this fit, because the optics do not say where the elements "
+            f"are. By a rough estimate it makes an emittance {abs(error):.1%} too "
+            f"{'high' if error > 0 else 'low'}, and the intervals are widened by its effect. To "
+            "fit it, supply [quadrupole], [solenoid], [[elements]], or a MAD-X or elegant table "
+            "with the position of every element."
+        ]
+    if planes := space_charge.get("dominated"):
+        return [
+            "Space charge is so strong that this scan does not fix the emittance in "
+            f"{' and '.join(planes)}: the sizes follow the charge, so read the interval and not "
+            "the value. Measure at a lower charge, over a shorter distance, or through a tighter "
+            "waist."
+        ]
+    return []
 
 
 def list_caveats(report: dict[str, Any], misfits: str) -> list[str]:
     """From a report's numbers, and the description of the profiles that are off."""
     weak = [sentence for plane in "xy" if (sentence := _weak_emittance(report, plane))]
     return [
+        *_of_space_charge(report["space_charge"]),
         *weak,
         *_of_the_data(report, misfits),
         *_of_the_optics(report),
         *_of_the_assumptions(report),
     ]
+
+
+def _of_space_charge(space_charge: dict[str, Any]) -> Iterator[str]:
+    if space_charge["model"] == "unstated":
+        yield (
+            "Space charge is left out, since [beam] states neither a charge with sigma_z nor a "
+            "current."
+        )
+    if space_charge.get("lumping", 0) > _ROUGH:
+        yield (
+            "The optics lump several elements between two rows, so space charge is only roughly "
+            "placed. The intervals include this; a row for every element would narrow them."
+        )
+    if (change := space_charge.get("last_change", 0)) > _ROUGH:
+        yield (
+            f"The last round of tracking still changed the beam by {change:.0%}. The intervals "
+            "include this."
+        )
 
 
 def _of_the_data(report: dict[str, Any], misfits: str) -> Iterator[str]:

@@ -8,16 +8,17 @@ from PIL import Image as Picture
 from PIL import ImageSequence
 
 from ..arrays import Floats
-from .settings import ScreenSource, Source
+from .settings import FileEntry, ScreenEntry
 from .tables import label, read_tables, require_readable
 from .trace import Image
 
 MAX_PIXELS = 200_000_000  # of all frames in a file
+MIN_SIDE = 5  # pixels
 _PICTURES = {".png", ".tif", ".tiff", ".bmp", ".pgm", ".jpg", ".jpeg"}
 
 
 def read_images(
-    source: Source, screen: ScreenSource, background_files: Sequence[Path] = ()
+    source: FileEntry, screen: ScreenEntry, background_files: Sequence[Path] = ()
 ) -> list[Image]:
     """The shots in one file, as a camera shows them: columns run along +x, the top row is +y.
 
@@ -55,15 +56,11 @@ def _frames(path: Path) -> Floats:
     require_readable(path)
     rows = _pixels(path)
     stack = rows[None] if rows.ndim == 2 else rows
-    if (
-        stack.ndim != 3
-        or not len(stack)
-        or min(stack.shape[1:]) < 5
-        or rows.dtype.kind not in "fiu"
-    ):
+    is_image = stack.ndim == 3 and stack.size > 0 and min(stack.shape[1:]) >= MIN_SIDE
+    if not is_image or rows.dtype.kind not in "fiu":
         raise ValueError(
-            f"{path} must hold an image of at least 5 × 5 numbers, or a stack of them with the "
-            f"shot as its first axis, not {rows.shape}"
+            f"{path} must hold an image of at least {MIN_SIDE} × {MIN_SIDE} numbers, or a stack of "
+            f"them with the shot as its first axis, not {rows.shape}"
         )
     if stack.size > MAX_PIXELS:
         raise ValueError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels")
@@ -84,8 +81,23 @@ def _pixels(path: Path) -> np.ndarray:
                 return np.array(pages)
     except (ValueError, OSError, Picture.DecompressionBombError) as error:
         raise ValueError(f"{path} is not a readable image: {error}") from None
+    return _text_pixels(path)
+
+
+def _text_pixels(path: Path) -> Floats:
+    """The numbers of a table, without empty columns at its sides and without its axes."""
     tables = read_tables(path, None, None)
     if len(tables) != 1:
         raise ValueError(f"{path} must hold one table of numbers")
-    columns = [tables[0].numbers(column) for column in range(len(tables[0].header))]
-    return np.array([column for column in columns if not np.isnan(column).all()]).T
+    rows = np.transpose([tables[0].numbers(column) for column in range(len(tables[0].header))])
+    filled = np.flatnonzero(~np.isnan(rows).all(axis=0))
+    rows = rows[:, filled[0] : filled[-1] + 1] if len(filled) else rows
+    return rows[int(_is_axis(rows[0, 1:])) :, int(_is_axis(rows[1:, 0])) :]
+
+
+def _is_axis(values: Floats) -> bool:
+    """Whether values go in even steps, as do the indices or positions that pandas writes."""
+    if len(values) < MIN_SIDE or not np.isfinite(values).all():
+        return False
+    steps = np.diff(values)
+    return bool(np.ptp(steps) < abs(steps.mean()) / 2)  # positions may be rounded

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,10 +26,10 @@ from ..tomography import (
     fit_moments,
     reconstruct,
 )
-from .calibration import with_calibration_errors
 from .cleaning import CleanScan, clean_scan
+from .replicas import Replicas, variations
 from .report import Report, build_report
-from .report_text import summary
+from .report_text import key_results, summary
 from .roundness import with_symmetry
 from .scan import Scan, read_scan
 from .settings import BeamSettings, Settings
@@ -50,6 +50,7 @@ class ScanResult:
     reconstruction: Reconstruction  # its fits are in the order of the profiles, then the screens
     predictions: list[ProfileFit]  # for the profiles that [cleaning] excludes
     report: Report
+    _beam: Beam | None
 
     def __str__(self) -> str:
         return summary(self.report)
@@ -57,10 +58,16 @@ class ScanResult:
     def _repr_png_(self) -> bytes:
         return self.plot()._repr_png_()  # type: ignore[attr-defined]
 
-    @cached_property
+    @property
     def beam(self) -> Beam:
         """The particles. A ValueError names what [beam] lacks for them."""
-        return _particles(self.reconstruction, self.cleaned.scan.settings)
+        if self._beam is None:
+            raise ValueError(missing_beam_keys(self.cleaned.scan.settings.beam))
+        return self._beam
+
+    def key_results(self, width: int) -> str:
+        """The emittances, the Twiss values and the caveats, in lines of that many letters."""
+        return key_results(self.report, width)
 
     def write(self, path: str | os.PathLike[str], code: str = "openpmd") -> None:
         """Write the beam as `write_beam` does, with a record of where it came from.
@@ -82,13 +89,14 @@ class ScanResult:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """The fit, the phase space and the numbers in one picture, saved if a path is given."""
-        from .pictures import plot_scan, saved
+        from ..plot.scan import plot_scan, saved
 
         return saved(plot_scan(self), path)
 
     def plot_cleaning(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """The raw against the cleaned data, on a scale that shows the tails."""
-        from .pictures import plot_cleaning, saved
+        from ..plot.scan import saved
+        from .pictures.cleaning import plot_cleaning
 
         return saved(plot_cleaning(self), path)
 
@@ -105,21 +113,22 @@ def reconstruct_scan(scan: ScanInput) -> ScanResult:
     steps, measured = [one.step for one in cleaned.measured], measurements(cleaned)
     scan = with_symmetry(cleaned.scan, measured, steps)
     cleaned, settings = dataclasses.replace(cleaned, scan=scan), scan.settings
-    scan.variations()  # whatever the report would refuse is refused before the fit
+    # Whatever the report would refuse is refused before the fit.
+    variations(scan, steps)
     for place in filter(None, [*settings.report.places, getattr(settings.design, "at", None)]):
         scan.line(place)
     longitudinal = stated_longitudinal(scan)
     fitted = fit_scan(scan, measured, steps, partial(_fit, longitudinal, settings))
-    result, beta_gammas = with_calibration_errors(fitted, cleaned)
-    predictions = [
-        fitted.predict(measurement, one.step)
-        for part in filter(None, [cleaned.excluded])
-        for one, measurement in zip(part.measured, measurements(part), strict=True)
-    ]
+    replicas = Replicas(fitted)
+    result = dataclasses.replace(fitted.reconstruction, _uncertainty=replicas.errors)
+    predictions = []
+    if excluded := cleaned.excluded:
+        excluded_steps = [one.step for one in excluded.measured]
+        predictions = list(map(fitted.predict, measurements(excluded), excluded_steps))
     beam = None if missing_beam_keys(settings.beam) else _particles(result, settings)
-    report = build_report(cleaned, fitted, result, beta_gammas, predictions, longitudinal, beam)
+    report = build_report(cleaned, replicas, predictions, longitudinal, beam)
     return ScanResult(
-        cleaned=cleaned, reconstruction=result, predictions=predictions, report=report
+        cleaned=cleaned, reconstruction=result, predictions=predictions, report=report, _beam=beam
     )
 
 
@@ -165,7 +174,7 @@ def stated_longitudinal(scan: Scan) -> Longitudinal:
     dispersion: dict[str, Any] = dict(zip(_DISPERSION_KEYS, scan.dispersion, strict=True))
     return Longitudinal(
         sigma_z=beam.sigma_z or 0.0,
-        sigma_delta=beam.sigma_delta,
+        sigma_delta=beam.sigma_delta or 0.0,
         chirp=beam.chirp,
         shape="uniform" if beam.current else beam.shape,
         **dispersion,
@@ -184,8 +193,6 @@ def missing_beam_keys(beam: BeamSettings) -> str | None:
 
 def _particles(result: Reconstruction, settings: Settings) -> Beam:
     beam = settings.beam
-    if lacking := missing_beam_keys(beam):
-        raise ValueError(lacking)
     duration = math.sqrt(12) * (beam.sigma_z or 0) * beam.gamma / (beam.beta_gamma * c)
     charge = abs(beam.charge or (beam.current or 0) * duration)
     return result.to_beam(beam.species, beam.energy, charge, count=settings.fit.particles)
@@ -199,22 +206,18 @@ def _fit(
 ) -> Reconstruction:
     fit = settings.fit
     prior = _stated_prior(settings)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ContradictionWarning)  # the report names them
-        if fit.dimensions == 4:
-            return reconstruct(
-                measured,
-                fit.method,
-                prior,
-                fit.seed,
-                longitudinal=longitudinal,
-                axisymmetric=fit.axisymmetric,
-                draft=draft,
-            )
-        if prior is None:
-            prior = fit_moments(measured, longitudinal=longitudinal)
+    with warnings.catch_warnings(action="ignore", category=ContradictionWarning):  # in the report
+        if fit.dimensions == 6:  # the stated plane is then only the prior's
+            prior = fit_moments(measured, longitudinal=longitudinal) if prior is None else prior
+            prior = longitudinal.covariance(prior)
         return reconstruct(
-            measured, fit.method, longitudinal.covariance(prior), fit.seed, draft=draft
+            measured,
+            fit.method,
+            prior,
+            fit.seed,
+            longitudinal=longitudinal if fit.dimensions == 4 else None,
+            axisymmetric=bool(fit.axisymmetric),
+            draft=draft,
         )
 
 
@@ -222,12 +225,8 @@ def _stated_prior(settings: Settings) -> Floats | None:
     """The (4, 4) betatron covariance of the [prior] table."""
     if (prior := settings.prior) is None:
         return None
-    planes = [
-        (prior.norm_emittance_x, prior.beta_x, prior.alpha_x),
-        (prior.norm_emittance_y, prior.beta_y, prior.alpha_y),
-    ]
-    blocks = [
-        emittance * np.array([[beta, -alpha], [-alpha, (1 + alpha**2) / beta]])
-        for emittance, beta, alpha in planes
-    ]
+    blocks = []
+    for plane, emittance in (("x", prior.norm_emittance_x), ("y", prior.norm_emittance_y)):
+        beta, alpha = prior.twiss(plane)
+        blocks.append(emittance * np.array([[beta, -alpha], [-alpha, (1 + alpha**2) / beta]]))
     return block_diag(*blocks) / settings.beam.beta_gamma

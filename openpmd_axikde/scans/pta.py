@@ -1,27 +1,31 @@
-"""The text files of the SNS Profile Tools and Analysis application (PTA), and of harps."""
+"""The text files of the SNS Profile Tools and Analysis application (PTA), and of harps.
+
+A wire scanner's block is its name, a table of statistics, the raw table and a table of fits.
+A harp's is the time, its name, and rows of position and signal for x, y and u in turn.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import dropwhile, islice, pairwise, takewhile
 
 import numpy as np
 
 from ..arrays import Floats
-from .tables import is_number
+from .tables import is_number, label, to_number
 from .trace import Trace
 
 _RAW_HEADER = re.compile(r"\s*Position\s+X\s+Raw\s+Y\s+Raw\s+Z\s+Raw\s*", re.IGNORECASE)
 _STATISTICS_HEADER = re.compile(r"\s*Name\s+X\s+Fit\b", re.IGNORECASE)
-_TIME = re.compile(r"\s*start time", re.IGNORECASE)
-_NEXT_HEADER = re.compile(r"\s*(Position|PVLoggerID|start time)", re.IGNORECASE)
-# A harp's file is the time, the device, and rows of position and signal for x, y and u in turn.
-_HARP = re.compile(r"^\s*start time.*\n\s*(\S*harp\S*)\s*\n(?=\s*[-+−\d.])", re.I | re.MULTILINE)
-# The headings mislead: "X Raw" is the vertical profile and "Z Raw" the horizontal one.
-# Each plane maps to its columns of signal and of position; column 0 is actuator travel.
-_COLUMNS = {"x": (3, 4), "y": (1, 5), "u": (2, 6)}
+_TIME = re.compile(r"\s*start\s+time", re.IGNORECASE)
+_NEXT_HEADER = re.compile(r"\s*(Position|PVLoggerID|start\s+time|```)", re.IGNORECASE)
+_HARP = re.compile(rf"^{_TIME.pattern}.*\n\s*\S*harp\S*\s*\n(?=\s*[-+−\d.])", re.I | re.MULTILINE)
+# Each plane's columns of position (mm) and signal. A wire scanner's column 0 is actuator travel,
+# and its headings mislead: "X Raw" is the vertical profile and "Z Raw" the horizontal one.
+_WIRE_COLUMNS = {"x": (4, 3), "y": (5, 1), "u": (6, 2)}
+_HARP_COLUMNS = {"x": (0, 1), "y": (2, 3), "u": (4, 5)}
 
-Line = tuple[int, str]  # its number and its text
+NumberedLine = tuple[int, str]
 
 
 def is_pta(content: str) -> bool:
@@ -32,11 +36,29 @@ def is_pta(content: str) -> bool:
 
 
 def parse_pta(content: str, origin: str) -> list[Trace]:
-    """The three wires of each scanner, whose name is the step. A repeated scanner is a new shot."""
-    lines = [row for row in enumerate(content.splitlines(), 1) if row[1].strip("-\t ")]
-    if _HARP.search(content[:1000]):
-        return _harp_traces(lines, origin)
-    # A scanner's block is its name, a table of statistics, the raw table and a table of fits.
+    """The three planes of each device, whose name is the step. A repeated device is a new shot."""
+    lines = [row for row in enumerate(content.splitlines(), 1) if row[1].strip().strip("-\t ")]
+    is_harp = _HARP.search(content[:1000])
+    traces = []
+    shots: Counter[str] = Counter()
+    for device, table in (_harp_tables if is_harp else _wire_tables)(lines, origin):
+        shots[device] += 1
+        spans = [float(last) - float(first) for first, last in table[[0, -1]].T]
+        traces += [
+            Trace(
+                step=label(device),
+                plane=plane,
+                shot=str(shots[device]) if shots[device] > 1 else None,
+                position=table[:, position] * 1e-3,
+                signal=table[:, signal],
+                travel_scale=None if is_harp or not spans[position] else spans[0] / spans[position],
+            )
+            for plane, (position, signal) in (_HARP_COLUMNS if is_harp else _WIRE_COLUMNS).items()
+        ]
+    return traces
+
+
+def _wire_tables(lines: list[NumberedLine], origin: str) -> Iterator[tuple[str, Floats]]:
     starts = [i - 1 for i, (_, line) in enumerate(lines) if i and _STATISTICS_HEADER.match(line)]
     tables = sum(bool(_RAW_HEADER.fullmatch(line)) for _, line in lines)
     if len(starts) < max(tables, 1):
@@ -44,66 +66,30 @@ def parse_pta(content: str, origin: str) -> list[Trace]:
             f"{origin} looks like a PTA file, but names {len(starts)} scanners for {tables} raw "
             'tables; each name must stand above a heading "Name  X Fit ..."'
         )
-    traces = []
-    shots: Counter[str] = Counter()
     for start, stop in pairwise([*starts, len(lines)]):
-        scanner = lines[start][1].strip()
-        table = _raw_table(lines[start:stop], origin)
-        shots[scanner] += 1
-        for plane, (signal, position) in _COLUMNS.items():
-            span = float(table[-1, position]) - float(table[0, position])
-            travel = float(table[-1, 0]) - float(table[0, 0])
-            traces.append(
-                Trace(
-                    step=scanner,
-                    plane=plane,
-                    shot=str(shots[scanner]) if shots[scanner] > 1 else None,
-                    position=table[:, position] * 1e-3,
-                    signal=table[:, signal],
-                    travel_scale=travel / span if span else None,
-                )
-            )
-    return traces
+        raw = dropwhile(lambda row: not _RAW_HEADER.fullmatch(row[1]), lines[start:stop])
+        yield _named_table(lines[start], islice(raw, 1, None), 7, origin)
 
 
-def _harp_traces(lines: list[Line], origin: str) -> list[Trace]:
-    """The three planes of each reading of a harp. Joined files are further shots."""
-    traces = []
-    shots: Counter[str] = Counter()
-    for start in (i for i, (_, line) in enumerate(lines[:-1]) if _TIME.match(line)):
-        harp = lines[start + 1][1].strip()
-        table = np.reshape(_numbers(lines[start + 2 :], 6, "harp", origin), (-1, 3, 2))
-        shots[harp] += 1
-        for plane, (position, signal) in zip("xyu", table.transpose(1, 2, 0), strict=True):
-            shot = str(shots[harp]) if shots[harp] > 1 else None
-            traces.append(
-                Trace(step=harp, plane=plane, shot=shot, position=position * 1e-3, signal=signal)
-            )
-    return traces
+def _harp_tables(lines: list[NumberedLine], origin: str) -> Iterator[tuple[str, Floats]]:
+    for index, (_, line) in enumerate(lines[:-1]):
+        if _TIME.match(line):
+            yield _named_table(lines[index + 1], islice(lines, index + 2, None), 6, origin)
 
 
-def _numbers(lines: Iterable[Line], width: int, kind: str, origin: str) -> list[list[float]]:
-    """The rows of numbers down to the next heading."""
-    rows = []
+def _named_table(
+    name: NumberedLine, lines: Iterable[NumberedLine], width: int, origin: str
+) -> tuple[str, Floats]:
+    """A device's name, and the (n, width) numbers down to the next heading."""
+    device, rows = name[1].strip(), []
     for number, line in takewhile(lambda row: not _NEXT_HEADER.match(row[1]), lines):
         cells = line.split()
         if len(cells) != width or "," in line or not all(map(is_number, cells)):
             raise ValueError(
-                f"{origin}, line {number}: expected the {width} numbers of a PTA {kind} table; "
+                f"{origin}, line {number}: expected the {width} numbers of a PTA table; "
                 "is the file cut short or edited?"
             )
-        rows.append([float(cell.replace("−", "-")) for cell in cells])
-    return rows
-
-
-def _raw_table(block: list[Line], origin: str) -> Floats:
-    """The (n, 7) numbers under the raw table's heading."""
-    below = islice(dropwhile(lambda row: not _RAW_HEADER.fullmatch(row[1]), block), 1, None)
-    rows = _numbers(below, 7, "raw", origin)
+        rows.append(list(map(to_number, cells)))
     if not rows:
-        number, name = block[0]
-        raise ValueError(
-            f"{origin}, line {number}: {name.strip()} has no rows under the heading "
-            "Position, X Raw, Y Raw, Z Raw"
-        )
-    return np.array(rows)
+        raise ValueError(f"{origin}, line {name[0]}: {device} has no rows of raw readings")
+    return device, np.array(rows)

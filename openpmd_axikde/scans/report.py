@@ -5,7 +5,6 @@ import json
 import math
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -17,83 +16,38 @@ from ..constants import c
 from ..files import atomic_path
 from ..tomography import Longitudinal, ProfileFit, Reconstruction
 from ..tomography.ellipse import mismatch, twiss_values
-from ..tomography.uncertainty import central
-from .caveats import list_caveats
+from ..tomography.uncertainty import Uncertainty, central
+from .caveats import list_caveats, list_headlines
 from .cleaning import CleanScan
 from .moment_fit import plain_covariance
-from .space_charge import SpaceChargeFit
+from .replicas import Replicas
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.9
 _CORE_ERROR = 0.01  # relative 1σ that training and sampling leave in the emittance of a core
+_LOOSE = 0.25  # the 1σ error of ln ε beyond which an emittance is not fixed
 FRACTIONS = (90, 95, 99)  # percent of the beam
 
 Report = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Ensemble:
-    """The fitted covariance and its replicas after it, (1 + n, d, d), with the βγ of each."""
-
-    covariances: Floats
-    beta_gammas: Floats
-    longitudinal: Longitudinal
-
-    def after(self, matrix: Floats) -> "_Ensemble":
-        """The same at the end of a (6, 6) matrix."""
-        part = matrix[: self.covariances.shape[1], : self.covariances.shape[1]]
-        return dataclasses.replace(self, covariances=part @ self.covariances @ part.T)
-
-    def sizes(self, row: Floats) -> Floats:
-        """The rms of row·x for a (6,) row, with the dispersion."""
-        part = row[: self.covariances.shape[1]]
-        added = self.longitudinal.spread(row[None]) * (len(part) == 4)
-        return np.sqrt(self.covariances @ part @ part + added**2)
-
-    def twiss(self, plane: str) -> dict[str, Floats]:
-        emittance, beta, alpha = twiss_values(self.covariances, plane)
-        return {**self.emittances(emittance), "beta_m": beta, "alpha": alpha}
-
-    def emittances(self, geometric: Floats, name: str = "emittance_m") -> dict[str, Floats]:
-        return {f"norm_{name}": geometric * self.beta_gammas, name: geometric}
-
-
 def build_report(
     cleaned: CleanScan,
-    fitted: SpaceChargeFit,
-    result: Reconstruction,
-    beta_gammas: Floats,
+    replicas: Replicas,
     predictions: Sequence[ProfileFit],
     longitudinal: Longitudinal,
     beam: Beam | None,
 ) -> Report:
-    """What the scan says of the beam, how well it fits, and what it leaves open. SI units.
-
-    `result` is that of `fitted` with all errors, and `beta_gammas` belong to its replicas.
-    """
-    settings, folder, errors = cleaned.scan.settings, cleaned.scan.folder, result.uncertainty()
-    beta_gamma = settings.beam.beta_gamma
-    ensemble = _Ensemble(
-        np.r_[[result.covariance], errors.covariances], np.r_[beta_gamma, beta_gammas], longitudinal
-    )
-    plain = plain_covariance(cleaned, longitudinal, partial(_row, fitted))
+    """What the scan says of the beam, how well it fits, and what it leaves open. SI units."""
+    scan, fitted, result = cleaned.scan, replicas.fitted, replicas.fitted.reconstruction
+    settings, folder, beta_gamma = scan.settings, scan.folder, scan.settings.beam.beta_gamma
+    # With its growth, a matrix gives the rms sizes that tracking gives.
+    pairs = zip(fitted.steps, fitted.matrices(fitted.steps), strict=True)
+    matrices = {step: fitted.growth(step) @ matrix for step, matrix in dict(pairs).items()}
+    plain = plain_covariance(cleaned, longitudinal, lambda step, angle: _row(matrices[step], angle))
     if result.dimension == 6:  # whose emittances include the dispersion
         plain = longitudinal.covariance(plain)
-    planes = {}
-    for plane, own in (("x", slice(0, 2)), ("y", slice(2, 4))):
-        # In a round beam, each profile is a view of both planes.
-        views = "xy" if settings.fit.axisymmetric else plane
-        planes[plane] = {
-            **_with_interval(ensemble.twiss(plane)),
-            "moment_fit": _moment_fit(plain[own, own], beta_gamma),
-            "cores": {str(share): _core(result, ensemble, plane, share) for share in FRACTIONS},
-            "written": beam and _written(beam, plane),
-            **_coverage(np.concatenate([result.phase_advances(view) for view in views])),
-        }
-        if design := settings.design:
-            there = ensemble.after(fitted.matrix(design.at)) if design.at else ensemble
-            wanted = getattr(design, f"beta_{plane}"), getattr(design, f"alpha_{plane}")
-            planes[plane]["mismatch"] = _mismatch(there.covariances, plane, *wanted)
+    left_out = _left_out(cleaned, replicas, matrices) if settings.report.leave_one_out else []
     report = {
         "format": FORMAT_VERSION,
         "version": version("openpmd_axikde"),
@@ -109,35 +63,33 @@ def build_report(
             "at_plane": bool(beam and np.ptp(beam.t) > 0),
         },
         "confidence": CONFIDENCE,
-        "shared_size_error": float(errors.tail_range.max()),
-        "size_scatter": errors.scatter,
+        "shared_size_error": float(replicas.errors.tail_range.max()),
+        "size_scatter": replicas.errors.scatter,
         "stated_errors": {
             name: getattr(settings.errors, name) for name in ("magnets", "energy", "scale")
         },
-        **planes,
-        "coupled": _coupled(result, beta_gamma),
-        "places": {name: _place(ensemble, fitted.matrix(name)) for name in settings.report.places},
+        **{plane: _plane(replicas, plane, plain, beam) for plane in "xy"},
+        "coupled": _coupled(replicas),
+        "places": {name: _place(replicas, name) for name in settings.report.places},
         "longitudinal": _longitudinal(result, longitudinal),
-        "space_charge": fitted.report,
+        "space_charge": _space_charge(replicas),
         "covariance": result.covariance.tolist(),
         "relative_entropy": result.relative_entropy,
         "profiles": [
             _profile(fit, one.shots) for fit, one in zip(result.fits, cleaned.measured, strict=True)
         ],
-        "predictions": list(_predictions(cleaned, fitted, ensemble, predictions)),
-        "leave_one_out": list(_left_out(cleaned, fitted, ensemble))
-        if settings.report.leave_one_out
-        else [],
+        "predictions": list(_predictions(cleaned.excluded, replicas, predictions)),
+        "leave_one_out": list(left_out),
         "undetermined": list(result.undetermined),
         "contradicting": list(result.contradicting),
         "cleaning": [action._asdict() for action in cleaned.actions],
         "inputs": {
             (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix(): digest
-            for path, digest in cleaned.scan.files.items()
+            for path, digest in scan.files.items()
         },
-        "headline": fitted.headline,
     }
-    return report | {"caveats": fitted.caveats + list_caveats(report, result.describe_misfits())}
+    caveats = scan.optics.notes + list_caveats(report, result.describe_misfits())
+    return report | {"headline": list_headlines(report["space_charge"]), "caveats": caveats}
 
 
 def write_report(report: Report, path: str | os.PathLike[str]) -> None:
@@ -157,13 +109,48 @@ def _with_interval(values: dict[str, Floats]) -> dict[str, Any]:
     }
 
 
-def _core(result: Reconstruction, ensemble: _Ensemble, plane: str, percent: int) -> dict[str, Any]:
+def _emittances(geometric: Floats, beta_gamma: Floats, name: str) -> dict[str, Floats]:
+    return {f"norm_{name}": geometric * beta_gamma, name: geometric}
+
+
+def _twiss(covariances: Floats, plane: str, beta_gamma: Any) -> dict[str, Floats]:
+    """Of one covariance, or of many with a βγ each."""
+    emittance, beta, alpha = twiss_values(covariances, plane)
+    return _emittances(emittance, beta_gamma, "emittance_m") | {"beta_m": beta, "alpha": alpha}
+
+
+def _floats(values: dict[str, Floats]) -> dict[str, float]:
+    return {name: float(value) for name, value in values.items()}
+
+
+def _plane(replicas: Replicas, plane: str, plain: Floats, beam: Beam | None) -> dict[str, Any]:
+    """All of one plane. `plain` is the covariance of the independent moment fit."""
+    settings, result = replicas.fitted.scan.settings, replicas.fitted.reconstruction
+    views = "xy" if settings.fit.axisymmetric else plane  # a round beam's profiles show both
+    found = {
+        **_with_interval(_twiss(replicas.covariances, plane, replicas.beta_gammas)),
+        "moment_fit": _moment_fit(plain, plane, settings.beam.beta_gamma),
+        "cores": {str(percent): _core(replicas, plane, percent) for percent in FRACTIONS},
+        "written": beam and _written(beam, plane),
+        **_coverage(np.concatenate([result.phase_advances(view) for view in views])),
+    }
+    if design := settings.design:
+        there = replicas.covariances_at(design.at) if design.at else replicas.covariances
+        found["mismatch"] = _mismatch(there, plane, *design.twiss(plane))
+    return found
+
+
+def _core(replicas: Replicas, plane: str, percent: int) -> dict[str, Any]:
     """These have the relative error of the rms emittance, and one of the fitted shape."""
-    whole = twiss_values(ensemble.covariances, plane)[0]
-    growth = np.r_[0, np.log(whole[1:] / whole[0])]
+    whole = twiss_values(replicas.covariances, plane)[0]
+    growth = np.log(whole / whole[0])
     growth *= np.hypot(1, _CORE_ERROR / (growth.std() + 1e-12))
-    area, rms = np.outer(result.core_emittances(percent / 100, plane), np.exp(growth))
-    return _with_interval(ensemble.emittances(area) | ensemble.emittances(rms, "rms_emittance_m"))
+    fitted = replicas.fitted.reconstruction.core_emittances(percent / 100, plane)
+    area, rms = np.outer(fitted, np.exp(growth))
+    return _with_interval(
+        _emittances(area, replicas.beta_gammas, "emittance_m")
+        | _emittances(rms, replicas.beta_gammas, "rms_emittance_m")
+    )
 
 
 def _mismatch(covariances: Floats, plane: str, beta: float, alpha: float) -> dict[str, Any]:
@@ -178,35 +165,60 @@ def _mismatch(covariances: Floats, plane: str, beta: float, alpha: float) -> dic
     return found
 
 
-def _coupled(result: Reconstruction, beta_gamma: float) -> dict[str, Any]:
-    def named(larger: float, smaller: float, product: float) -> dict[str, float]:
-        return {
-            "emittance_1_m": larger,
-            "emittance_2_m": smaller,
-            "emittance_4d_m2": product,
-            "norm_emittance_1_m": larger * beta_gamma,
-            "norm_emittance_2_m": smaller * beta_gamma,
-            "norm_emittance_4d_m2": product * beta_gamma**2,
-        }
+def _coupled(replicas: Replicas) -> dict[str, Any]:
+    """The intrinsic emittances, and the 4D emittance that is their product."""
+    result, errors = replicas.fitted.reconstruction, replicas.errors
+    beta_gamma, energies = replicas.beta_gammas[0], replicas.beta_gammas[1:, None, None]
+    pair = result.intrinsic_emittances()
+    names = ["emittance_1_m", "emittance_2_m", "emittance_4d_m2"]
 
-    pair, errors = result.intrinsic_emittances(), result.uncertainty()
-    low, high = errors.intrinsic_interval(CONFIDENCE)
+    def named(geometric: Any, normalised: Any) -> dict[str, float]:
+        values = [*geometric, *np.multiply(normalised, beta_gamma ** np.array([1, 1, 2]))]
+        return _floats(dict(zip([*names, *(f"norm_{one}" for one in names)], values, strict=True)))
+
+    at_own_energy = errors.mapped(lambda covariances: covariances * energies / beta_gamma)
+    low, high = map(named, *(one.intrinsic_interval(CONFIDENCE) for one in (errors, at_own_energy)))
+    fitted = [*pair, math.prod(pair)]
     return {
-        **named(*pair, math.prod(pair)),
-        "low": named(*low.tolist()),
-        "high": named(*high.tolist()),
+        **named(fitted, fitted),
+        "low": low,
+        "high": high,
         "determined": not any("x" in name and "y" in name for name in result.undetermined),
         "significant": errors.is_coupled(),
     }
 
 
-def _place(ensemble: _Ensemble, matrix: Floats) -> dict[str, Any]:
-    there, found = ensemble.after(matrix), {}
-    for plane, row in zip("xy", matrix[[0, 2]], strict=True):
-        values = there.twiss(plane) | {"rms_m": ensemble.sizes(row)}
-        del values["norm_emittance_m"]  # the optics do not say whether they accelerate
-        found[plane] = _with_interval(values)
-    return found
+def _place(replicas: Replicas, name: str) -> dict[str, Any]:
+    # Acceleration shrinks the area in (x, x′) and in (y, y′) as 1/p.
+    shrinkage = math.sqrt(abs(np.linalg.det(replicas.fitted.scan.matrix(name)[:4, :4])))
+    there, matrices = replicas.covariances_at(name), replicas.matrices(name)
+    return {
+        plane: _with_interval(
+            _twiss(there, plane, replicas.beta_gammas / shrinkage)
+            | {"rms_m": _rms(replicas, replicas.covariances, matrices[:, row])}
+        )
+        for plane, row in (("x", 0), ("y", 2))
+    }
+
+
+def _space_charge(replicas: Replicas) -> dict[str, Any]:
+    fitted, beta_gamma = replicas.fitted, replicas.beta_gammas[0]
+    report = fitted.report | {
+        name: {plane: _floats(_twiss(covariance, plane, beta_gamma)) for plane in "xy"}
+        for name, covariance in fitted.compared.items()
+    }
+
+    def spread(errors: Uncertainty, plane: str) -> float:
+        return float(np.log(twiss_values(errors.covariances, plane)[0]).std())
+
+    if fitted.envelope:  # the planes in which it is space charge that leaves the emittance loose
+        report["dominated"] = [
+            plane
+            for plane in "xy"
+            if spread(replicas.errors, plane)
+            > max(_LOOSE, math.sqrt(2) * spread(fitted.reconstruction.uncertainty(), plane))
+        ]
+    return report
 
 
 def _profile(fit: ProfileFit, shots: int) -> dict[str, Any]:
@@ -221,70 +233,64 @@ def _profile(fit: ProfileFit, shots: int) -> dict[str, Any]:
     }
 
 
-def _row(fitted: SpaceChargeFit, step: str, angle: float) -> Floats:
-    """The (6,) row whose rms is the size at that step along that direction, with space charge."""
-    row = np.array([math.cos(angle), math.sin(angle)]) @ fitted.matrix(step)[[0, 2]]
-    return row * fitted.growth(step, angle)
+def _row(matrices: Floats, angle: float) -> Floats:
+    """What a wire along that direction measures behind (..., 6, 6) matrices, (..., 6)."""
+    return math.cos(angle) * matrices[..., 0, :] + math.sin(angle) * matrices[..., 2, :]
 
 
-def _seen_sizes(
-    cleaned: CleanScan, fitted: SpaceChargeFit, ensemble: _Ensemble, index: int
-) -> Floats:
-    """What the measurement of this index would show of each covariance; a screen along x."""
-    one, scan = cleaned.measured[index], cleaned.scan
-    angle = 0.0 if one.plane == "screen" else scan.angle(one.plane)
-    return np.hypot(
-        ensemble.sizes(_row(fitted, one.step, angle)), scan.settings.detector.resolution
-    )
+def _rms(replicas: Replicas, covariances: Floats, rows: Floats) -> Floats:
+    """Of rows·x with the dispersion, for (n, d, d) covariances and (n, 6) rows."""
+    own = rows[:, : covariances.shape[1]]
+    sizes = np.sqrt(np.einsum("ni,nij,nj->n", own, covariances, own))
+    stated = replicas.fitted.reconstruction.longitudinal
+    return np.hypot(sizes, stated.spread(rows)) if stated else sizes
+
+
+def _seen_rms(replicas: Replicas, covariances: Floats, matrices: Floats, plane: str) -> Floats:
+    """What a detector of that plane would show; a screen along x."""
+    scan = replicas.fitted.scan
+    rows = _row(matrices, 0.0 if plane == "screen" else scan.angle(plane))
+    return np.hypot(_rms(replicas, covariances, rows), scan.settings.detector.resolution)
 
 
 def _predictions(
-    cleaned: CleanScan, fitted: SpaceChargeFit, ensemble: _Ensemble, fits: Sequence[ProfileFit]
+    excluded: CleanScan | None, replicas: Replicas, fits: Sequence[ProfileFit]
 ) -> Iterator[dict[str, Any]]:
-    for index, fit in enumerate(fits):
-        assert cleaned.excluded is not None
-        sizes = _seen_sizes(cleaned.excluded, fitted, ensemble, index)
-        found = _with_interval({"predicted_rms_m": sizes})
+    for one, fit in zip(excluded.measured if excluded else [], fits, strict=True):
+        sizes = _seen_rms(replicas, replicas.covariances, replicas.matrices(one.step), one.plane)
         yield {
             "name": fit.name,
             "measured_rms_m": fit.measured_size,
-            **found,
+            **_with_interval({"predicted_rms_m": sizes}),
             "misplaced": fit.misplaced,
         }
 
 
 def _left_out(
-    cleaned: CleanScan, fitted: SpaceChargeFit, ensemble: _Ensemble
+    cleaned: CleanScan, replicas: Replicas, tracked: dict[str, Floats]
 ) -> Iterator[dict[str, Any]]:
     """Each size as the moments of the others predict it. One that the fit needs has none."""
-    result, matrices = fitted.reconstruction, [np.asarray(one.matrix) for one in fitted.measured]
-    for index, fit in enumerate(result.fits):
+    fitted = replicas.fitted
+    matrices = fitted.matrices(fitted.steps)
+    for i, (one, fit) in enumerate(zip(cleaned.measured, fitted.reconstruction.fits, strict=True)):
         row = {"name": fit.name, "measured_rms_m": fit.measured_size}
         try:
-            others = result.uncertainty().refitted(
-                [*matrices[:index], None, *matrices[index + 1 :]]
-            )
+            others = replicas.errors.refitted([*matrices[:i], None, *matrices[i + 1 :]])
         except ValueError:
             yield row | {"predicted_rms_m": None}
             continue
-        without = dataclasses.replace(ensemble, covariances=others[None])
-        size = float(_seen_sizes(cleaned, fitted, without, index)[0])
+        size = _seen_rms(replicas, others[None], tracked[one.step][None], one.plane).item()
         emittances = {f"emittance_{p}_m": float(twiss_values(others, p)[0]) for p in "xy"}
         yield row | {"predicted_rms_m": size, "error": fit.measured_size / size - 1, **emittances}
 
 
-def _moment_fit(covariance: Floats, beta_gamma: float) -> dict[str, Any]:
-    if np.isnan(covariance).any():
+def _moment_fit(covariance: Floats, plane: str, beta_gamma: float) -> dict[str, Any]:
+    own = covariance[:2, :2] if plane == "x" else covariance[2:4, 2:4]
+    if np.isnan(own).any():
         return {"failure": "undetermined"}
-    if np.linalg.eigvalsh(covariance)[0] <= 0:
+    if np.linalg.eigvalsh(own)[0] <= 0:
         return {"failure": "unphysical"}
-    emittance, beta, alpha = twiss_values(covariance, "x").tolist()
-    return {
-        "norm_emittance_m": emittance * beta_gamma,
-        "emittance_m": emittance,
-        "beta_m": beta,
-        "alpha": alpha,
-    }
+    return _floats(_twiss(covariance, plane, beta_gamma))
 
 
 def _written(beam: Beam, plane: str) -> dict[str, float]:

@@ -3,11 +3,22 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from .report import Report
-from .space_charge import space_charge_text
 
 WIDTH = 100
+# For each key of the report: its title, the factor to the unit in that title, and its format.
+QUANTITIES = {
+    "norm_emittance_m": ("normalised emittance (µm)", 1e6, ".4g"),
+    "emittance_m": ("geometric emittance (µm)", 1e6, ".4g"),
+    "beta_m": ("beta (m)", 1, ".4g"),
+    "alpha": ("alpha", 1, "z.3f"),
+    "bmag": ("mismatch B", 1, ".3f"),
+    "rms_m": ("rms (mm)", 1e3, ".4g"),
+    "emittance_4d_m2": ("4D (µm²)", 1e12, ".4g"),
+}
+TWISS_KEYS = ("norm_emittance_m", "beta_m", "alpha")
 # Done to nearly every profile, so they are only counted unless every action is asked for.
 _ROUTINE = {
     "baseline": "subtracted the baseline",
@@ -27,107 +38,130 @@ _ROUTINE = {
 def summary(report: Report, every_action: bool = False) -> str:
     """The whole report: cleaning, fit, beam and caveats."""
     sections = [
-        "\n".join(textwrap.fill(line, WIDTH) for line in report["headline"]),
+        *(textwrap.fill(line, WIDTH) for line in report["headline"]),
         _cleaning(report, every_action),
         _profiles(report),
-        twiss_table(report),
+        _twiss_table(report),
         _more_emittances(report),
         _places(report),
         _predictions(report),
-        space_charge_text(report["space_charge"]),
-        caveats(report),
+        _space_charge(report["space_charge"]),
+        _caveats(report, WIDTH),
     ]
     return "\n\n".join(filter(None, sections))
 
 
-def twiss_table(report: Report) -> str:
+def key_results(report: Report, width: int) -> str:
+    """What the report's picture has room for."""
+    headlines = [textwrap.fill(line, width) for line in report["headline"]]
+    sections = [
+        _twiss_table(report),
+        _space_charge(report["space_charge"]),
+        _caveats(report, width),
+    ]
+    return "\n\n".join(filter(None, headlines + sections))
+
+
+def _number(values: Report, key: str, like: str = "") -> str:
+    """One of `QUANTITIES`, or another value that is shown `like` one of them."""
+    _, scale, style = QUANTITIES[like or key]
+    return format(scale * values[key], style)
+
+
+def _interval(values: Report, key: str, like: str = "") -> str:
+    return " … ".join(_number(values[end], key, like) for end in ("low", "high"))
+
+
+def with_interval(values: Report, key: str, like: str = "") -> str:
+    """Such as "1.23 (1.2 … 1.31)"."""
+    return f"{_number(values, key, like)} ({_interval(values, key, like)})"
+
+
+def _twiss_table(report: Report) -> str:
     """Emittances and Twiss values with their intervals, beside the moment fit."""
-    interval = f"{report['confidence']:.0%} interval"
-    rows = [["", "tomography", interval, "moment fit"]]
+    rows = [["", "tomography", f"{report['confidence']:.0%} interval", "moment fit"]]
+    stated = report["longitudinal"]
     for plane in "xy":
-        values = report[plane]
-        for name, key, scale, style in (
-            ("normalised emittance (µm)", "norm_emittance_m", 1e6, ".4g"),
-            ("geometric emittance (µm)", "emittance_m", 1e6, ".4g"),
-            ("beta (m)", "beta_m", 1, ".4g"),
-            ("alpha", "alpha", 1, "z.3f"),
-        ):
-            value, low, high, plain = (
-                source.get("failure") or format(scale * source[key], style)
-                for source in (values, values["low"], values["high"], values["moment_fit"])
-            )
-            rows.append([f"{plane} {name}", value, f"{low} … {high}", plain])
+        values, plain = report[plane], report[plane]["moment_fit"]
+        for key in values["low"]:
+            title, check = f"{plane} {QUANTITIES[key][0]}", plain.get("failure")
+            rows += [
+                [title, _number(values, key), _interval(values, key), check or _number(plain, key)]
+            ]
         if match := values.get("mismatch"):
-            value, low, high = (
-                f"{one['bmag']:.3f}" for one in (match, match["low"], match["high"])
-            )
-            rows.append([f"{plane} mismatch B", value, f"{low} … {high}", ""])
-        slopes = [report["longitudinal"].get(f"dispersion_{plane}{slope}") for slope in ("", "p")]
-        if any(slopes) and values["written"]:
-            written = 1e6 * values["written"]["norm_emittance_m"]
-            rows.append([f"{plane} norm. emittance with dispersion (µm)", f"{written:.4g}", "", ""])
+            rows.append([f"{plane} mismatch B", _number(match, "bmag"), _interval(match, "bmag")])
+        is_dispersed = stated.get(f"dispersion_{plane}") or stated.get(f"dispersion_{plane}p")
+        if is_dispersed and values["written"]:
+            written = _number(values["written"], "norm_emittance_m")
+            rows.append([f"{plane} norm. emittance with dispersion (µm)", written])
         if (gap := values["largest_gap_deg"]) is not None:
-            rows.append([f"{plane} phase advance covered", f"{180 - gap:.0f}° of 180°", "", ""])
-    plane = report["longitudinal"]
-    for name, value in (("length (mm)", 1e3 * plane["sigma_z"]), ("Δp/p", plane["sigma_delta"])):
-        rows += [[f"rms {name}, {plane['origin']}", f"{value:.4g}", "", ""]] * bool(value)
+            rows.append([f"{plane} phase advance covered", f"{180 - gap:.0f}° of 180°"])
+    for name, value in (("length (mm)", 1e3 * stated["sigma_z"]), ("Δp/p", stated["sigma_delta"])):
+        if value:
+            rows.append([f"rms {name}, {stated['origin']}", f"{value:.4g}"])
     return "Beam, where the matrices start\n" + aligned(rows)
 
 
-def with_interval(values: Report, key: str, scale: float = 1.0) -> str:
-    """Such as "1.23 (1.2 … 1.31)"."""
-    value, low, high = (
-        f"{scale * one[key]:z.4g}" for one in (values, values["low"], values["high"])
-    )
-    return f"{value} ({low} … {high})"
-
-
 def _more_emittances(report: Report) -> str:
-    rows = [["", "x", "y"]]
+    def row(title: str, values: list[Report], keys: list[str]) -> list[str]:
+        return [title, *map(with_interval, values, keys, ["emittance_m"] * 2)]
+
+    rows, coupled = [["", "x", "y"]], report["coupled"]
     for percent in report["x"]["cores"]:
         cores = [report[plane]["cores"][percent] for plane in "xy"]
-        for name, key in (
-            ("ellipse that holds", "norm_emittance_m"),
-            ("rms of the inner", "norm_rms_emittance_m"),
-        ):
-            rows.append(
-                [f"{name} {percent}% (µm)", *(with_interval(one, key, 1e6) for one in cores)]
-            )
-    coupled = report["coupled"]
-    pair = (with_interval(coupled, f"norm_emittance_{mode}_m", 1e6) for mode in "12")
-    rows.append(["intrinsic, larger and smaller (µm)", *pair])
-    rows.append(["4D (µm²)", with_interval(coupled, "norm_emittance_4d_m2", 1e12), ""])
+        rows.append(row(f"ellipse that holds {percent}% (µm)", cores, ["norm_emittance_m"] * 2))
+        rows.append(row(f"rms of the inner {percent}% (µm)", cores, ["norm_rms_emittance_m"] * 2))
+    modes = ["norm_emittance_1_m", "norm_emittance_2_m"]
+    rows.append(row("intrinsic, larger and smaller (µm)", [coupled] * 2, modes))
+    rows.append(["4D (µm²)", with_interval(coupled, "norm_emittance_4d_m2", "emittance_4d_m2")])
     return "Other normalised emittances\n" + aligned(rows)
 
 
 def _places(report: Report) -> str:
-    columns = {"rms (mm)": ("rms_m", 1e3), "beta (m)": ("beta_m", 1), "alpha": ("alpha", 1)}
     rows = [
-        [f"{name} {plane}", *(with_interval(values, *how) for how in columns.values())]
-        for name, planes in report["places"].items()
-        for plane, values in planes.items()
+        [f"{name}: {QUANTITIES[key][0]}", *(with_interval(place[plane], key) for plane in "xy")]
+        for name, place in report["places"].items()
+        for key in ("rms_m", *TWISS_KEYS)
     ]
-    return "Beam at other places\n" + aligned([["", *columns], *rows]) if rows else ""
+    return "Beam at other places\n" + aligned([["", "x", "y"], *rows]) if rows else ""
 
 
 def _predictions(report: Report) -> str:
     rows = []
     for one in [*report["predictions"], *report["leave_one_out"]]:
-        measured, size = one["measured_rms_m"], one["predicted_rms_m"]
-        cells = (
-            [f"{1e3 * size:.4g}", f"{measured / size - 1:+.1%}"]
-            if size
-            else ["the fit needs it", ""]
-        )
-        if "low" in one:
-            cells[0] = with_interval(one, "predicted_rms_m", 1e3)
-        rows.append([one["name"] + ", excluded" * ("low" in one), f"{1e3 * measured:.4g}", *cells])
+        is_excluded, size = "low" in one, one["predicted_rms_m"]
+        row = [one["name"] + ", excluded" * is_excluded, _number(one, "measured_rms_m", "rms_m")]
+        if size is None:
+            rows.append([*row, "the fit needs it"])
+            continue
+        predicted = (with_interval if is_excluded else _number)(one, "predicted_rms_m", "rms_m")
+        rows.append([*row, predicted, f"{one['measured_rms_m'] / size - 1:+z.1%}"])
     header = ["profile", "measured rms (mm)", "predicted (mm)", "off by"]
     return "Predicted from the other profiles\n" + aligned([header, *rows]) if rows else ""
 
 
-def caveats(report: Report, width: int = WIDTH) -> str:
-    """What the scan cannot determine."""
+def _space_charge(report: Report) -> str:
+    if report["model"] == "negligible":
+        return "Space charge\n  negligible at the stated charge, and skipped"
+    if "with" not in report:
+        return ""
+    rows = [
+        [
+            f"{plane} {QUANTITIES[key][0]}",
+            *(_number(report[w][plane], key) for w in ("with", "without")),
+        ]
+        for plane in "xy"
+        for key in TWISS_KEYS
+    ]
+    if report["model"] == "estimated":
+        return "Space charge, not fitted\n" + aligned([["", "rough guess", "without"], *rows])
+    names = {"charge": "charge", "sigma_z": "bunch length"}
+    errors = " and ".join(f"{error:.1%} of the {names[k]}" for k, error in report["errors"].items())
+    table = aligned([["", "with", "without"], *rows])
+    return f"Space charge, tracked\n{table}\n  The intervals include {errors}."
+
+
+def _caveats(report: Report, width: int) -> str:
     lines = [
         textwrap.fill(sentence, width, initial_indent="  - ", subsequent_indent="    ")
         for sentence in report["caveats"]
@@ -156,8 +190,8 @@ def _profiles(report: Report) -> str:
         [
             fit["name"],
             str(fit["shots"]),
-            f"{1e3 * fit['measured_rms_m']:.4g}",
-            f"{1e3 * fit['fitted_rms_m']:.4g}",
+            _number(fit, "measured_rms_m", "rms_m"),
+            _number(fit, "fitted_rms_m", "rms_m"),
             f"{fit['oversize']:+z.1%}",
             f"{fit['chi2_per_point']:.1f}",
         ]
@@ -167,5 +201,6 @@ def _profiles(report: Report) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    """A table with columns flush left. Rows may end early."""
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
     return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -16,11 +16,11 @@ from ..arrays import Floats
 from ..beamline import Beamline
 from .images import read_images
 from .optics import ScanOptics, find_segments, read_optics
-from .profiles import MAX_TRACES, read_profiles
-from .settings import UNSTATED, ScreenSource, Settings, Source, parse_settings, read_settings
-from .sources import expand
+from .patterns import expand, locate
+from .settings import FileEntry, ScreenEntry, Settings, parse_settings, read_settings
 from .tables import by_value, label
 from .trace import Image, Trace
+from .wire_tables import MAX_TRACES, read_traces
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,7 +33,7 @@ class Scan:
     optics: ScanOptics
     files: dict[Path, str]  # each input and its SHA-256
     folder: Path  # where relative paths start
-    is_symmetry_open: bool = False  # whether [fit] leaves it to the scan if the beam is round
+    magnet_factor: float = 1.0  # on the fields of all quadrupoles and solenoids
 
     @cached_property
     def sampling(self) -> str:
@@ -74,37 +74,14 @@ class Scan:
         line = self.optics.line(step)
         if line is None:
             raise ValueError(f"step {step} has use = 0 in the optics")
-        return line
+        return line if self.magnet_factor == 1 else line.scaled(self.magnet_factor)
 
-    def variations(self) -> dict[str, "Scan"]:
-        """The scan with its "magnets", and with its "energy", one stated error higher.
-
-        At a higher energy the same fields focus less. Bare matrices stay as they are.
-        """
-        errors, beam, varied = self.settings.errors, self.settings.beam, {}
-        lines = [self.optics.line(one.step) for one in self._measured if one.step in self.optics]
-        has_magnets = all(line is None or math.isfinite(line.lumping) for line in lines)
-        if errors.magnets and not has_magnets:
-            raise ValueError(
-                "magnets in [errors] needs optics that say where the magnets are: [quadrupole], "
-                "[solenoid], [[elements]] or a lattice code's table, not bare matrices"
-            )
-        if errors.magnets:
-            stronger = replace(self.optics, strength=1 + errors.magnets)
-            varied["magnets"] = replace(self, optics=stronger)
-        if errors.energy:
-            energy = beam.energy * (1 + errors.energy)
-            faster = replace(beam, kinetic_energy=energy, total_energy=None, momentum=None)
-            strength = beam.rigidity / faster.rigidity if has_magnets else 1.0
-            varied["energy"] = replace(
-                self,
-                settings=replace(self.settings, beam=faster),
-                optics=replace(self.optics, strength=strength),
-            )
-        return varied
+    def lumping(self, steps: list[str]) -> float:
+        """The largest `Beamline.lumping` of these steps; infinite if one cannot be tracked."""
+        return max(self.line(step).lumping for step in set(steps))
 
     @property
-    def _measured(self) -> list[Trace | Image]:
+    def measured(self) -> list[Trace | Image]:
         return [*self.traces, *self.images]
 
 
@@ -123,31 +100,25 @@ def read_scan(source: str | os.PathLike[str] | Mapping[str, Any]) -> Scan:
         settings, folder, paths = parse_settings(keys), Path(), []
     else:
         settings, folder, paths = read_settings(Path(source)), Path(source).parent, [Path(source)]
-    profiles = [one for entry in settings.profiles for one in expand(entry, folder)]
-    screens = [
-        (one, entry, _backgrounds(entry, one, folder))
-        for entry in settings.screens
-        for one in expand(Source(file=entry.file, step=entry.step), folder)
-    ]
-    optics = read_optics(settings, folder, segments)
-    traces = [trace for one in profiles for trace in read_profiles(one, settings.detector)]
+    wire_files = [one for entry in settings.profiles for one in expand(entry, folder)]
+    optics_files = [one for entry in settings.optics for one in expand(entry, folder)]
+    optics = read_optics(settings, folder, optics_files, segments)
+    traces = [trace for one in wire_files for trace in read_traces(one, settings.detector)]
     if len(traces) > MAX_TRACES:
         raise ValueError(f"the scan holds more than the limit of {MAX_TRACES:,} traces")
-    paths += [*(Path(one.file) for one in profiles), *optics.files]
-    paths += [path for one, _, backgrounds in screens for path in (Path(one.file), *backgrounds)]
-    fit = settings.fit
+    paths += [Path(one.file) for one in wire_files + optics_files]
+    paths += [locate(one.field_map, folder) for one in settings.line if one.field_map]
+    images = []
+    for entry in settings.screens:
+        for one in expand(FileEntry(file=entry.file, step=entry.step), folder):
+            backgrounds = _backgrounds(entry, one, folder)
+            images += read_images(one, entry, backgrounds)
+            paths += [Path(one.file), *backgrounds]
+    files = {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in dict.fromkeys(paths)}
     scan = Scan(
-        settings=replace(settings, fit=replace(fit, axisymmetric=bool(fit.axisymmetric))),
-        is_symmetry_open=fit.axisymmetric is UNSTATED
-        and fit.dimensions == 4
-        and not settings.prior,
-        folder=folder,
-        traces=traces,
-        images=[image for screen in screens for image in read_images(*screen)],
-        optics=optics,
-        files={path: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths},
+        settings=settings, traces=traces, images=images, optics=optics, files=files, folder=folder
     )
-    if settings.beam.sigma_delta is UNSTATED and _has_dispersion(scan):
+    if settings.beam.sigma_delta is None and _has_dispersion(scan):
         raise ValueError(
             "the optics have dispersion, which widens the profiles, so [beam] needs sigma_delta, "
             "the rms Δp/p; add for example sigma_delta = 1e-3"
@@ -156,7 +127,7 @@ def read_scan(source: str | os.PathLike[str] | Mapping[str, Any]) -> Scan:
 
 
 def _has_dispersion(scan: Scan) -> bool:
-    steps = {one.step for one in scan._measured if one.step in scan.optics}
+    steps = {one.step for one in scan.measured if one.step in scan.optics}
     matrices = [matrix for step in steps if (matrix := scan.optics.matrix(step)) is not None]
     return any(scan.dispersion) or any(np.abs(one[[0, 2], 5]).max() > 1e-6 for one in matrices)
 
@@ -170,10 +141,9 @@ def _with_plain_steps(scan: Scan) -> Scan:
         return " ".join(one if counts[by_value(one)] > 1 else by_value(one) for one in name.split())
 
     first: dict[tuple[str, str, str | None], str] = {}
-    for one in scan._measured:
-        if (
-            other := first.setdefault((plain(one.step), one.plane, one.shot), one.step)
-        ) != one.step:
+    for one in scan.measured:
+        other = first.setdefault((plain(one.step), one.plane, one.shot), one.step)
+        if other != one.step:
             raise ValueError(
                 f"the profiles have the steps {other} and {one.step}, but the optics do not tell "
                 "them apart; a spreadsheet drops such zeros unless the cells are formatted as text"
@@ -190,11 +160,11 @@ def _with_plain_steps(scan: Scan) -> Scan:
     )
 
 
-def _backgrounds(entry: ScreenSource, image: Source, folder: Path) -> list[Path]:
+def _backgrounds(entry: ScreenEntry, image: FileEntry, folder: Path) -> list[Path]:
     """The frames without beam for one image: all of them, or those of its step."""
     if entry.background is None:
         return []
-    found = expand(Source(file=entry.background), folder)
+    found = expand(FileEntry(file=entry.background), folder)
     own = [one for one in found if one.step is None or label(one.step) == label(image.step or "")]
     if not own:
         raise FileNotFoundError(f"{entry.background} matches no file for step {image.step}")

@@ -21,7 +21,7 @@ _PHRASES = {
 }
 
 
-class Table:
+class Section:
     """A table of scan.toml. Its keys may be in any letter case, and with - for _."""
 
     __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
@@ -133,7 +133,7 @@ def template_lines(table: Any, active: bool = True) -> Iterator[str]:
 
 
 def _inner(annotation: Any) -> Any:
-    """The table inside an annotation such as `tuple[Table, ...] | None`."""
+    """The table inside an annotation such as `tuple[Section, ...] | None`."""
     if dataclasses.is_dataclass(annotation):
         return annotation
     return _inner(get_args(annotation)[0])

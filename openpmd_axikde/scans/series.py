@@ -2,7 +2,7 @@
 
 import csv
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any
 from ..files import atomic_path
 from .pipeline import ScanInput, reconstruct_scan
 from .report import Report
-from .report_text import aligned, with_interval
+from .report_text import QUANTITIES, TWISS_KEYS, aligned, with_interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_KEYS = ("norm_emittance_m", "emittance_m", "beta_m", "alpha")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,30 +22,25 @@ class ScanSeries:
 
     reports: dict[str, Report | str]
 
+    @classmethod
+    def of(cls, names: Iterable[str], run: Callable[[str], Report]) -> "ScanSeries":
+        """From `run` on each name. A scan that is refused does not stop the others."""
+        reports: dict[str, Report | str] = {}
+        for name in names:
+            try:
+                reports[name] = run(name)
+            except (ValueError, OSError) as error:
+                reports[name] = str(error)
+        return cls(reports)
+
     def __str__(self) -> str:
-        rows = [
-            [
-                "scan",
-                *(
-                    f"{p} {name}"
-                    for p in "xy"
-                    for name in ("norm. emittance (µm)", "beta (m)", "alpha")
-                ),
-            ]
-        ]
+        rows = [["scan", "", *(QUANTITIES[key][0] for key in TWISS_KEYS)]]
         for name, report in self.reports.items():
             if isinstance(report, str):
-                rows.append([name, "failed", *[""] * 5])
+                rows.append([name, "", "failed"])
                 continue
-            cells = [
-                (
-                    with_interval(one, "norm_emittance_m", 1e6),
-                    f"{one['beta_m']:.4g}",
-                    f"{one['alpha']:z.3f}",
-                )
-                for one in (report["x"], report["y"])
-            ]
-            rows.append([name, *cells[0], *cells[1]])
+            for plane in "xy":
+                rows.append([name, plane, *(with_interval(report[plane], k) for k in TWISS_KEYS)])
         return aligned(rows)
 
     def rows(self) -> list[dict[str, Any]]:
@@ -68,7 +61,8 @@ class ScanSeries:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Emittances and Twiss values with their intervals, from scan to scan."""
-        from .pictures import plot_trend, saved
+        from ..plot.scan import saved
+        from ..plot.trend import plot_trend
 
         return saved(plot_trend(self.reports), path)
 
@@ -82,13 +76,8 @@ def reconstruct_scans(
     """
     if not isinstance(scans, Mapping):
         scans = by_short_name([Path(path) for path in scans])
-    reports: dict[str, Report | str] = {}
-    for name, scan in scans.items():
-        try:
-            reports[str(name)] = reconstruct_scan(scan).report
-        except (ValueError, OSError) as error:
-            reports[str(name)] = str(error)
-    return ScanSeries(reports)
+    named = {str(name): scan for name, scan in scans.items()}
+    return ScanSeries.of(named, lambda name: reconstruct_scan(named[name]).report)
 
 
 def by_short_name(paths: Sequence[Path]) -> dict[str, Path]:
@@ -102,12 +91,14 @@ def by_short_name(paths: Sequence[Path]) -> dict[str, Path]:
 
 
 def _numbers(report: Report) -> dict[str, Any]:
-    wanted = [(f"{plane}_", report[plane], key) for plane in "xy" for key in _KEYS]
-    wanted += [(f"{p}_", report[p]["mismatch"], "bmag") for p in "xy" if "mismatch" in report[p]]
-    wanted += [("", report["coupled"], key) for key in ("emittance_1_m", "emittance_2_m")]
+    """All that has an interval, but the other places and the predictions."""
+    groups = [(f"{p}_", one) for p in "xy" for one in (report[p], report[p].get("mismatch")) if one]
+    groups.append(("", report["coupled"]))
+    groups += [(f"{p}_core_{n}_", core) for p in "xy" for n, core in report[p]["cores"].items()]
     numbers = {
         f"{prefix}{key}{suffix}": source[key]
-        for prefix, values, key in wanted
+        for prefix, values in groups
+        for key in values["low"]
         for suffix, source in (("", values), ("_low", values["low"]), ("_high", values["high"]))
     }
     return numbers | {"contradicting": "; ".join(report["contradicting"])}

@@ -3,6 +3,7 @@
 # ruff: noqa: RUF009 (`key` returns a dataclass field)
 import functools
 import math
+import re
 import tomllib
 from dataclasses import dataclass
 from decimal import Decimal
@@ -20,17 +21,10 @@ from pydantic import (
 from scipy.constants import c, e
 
 from ..species import find_species
-from .schema import Table, choice, describe, key, quantity, template_lines, whole
+from .schema import Section, choice, describe, key, quantity, template_lines, whole
 from .units import parse_emittance, unit_factor
 
 MAX_PARTICLES = 50_000_000
-
-
-class _Unstated(float):
-    """A zero, or a false, that can be told from one that was typed."""
-
-
-UNSTATED = _Unstated()
 
 
 def _text(value: Any) -> str:
@@ -58,7 +52,7 @@ _Emittance = Annotated[float, BeforeValidator(parse_emittance), Field(gt=0)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(Table):
+class FileEntry(Section):
     """A file, or a pattern of files, and the labels that the file itself does not hold."""
 
     file: _Text = key("ws1.csv", "")
@@ -67,14 +61,19 @@ class Source(Table):
     shot: _Text | None = key(1, "", None)
     plane: Annotated[str, choice("x", "y", "u")] | None = key("x", "", None)
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """Those of step, shot and plane that are given."""
+        return {name: label for name in ("step", "shot", "plane") if (label := vars(self)[name])}
+
 
 _File = Annotated[
-    Source, BeforeValidator(lambda value: value if isinstance(value, dict) else {"file": value})
+    FileEntry, BeforeValidator(lambda value: value if isinstance(value, dict) else {"file": value})
 ]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BeamSettings(Table):
+class BeamSettings(Section):
     usual = ("total_energy", "charge", "sigma_z", "sigma_delta")
 
     species: Annotated[_Text, AfterValidator(lambda name: find_species(name).name)] = key(
@@ -94,7 +93,7 @@ class BeamSettings(Table):
     current: Annotated[float, quantity("A", "mA")] | None = key(
         "30 mA", "of an unbunched beam, in place of those two", None
     )
-    sigma_delta: _Fraction = key(1e-3, "rms Δp/p, chirp included", UNSTATED)
+    sigma_delta: _Fraction | None = key(1e-3, "rms Δp/p, chirp included", None)
     chirp: Annotated[float, quantity("1/m", "1/m")] = key(
         "0 1/m", "dδ/dz; the head is at z > 0", 0.0
     )
@@ -118,7 +117,7 @@ class BeamSettings(Table):
             raise ValueError("charge or current in [beam] must not be zero; leave it out instead")
         if self.current is not None and self.charge is not None:
             raise ValueError("[beam] takes the charge of a bunch or a steady current, not both")
-        if self.sigma_delta > 0.15:
+        if (self.sigma_delta or 0) > 0.15:
             raise ValueError(
                 f"sigma_delta in [beam] is a fraction, at most 0.15; "
                 f'did you mean "{self.sigma_delta:g} %"?'
@@ -152,7 +151,7 @@ class BeamSettings(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectorSettings(Table):
+class DetectorSettings(Section):
     position_unit: (
         Annotated[float, BeforeValidator(lambda unit: unit_factor(_text(unit), "m"))] | None
     ) = key("mm", "where the files name none", None)
@@ -172,7 +171,7 @@ class DetectorSettings(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Quadrupole(Table):
+class Quadrupole(Section):
     length: _Length = key("0.108 m", "effective length")
     drift: _Distance = key("2.2 m", "from its exit to the wire")
     positive_focuses: Annotated[str, choice("x", "y")] = key(
@@ -181,7 +180,7 @@ class Quadrupole(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Solenoid(Table):
+class Solenoid(Section):
     usual = ("length",)
 
     length: _Length | None = key("0.2 m", "effective length, ∫B² dz over the peak's B²", None)
@@ -195,7 +194,7 @@ class Solenoid(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ElementSettings(Table):
+class ElementSettings(Section):
     type: Annotated[str, choice("drift", "quadrupole", "solenoid", "matrix", "detector")] = key(
         "quadrupole", "or drift, solenoid, matrix, detector"
     )
@@ -231,13 +230,13 @@ class ElementSettings(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LatticeSettings(Table):
+class LatticeSettings(Section):
     start: _Text | None = key("MARKER1", "the beam is given at this element's exit", None)
     end: _Text | None = key("WS1", "the wire, if there is one file or page a step", None)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScreenSource(Table):
+class ScreenEntry(Section):
     file: _Text = key("screen_{step}.png", "PNG, TIFF, .npy or a table; the top row is +y")
     step: _Text | None = key(3, "unless the file name holds {step}", None)
     pixel: _Pixel = key("12 um", "size of a pixel at the beam")
@@ -247,7 +246,7 @@ class ScreenSource(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cleaning(Table):
+class Cleaning(Section):
     baseline: StrictBool = key(False, "the signals have none", True)
     centre: StrictBool = key(False, "positions are already measured from the axis", True)
     holes: StrictBool = key(False, "keep dropouts and spikes as data", True)
@@ -263,11 +262,11 @@ class Cleaning(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(Table):
+class FitSettings(Section):
     method: Annotated[str, choice("ment-flow", "ment", "gpsr")] = key(
         "ment-flow", "or ment, gpsr", "ment-flow"
     )
-    axisymmetric: StrictBool = key(True, "a round beam; scans in one plane suffice", UNSTATED)
+    axisymmetric: StrictBool | None = key(True, "a round beam; scans in one plane suffice", None)
     dimensions: Annotated[int, choice("4", "6")] = key(4, "6 also fits z and δ, by R15 and R16", 4)
     seed: Annotated[int, whole(0, 2**32 - 1)] = key(0, "the same seed gives the same beam", 0)
     particles: Annotated[int, whole(10, MAX_PARTICLES)] = key(100_000, "in the beam file", 100_000)
@@ -279,17 +278,30 @@ class Fit(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PriorSettings(Table):
-    norm_emittance_x: _Emittance = key("0.5 um", "normalised, rms; or in mm mrad")
-    beta_x: _Length = key("2 m", "where the matrices start")
+class _Ellipses(Section):
+    beta_x: _Length = key("2 m", "the Twiss values in x")
     alpha_x: _Number = key(0, "likewise", 0.0)
-    norm_emittance_y: _Emittance = key("0.5 um", "normalised, rms")
-    beta_y: _Length = key("2 m", "where the matrices start")
+    beta_y: _Length = key("2 m", "and in y")
     alpha_y: _Number = key(0, "likewise", 0.0)
+
+    def twiss(self, plane: str) -> tuple[float, float]:
+        """β (m) and α of "x" or "y"."""
+        return (self.beta_x, self.alpha_x) if plane == "x" else (self.beta_y, self.alpha_y)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Errors(Table):
+class PriorSettings(_Ellipses):
+    norm_emittance_x: _Emittance = key("0.5 um", "normalised, rms; or in mm mrad")
+    norm_emittance_y: _Emittance = key("0.5 um", "likewise")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design(_Ellipses):
+    at: _Text | None = key("WS1", "a place in the optics; by default their start", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Errors(Section):
     magnets: _Fraction = key("1 %", "of the calibration that all magnets share", 0.0)
     energy: _Fraction = key("0.5 %", "of the beam's kinetic energy", 0.0)
     scale: _Fraction = key("1 %", "of each scanner's positions", 0.0)
@@ -303,22 +315,13 @@ class Errors(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design(Table):
-    beta_x: _Length = key("2 m", "the design's")
-    alpha_x: _Number = key(0, "likewise", 0.0)
-    beta_y: _Length = key("2 m", "likewise")
-    alpha_y: _Number = key(0, "likewise", 0.0)
-    at: _Text | None = key("WS1", "a place in the optics; by default their start", None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReportSettings(Table):
+class ReportSettings(Section):
     places: _Several[_Text] = key(["WS1"], "also give the beam at these", ())
     leave_one_out: StrictBool = key(True, "predict each profile from the others", False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Table):
+class Settings(Section):
     """The content of a scan.toml."""
 
     usual = ("profiles", "optics")
@@ -338,10 +341,10 @@ class Settings(Table):
         None, "Or a whole line, one table an element, with optics that list Q1_T/m, ...", ()
     )
     lattice: LatticeSettings = key(None, "For optics from MAD-X or elegant.", LatticeSettings())
-    screens: _Several[ScreenSource] = key(None, "Images, with or without wires.", ())
+    screens: _Several[ScreenEntry] = key(None, "Images, with or without wires.", ())
     cleaning: Cleaning = key(None, "All cleaning is on; these override it.", Cleaning())
-    fit: Fit = key(None, "The reconstruction.", Fit())
-    prior: PriorSettings | None = key(None, "A Gaussian prior in place of the moment fit.", None)
+    fit: FitSettings = key(None, "The reconstruction.", FitSettings())
+    prior: PriorSettings | None = key(None, "A Gaussian prior, where the matrices start.", None)
     errors: Errors = key(None, "Relative 1σ errors that the intervals include.", Errors())
     design: Design | None = key(None, "Twiss values to give the mismatch against.", None)
     report: ReportSettings = key(None, "More for the report.", ReportSettings())
@@ -351,15 +354,27 @@ class Settings(Table):
             raise ValueError('profiles is missing; add for example profiles = "profiles.csv"')
         if sum(map(bool, (self.quadrupole, self.solenoid, self.elements))) > 1:
             raise ValueError("give only one of [quadrupole], [solenoid] and [[elements]]")
-        beam = self.beam
-        if self.fit.dimensions == 6 and beam.sigma_z is None:
+        sigma_z, sigma_delta = self.beam.sigma_z or 0, self.beam.sigma_delta or 0
+        if self.fit.dimensions == 6 and not sigma_z:
             raise ValueError("with dimensions = 6, [beam] needs sigma_z for the prior")
-        if self.fit.dimensions == 6 and beam.sigma_delta <= abs(beam.chirp) * (beam.sigma_z or 0):
+        if self.fit.dimensions == 6 and sigma_delta <= abs(self.beam.chirp) * sigma_z:
             raise ValueError(
                 "with dimensions = 6, sigma_delta is the prior's, and must exceed |chirp|·sigma_z"
             )
         if abs(self.u_angle or 0) > math.tau:
             raise ValueError(f'u_angle is over a full turn; did you mean "{self.u_angle:g} deg"?')
+
+    @property
+    def line(self) -> tuple[ElementSettings, ...]:
+        """The [[elements]], or the two that a [quadrupole] or a [solenoid] stands for."""
+        kind, table = (
+            ("solenoid", self.solenoid) if self.solenoid else ("quadrupole", self.quadrupole)
+        )
+        if table is None:
+            return self.elements
+        keys = {name: vars(table).get(name) for name in ("length", "field_map", "map_current")}
+        drift = ElementSettings(type="drift", length=table.drift)
+        return ElementSettings(type=kind, name=kind, **keys), drift
 
 
 @functools.cache
@@ -385,9 +400,13 @@ def read_settings(path: Path) -> Settings:
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
+        # As a literal, the line shows what is invisible, such as a no-break space.
+        number = re.search(r"at line (\d+)", str(error))
+        line = number and f" in {content.split(chr(10))[int(number[1]) - 1][:80]!r}"
         raise ValueError(
-            f"{path} is not valid TOML: {error}. Names and quantities take straight quotes, as in "
-            'sigma_z = "0.6 mm", numbers start with a digit, and paths take forward slashes'
+            f"{path} is not valid TOML: {error}{line or ''}. Names and quantities take straight "
+            'quotes, as in sigma_z = "0.6 mm", numbers start with a digit, and paths take forward '
+            "slashes"
         ) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -4,32 +4,37 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..arrays import Floats
 from ..extras import needs_extra
 from .schema import suggest
+from .units import unit_factor
 
 with needs_extra("tomography"):
     import python_calamine
 
 MAX_FILE_BYTES = 200_000_000
 MAX_CELLS = 20_000_000
+STEP_COLUMNS = ["step", "scanner", "setting", "name"]  # the first that a table has names its steps
+LARGEST = 1e30  # beyond any optics, and safe to multiply
 _TITLE_ROWS = 200  # how far down a header is looked for
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none", "#div/0!", "#value!", "#num!"}
 _DECIMAL = re.compile(r"[-+−]?\d*[.,]\d+(?:[eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-# Digits in threes that are not ambiguous: parted by spaces, parted twice, or followed by
-# the other mark.
-_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([\s.,])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # 1.083 is one or a thousand
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([\s.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _CASED = {unit.lower(): unit for unit in ("T", "mT", "T/m", "G", "kG", "kG/m", "A")}
+_NUMERIC_START = re.compile(r"\W*(?!1 ?/)\d")  # of a number, even a mistyped one, but not of 1/m
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]*)[)\]]")
 
 # A line number and the cells. Tuples spare the garbage collector most of a large file's time.
@@ -58,17 +63,29 @@ def is_workbook(path: Path) -> bool:
     return path.suffix.lower() in _WORKBOOKS
 
 
+def _ungrouped(cell: str) -> str:
+    """Without the marks that part thousands, unless one might be a decimal mark, as in 1,083."""
+    grouped = _GROUPED.fullmatch(cell)
+    return cell.replace(grouped[1], "") if grouped and not _AMBIGUOUS.fullmatch(cell) else cell
+
+
+def to_number(cell: str) -> float:
+    """The number in a cell, with either decimal mark; a ValueError if there is none."""
+    return float(_ungrouped(cell).replace("−", "-").replace(",", "."))
+
+
 def is_number(cell: str) -> bool:
+    """Whether a cell holds one number. With a plain space in it, it may be two."""
     try:
-        float(cell.replace("−", "-").replace(",", "."))
+        to_number(cell)
     except ValueError:
         return False
-    return True
+    return " " not in cell
 
 
 def label(cell: str) -> str:
     """The name of a step or a shot. 3, 03 and 3.0 are the same, but 1.1 and 1.10 are not."""
-    name = " ".join(cell.split())
+    name = " ".join(unicodedata.normalize("NFC", cell).split())  # macOS parts é in file names
     if not is_number(name):
         return name
     value = by_value(name)
@@ -78,14 +95,26 @@ def label(cell: str) -> str:
 
 def by_value(name: str) -> str:
     """A name with each number in it written in the shortest way."""
-    return " ".join(
-        f"{float(word.replace('−', '-').replace(',', '.')) + 0.0:.15g}" if is_number(word) else word
-        for word in name.split()
-    )
+    words = name.split()
+    return " ".join(f"{to_number(one) + 0.0:.15g}" if is_number(one) else one for one in words)
+
+
+class Column(NamedTuple):
+    """A column of a table, with the name and the unit in its heading."""
+
+    number: int
+    name: str  # in lower case
+    unit: str
+
+
+def find_columns(header: Sequence[str], names: str) -> list[Column]:
+    """The columns that are headed like name_mm or "Name (mm)"; `names` is a regex."""
+    headings = (heading(cell, names) for cell in header)
+    return [Column(number, *found) for number, found in enumerate(headings) if found]
 
 
 def heading(cell: str, names: str) -> tuple[str, str] | None:
-    """The name and unit in a heading like name_mm or "Name (mm)"; `names` is a regex."""
+    """The name and unit in a heading, if the name matches the regex `names`."""
     # Capitals throughout, or a capital to each word, hide the case of a unit.
     is_shouted, name, unit = cell.isupper() or cell.istitle(), cell[:200], ""
     if match := _BRACKETED.fullmatch(name):
@@ -120,17 +149,16 @@ class Table:
                     f"{len(self.header)} columns; is a decimal comma also the separator?"
                 )
 
-    def find(self, names: str) -> int | None:
-        """The column whose whole heading matches the regex `names`, in any letter case."""
-        found = [i for i, cell in enumerate(self.header) if re.fullmatch(names, cell, re.I)]
-        if len(found) > 1:
-            first, second = (self.header[i] for i in found[:2])
-            raise ValueError(f"{self.origin}: the columns {first} and {second} mean the same")
-        return found[0] if found else None
-
-    def find_first(self, names: list[str]) -> int | None:
-        """The column of the first of `names` that the table has."""
-        return next((column for name in names if (column := self.find(name)) is not None), None)
+    def find(self, *names: str) -> int | None:
+        """The column whose whole heading matches a regex, for the first of `names` that has one."""
+        for name in names:
+            found = [i for i, cell in enumerate(self.header) if re.fullmatch(name, cell, re.I)]
+            if len(found) > 1:
+                first, second = (self.header[i] for i in found[:2])
+                raise ValueError(f"{self.origin}: the columns {first} and {second} mean the same")
+            if found:
+                return found[0]
+        return None
 
     def texts(self, column: int) -> list[str]:
         return [cells[column] if column < len(cells) else "" for _, cells in self.rows]
@@ -160,10 +188,25 @@ class Table:
             pass
         return np.array([self._number(cell, row, column) for row, cell in enumerate(cells)])
 
+    def complete_numbers(self, column: int, needed: ArrayLike = True) -> Floats:
+        """A column that has a number in each of the `needed` rows; the others get zero."""
+        values = np.where(needed, self.numbers(column), 0.0)
+        if not (is_known := np.abs(values) < LARGEST).all():
+            raise self.error(int(is_known.argmin()), column, "must be a number")
+        return values
+
+    def factor(self, column: Column, target: str, angles_are_ratios: bool = False) -> float:
+        """How many `target` the unit of a column is."""
+        try:
+            return unit_factor(column.unit, target, target, angles_are_ratios)
+        except ValueError as error:
+            name = self.header[column.number]
+            raise ValueError(f"{self.origin}: in the column {name}, {error}") from None
+
     def _refuse_thousands_points(self, cells: list[str], column: int) -> None:
         """Between 987 and 995, a 1.083 is more likely a thousand than one."""
         pointed = next((row for row, cell in enumerate(cells) if "." in cell), None)
-        if pointed is None or not _MAYBE_THOUSANDS.fullmatch(cells[pointed]):
+        if pointed is None or not _AMBIGUOUS.fullmatch(cells[pointed]):
             return
         digits = max(len(cell.lstrip("-+−")) * cell.lstrip("-+−").isdigit() for cell in cells)
         if digits in (2, 3) and not self._has_decimal("."):
@@ -173,16 +216,15 @@ class Table:
     def _number(self, cell: str, row: int, column: int) -> float:
         if cell.lower() in _MISSING:
             return math.nan
-        grouped = _GROUPED.fullmatch(cell)
-        if grouped and (grouped[2] or grouped[1].isspace() or cell.count(grouped[1]) > 1):
-            return float(cell.replace(grouped[1], "").replace("−", "-").replace(",", "."))
+        if _ungrouped(cell) != cell:
+            return to_number(cell)
         if not is_number(cell):
             raise self.error(row, column, "is not a plain number; correct it or leave it empty")
         if "," in cell and not self._has_decimal_commas:
             raise self.error(row, column, "may have a thousands or a decimal comma; use a point")
         if "." in cell and self._has_decimal_commas:
             raise self.error(row, column, "has a point, but other numbers have decimal commas")
-        return float(cell.replace("−", "-").replace(",", "."))
+        return to_number(cell)
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
@@ -191,7 +233,7 @@ class Table:
     def _has_decimal(self, mark: str) -> bool:
         """Whether any number has this mark where it cannot part thousands."""
         return any(
-            mark in cell and _DECIMAL.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
+            mark in cell and _DECIMAL.fullmatch(cell) and not _AMBIGUOUS.fullmatch(cell)
             for _, cells in self.rows
             if mark in "".join(cells)
             for cell in cells
@@ -263,7 +305,7 @@ def _below_header(rows: Iterator[Row], is_header: HeaderTest) -> tuple[list[str]
             header = (*filter(None, [header[0].lstrip("# ")]), *header[1:])
         if is_header(header):
             body = [row for row in _filled(rows) if row[1] != header]  # joined files repeat it
-            if body and not any(map(is_number, body[0][1])):
+            if body and not any(map(_NUMERIC_START.match, body[0][1])):  # a row of units
                 header = tuple(map(_with_unit, header, [*body.pop(0)[1], *[""] * len(header)]))
             return list(header), body
     return None

@@ -65,7 +65,11 @@ def test_damaged_tables(read, kind):
         with suppress(ValueError, OSError):
             scan = read({name: damage(sample, rng)}, u_angle="45 deg", **keys)
             for places in scan.optics.places.values():
-                assert all(np.isfinite(one.lattice.whole.matrices).all() for one in places if one)
+                assert all(
+                    np.isfinite(one.lattice.between(-1, one.end).matrices).all()
+                    for one in places
+                    if one
+                )
             if name == "profiles.csv":
                 assert all(map(is_sound, clean_scan(scan).profiles))
             accepted += 1

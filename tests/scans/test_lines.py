@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+from openpmd_axikde.scans.replicas import variations
+
 DATA = Path(__file__).parent / "data"
 RIGIDITY = 0.228622  # T·m, of 2.5 MeV protons
 SOLENOID = {"length": "0.5 m", "drift": "0.5 m"}
-HALF_MAP = {"field_map": "optics.csv", "drift": "0.5 m"}
+MAPPED = {"optics": "steps.csv", "solenoid": {"field_map": "optics.csv", "drift": "0.5 m"}}
 ELEMENTS = [  # the line "coupled" in data/line.madx
     {"type": "solenoid", "name": "S1", "length": "0.5 m"},
     {"type": "drift", "length": "50 cm"},
@@ -77,9 +79,8 @@ def test_a_field_map_follows_the_lorentz_force(read, beam_keys, species, sign):
 
 
 def test_errors_of_the_magnets_and_the_energy_scale_the_fields(read):
-    varied = read(
-        optics=str(DATA / "coupled.tfs"), errors={"magnets": 0.1, "energy": 0.1}
-    ).variations()
+    scan = read(optics=str(DATA / "coupled.tfs"), errors={"magnets": 0.1, "energy": 0.1})
+    varied = variations(scan, ["WS1"])
     slower = read().settings.beam.rigidity / varied["energy"].settings.beam.rigidity
     assert slower == pytest.approx(1.1**-0.5, abs=1e-4)
     for name, factor in (("magnets", 1.1), ("energy", slower)):
@@ -88,7 +89,7 @@ def test_errors_of_the_magnets_and_the_energy_scale_the_fields(read):
         elements[3]["strength"] = f"{2.5 * factor} 1/m^2"
         close(varied[name].matrix("WS1"), read(elements=elements, optics=[]).matrix("WS1"))
     with pytest.raises(ValueError, match="not bare matrices"):
-        read(errors={"magnets": 0.01}).variations()
+        variations(read(errors={"magnets": 0.01}), ["1"])
 
 
 def test_a_cheetah_segment_is_the_line_that_madx_has(read):
@@ -128,12 +129,12 @@ def test_a_cheetah_segment_is_the_line_that_madx_has(read):
         ("step,field\n1,1\n", {"solenoid": SOLENOID}, "needs a unit like T"),
         ("step,current_A\n1,1\n", {"solenoid": SOLENOID}, "or a map_current for a current"),
         ("step,field_T\n1,200\n", {"solenoid": SOLENOID}, "check its unit"),
-        ("z_m,field_T\n0,1\n1,0.5\n2,0\n", {"solenoid": HALF_MAP}, "both of its fringes"),
-        ("z_m,field_T\n0,0\n1,1\n2,\n", {"solenoid": HALF_MAP}, 'line 4: field_T "" must be'),
+        ("z_m,field_T\n0,1\n1,0.5\n2,0\n", MAPPED, "both of its fringes"),
+        ("z_m,field_T\n0,0\n1,1\n2,\n", MAPPED, 'line 4: field_T "" must be'),
         ("step,S2_T\n1,1\n", {"elements": ELEMENTS}, "one for each of S1"),
         ("", {"elements": ELEMENTS, "optics": []}, "for the strengths of S1"),
     ],
 )
 def test_bad_strengths_name_the_cause(read, content, keys, message):
     with pytest.raises(ValueError, match=re.escape(message)):
-        read({"optics.csv": content}, **keys)
+        read({"optics.csv": content, "steps.csv": "step,field_T\n1,0.1\n"}, **keys)

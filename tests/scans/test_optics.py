@@ -234,6 +234,6 @@ def test_the_tenth_step_is_not_the_first(read):
 
 def test_dispersion_asks_for_the_momentum_spread(read, beam_keys):
     del beam_keys["sigma_delta"]
-    assert read().settings.beam.sigma_delta == 0
+    assert stated_longitudinal(read()).sigma_delta == 0
     with pytest.raises(ValueError, match="needs sigma_delta"):
         read(optics=str(DATA / "twiss.tfs"))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -169,6 +170,7 @@ def test_pta_columns_are_not_what_their_headings_say(read):
         (LONG.replace(".", ","), "is a decimal comma also the separator?"),
         (LONG.replace("1,y", "1,w"), 'line 4: plane "w" is not x, y or u'),
         (LONG.replace("1,y", ",y"), "line 4: step"),
+        ("position_mm,x_1\n(2.5),(3)\n1,2\n", 'line 2: position_mm "(2.5)" is not a plain number'),
         ("position_mm,signal\n1,2\n", "does not say which step"),
         (LONG.encode("utf-16"), "save it as CSV UTF-8"),
     ],
@@ -227,6 +229,39 @@ def test_a_harp_has_three_planes(read):
     ]
     sizes = [np.sqrt(np.average(one.position**2, weights=one.signal)) for one in traces[:3]]
     np.testing.assert_allclose(sizes, [10e-3, 5e-3, 8e-3], rtol=0, atol=1e-5)
+
+
+def test_pta_files_at_several_optics_have_steps_of_their_own(read):
+    files = {
+        f"{name}.txt": (Path(__file__).parent / "data/harp.pta.txt").read_text() for name in "AB"
+    }
+    files["A.txt"] = files["A.txt"].replace(" ", "\xa0")  # as copied from a web page
+    files["optics.csv"] = "step,k\nA Harp01,0\nB Harp01,1\n"
+    scan = read(files, profiles="{step}.txt", quadrupole={"length": "1 m", "drift": "0 m"})
+    found = [scan.matrix(trace.step)[0, 0] for trace in scan.traces]
+    np.testing.assert_allclose(found, [1] * 3 + [np.cos(1)] * 3, rtol=0, atol=1e-12)
+
+
+def test_a_step_in_a_file_name_from_macos_is_that_of_the_optics(read):
+    files = {"Fe\u0301v_x.csv": "position_mm,signal\n0,1\n"}
+    assert read(files, profiles="{step}_{plane}.csv").traces[0].step == "F\xe9v"
+
+
+@pytest.mark.parametrize("form", ["indices", "positions", "dead column", "grouped"])
+def test_a_text_image_keeps_its_pixels_and_loses_its_axes(read, form):
+    rows = np.random.default_rng(0).integers(1000, 3000, (6, 7)).astype(float)
+    if form == "dead column":
+        rows[:, 3] = np.nan
+    frame = pd.DataFrame(rows)
+    if form == "positions":
+        frame = pd.DataFrame(rows, np.linspace(1, -1, 6).round(2), np.linspace(-1, 1, 7).round(2))
+    has_axes = form in ("indices", "positions")
+    style = (lambda value: f"{value:,.0f}".replace(",", "\xa0")) if form == "grouped" else None
+    content = frame.to_csv(index=has_axes, header=has_axes, float_format=style)
+    (image,) = read(
+        {"a.csv": content}, screens={"file": "a.csv", "step": 1, "pixel": "5 um"}
+    ).images
+    np.testing.assert_array_equal(image.counts, rows[::-1].T)
 
 
 def test_a_column_of_scanners_parts_the_profiles_of_a_step(read):

@@ -8,13 +8,14 @@ import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from scan_models import PROTON_BETA_GAMMA, TWISS, Model
+from scan_models import PROTON_BETA_GAMMA, TWISS, Model, lens_and_drift
 
 import openpmd_axikde as ak
 from openpmd_axikde.cli.main import axikde
 from openpmd_axikde.scans import summary
 from openpmd_axikde.scans.moment_fit import plain_covariance
 from openpmd_axikde.scans.pipeline import stated_longitudinal
+from openpmd_axikde.scans.replicas import _scanner
 
 FEW = "[fit]\nparticles = 20000\n"
 EVERYTHING = """
@@ -89,6 +90,18 @@ def test_an_excluded_profile_is_predicted(gaussian):
     assert "2 x, predicted" in [text.get_text() for text in result.plot_cleaning().axes[0].texts]
 
 
+def test_wires_in_x_and_y_only_bound_the_intrinsic_emittances(gaussian):
+    """They read the same for a beam whose x goes with y′, such as this one."""
+    coupled, covariance = gaussian[1].report["coupled"], gaussian[0].covariance()
+    covariance[0, 3] = covariance[3, 0] = 0.7 * np.sqrt(covariance[0, 0] * covariance[3, 3])
+    turned = covariance @ np.kron(np.eye(2), [[0, 1], [-1, 0]])
+    smaller, _, larger, _ = np.sort(np.abs(np.linalg.eigvals(turned)))
+    assert not coupled["determined"] and not coupled["significant"]
+    assert holds(coupled, "emittance_1_m", larger) and holds(coupled, "emittance_2_m", smaller)
+    assert holds(coupled, "emittance_4d_m2", larger * smaller)
+    assert coupled["high"]["emittance_4d_m2"] == pytest.approx(6e-12, rel=0.1, abs=0)
+
+
 def test_the_report_keeps_every_key_of_format_1(gaussian):
     report = json.loads(json.dumps(gaussian[1].report))
     top = "format version method seed axisymmetric beam confidence shared_size_error x y inputs"
@@ -112,9 +125,38 @@ def test_stated_errors_of_the_scale_and_the_energy_widen_the_intervals(tmp_path)
     """One scanner's 2% is 4% of the emittance. At 2.5 MeV, 6% of the energy is 3% of βγ."""
     model = Model(noise=5e-4, settings=FEW + '[errors]\nscale = "2 %"\nenergy = "6 %"')
     model = model.but(sigma_delta=0, dispersion=(0, 0, 0, 0))
-    x = ak.reconstruct_scan(model.write(tmp_path)).report["x"]
+    report = ak.reconstruct_scan(model.write(tmp_path)).report
+    x, coupled = report["x"], report["coupled"]
     widths = [np.log(x["high"][key] / x["low"][key]) for key in ("emittance_m", "norm_emittance_m")]
     np.testing.assert_allclose(widths, 2 * 1.645 * np.array([0.04, 0.05]), rtol=0.08, atol=0)
+    top = coupled["high"]["norm_emittance_4d_m2"] / coupled["norm_emittance_4d_m2"]
+    assert np.log(top) == pytest.approx(1.645 * 2 * 0.05, rel=0.08)
+
+
+def test_an_error_of_the_magnets_is_what_other_magnets_would_give(tmp_path):
+    """The reference is a plain fit of the exact sizes with every k 2% higher."""
+    model = Model(span=None, noise=5e-4, sigma_delta=0, dispersion=(0, 0, 0, 0))
+    keys = '[quadrupole]\nlength = "0.1 m"\ndrift = "1.5 m"\n[report]\nplaces = ["k1"]\n'
+    path = model.but(settings=f'{FEW}{keys}[errors]\nmagnets = "2 %"').write(tmp_path)
+    strengths = np.linspace(-12, 20, model.steps)
+    rows = "".join(f"{name}{i},{k}\n" for name in ("", "k") for i, k in enumerate(strengths))
+    (tmp_path / "optics.csv").write_text(f"step,k\n{rows}")
+    report = ak.reconstruct_scan(path).report
+
+    variances = np.array([model.projection(step, "x")[3] for step in range(model.steps)]) ** 2
+    a, b = np.transpose([lens_and_drift(1.02 * k)[0] for k in strengths]) / np.sqrt(variances)
+    xx, xp, pp = np.linalg.lstsq(np.c_[a * a, 2 * a * b, b * b], np.ones(model.steps))[0]
+    emittance = np.sqrt(xx * pp - xp**2)
+    other = {"emittance_m": emittance, "beta_m": xx / emittance, "alpha": -xp / emittance}
+    for (key, value), truth in zip(other.items(), TWISS[0], strict=True):
+        width = report["x"]["high"][key] - report["x"]["low"][key]
+        assert width == pytest.approx(2 * 1.645 * abs(value - truth), rel=0.1, abs=0), key
+    # Whatever the magnets are, the size on the wire was measured.
+    there = report["places"]["k1"]["x"]
+    assert there["high"]["rms_m"] / there["low"]["rms_m"] < 1.01
+
+    scan = ak.read_scan(path)  # and however its steps are named, it has one scanner
+    assert len({_scanner(scan, step) for step in ("1", "k1", "k2")}) == 1
 
 
 def test_a_long_bunch_is_written_as_it_crosses_the_plane(tmp_path):

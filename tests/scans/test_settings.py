@@ -115,6 +115,9 @@ def test_a_file_from_windows_and_one_with_a_bare_quantity(tmp_path):
     path.write_text(template().replace('"250 pC"', "250 pC"), encoding="utf-8")
     with pytest.raises(ValueError, match=r"scan\.toml is not valid TOML.*line \d+.*quotes"):
         read_scan(path)
+    path.write_text('profiles\xa0= "a.csv"', encoding="utf-8")
+    with pytest.raises(ValueError, match=r"in 'profiles\\xa0= "):
+        read_scan(path)
 
 
 @pytest.mark.parametrize(

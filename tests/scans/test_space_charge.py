@@ -1,5 +1,6 @@
 """Scans that ImpactX tracked (benchmarks/impactx_scans.py), fitted with default settings."""
 
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from impactx_scans import CASES, stored, write_scan
 
 import openpmd_axikde as ak
 from openpmd_axikde.scans import measurements, summary
+from openpmd_axikde.scans.replicas import Replicas
 from openpmd_axikde.scans.roundness import with_symmetry
 from openpmd_axikde.scans.space_charge import rounds
-from openpmd_axikde.scans.space_charge.chart import Chart
+from openpmd_axikde.scans.space_charge.coordinates import BeamCoordinates
 from openpmd_axikde.scans.space_charge.quantiles import quantile_map
 
 FEW = "particles = 1000\n"
@@ -41,7 +43,9 @@ def width(report):
 @pytest.fixture(scope="module")
 def h_minus(tmp_path_factory):
     return ak.reconstruct_scan(
-        scan_of("h_minus", tmp_path_factory.mktemp("h"), "particles = 50000")
+        scan_of(
+            "h_minus", tmp_path_factory.mktemp("h"), 'particles = 50000\n[report]\nplaces = ["9"]'
+        )
     )
 
 
@@ -54,6 +58,53 @@ def test_a_quadrupole_scan_is_right_with_space_charge_and_wrong_without(h_minus)
     for fit, profile in zip(h_minus.reconstruction.fits, h_minus.cleaned.profiles, strict=True):
         assert np.array_equal(fit.position, profile.position)
         assert fit.chi2 < 3
+
+
+def test_the_beam_at_another_place_is_the_tracked_one(h_minus):
+    """At this waist the linear part of the field alone gives 2.4% less than ImpactX."""
+    counts, pitches = stored("h_minus")
+    position = pitches["9 x"][0] * (np.arange(61) - 30)
+    size = np.sqrt(np.average(position**2, weights=counts["9 x"]) - pitches["9 x"][0] ** 2 / 12)
+    there = h_minus.report["places"]["9"]["x"]
+    assert there["rms_m"] == pytest.approx(size, rel=0.008, abs=0)
+    assert there["norm_emittance_m"] > 1.02 * h_minus.report["x"]["norm_emittance_m"]
+
+
+def tfs_tables(case, folder):
+    """A Twiss table for each step, in MAD-X's columns, from the closed form of a thick lens."""
+    (_, length, _), (_, drift, _), _ = case.line
+    for step, k in enumerate(case.settings["Q"], 1):
+        rows = [["START", 0.0], ["Q", length], ["W", length + drift]]
+        for root in np.emath.sqrt([k, -k]):
+            cos, sinc = np.cos(root * length), length * np.sinc(root * length / np.pi)
+            lens = np.real([[cos, sinc], [-(root**2) * sinc, cos]])
+            matrices = [np.eye(2), lens, [[1, drift], [0, 1]] @ lens]
+            for row, ((a, b), (c, d)) in zip(rows, matrices, strict=True):  # from β = 1, α = 0
+                row += [a * a + b * b, -a * c - b * d, np.arctan2(b, a) / (2 * np.pi)]
+        lines = ["* NAME S BETX ALFX MUX BETY ALFY MUY", "$ %s" + " %le" * 7]
+        lines += [" ".join(map(str, row)) for row in rows]
+        (folder / f"twiss_{step}.tfs").write_text("\n".join(lines) + "\n")
+    return "twiss_{step}.tfs"
+
+
+def cheetah_segment(case, folder):
+    cheetah, torch = pytest.importorskip("cheetah"), pytest.importorskip("torch")
+    (_, length, _), (_, drift, _), _ = case.line
+    lens = cheetah.Quadrupole(torch.tensor(length), torch.tensor(case.settings["Q"]).float())
+    return cheetah.Segment([lens, cheetah.Drift(torch.tensor(drift))])
+
+
+@pytest.mark.parametrize("optics", [tfs_tables, cheetah_segment])
+def test_lattices_are_tracked_like_the_quadrupole(h_minus, optics, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keys = tomllib.loads(scan_of("h_minus", tmp_path).read_text())
+    del keys["quadrupole"]
+    report = ak.reconstruct_scan(keys | {"optics": optics(CASES["h_minus"], tmp_path)}).report
+    check(report, CASES["h_minus"])
+    assert report["x"]["emittance_m"] == pytest.approx(
+        h_minus.report["x"]["emittance_m"], rel=3e-3, abs=0
+    )
+    assert width(report) == pytest.approx(width(h_minus.report), rel=0.05)
 
 
 def test_impactx_takes_the_written_beam_to_the_measured_profiles(h_minus, tmp_path):
@@ -135,10 +186,10 @@ def test_space_charge_that_is_off_or_negligible_costs_no_fit(
 def test_a_profile_that_was_left_out_is_predicted_by_tracking(h_minus, tmp_path):
     outcome, _ = refitted(h_minus, scan_of("h_minus", tmp_path))
     measurement = measurements(h_minus.cleaned)[16]  # 9 x, the waist
-    fit, linear = outcome.predict(measurement, "9"), outcome.matrix("9")[0]
+    fit, linear = outcome.predict(measurement, "9"), outcome.matrices(["9"])[0, 0]
     size = np.sqrt(linear[:4] @ outcome.reconstruction.covariance @ linear[:4])
-    assert outcome.growth("9", 0) > 1.01
-    for predicted in (fit.simulated_size, size * outcome.growth("9", 0)):
+    assert outcome.growth("9")[0, 0] > 1.01
+    for predicted in (fit.simulated_size, size * outcome.growth("9")[0, 0]):
         assert predicted == pytest.approx(fit.measured_size, rel=0.01, abs=0)
 
 
@@ -146,7 +197,7 @@ def test_the_intervals_follow_the_stated_error_of_the_charge(h_minus, tmp_path, 
     monkeypatch.setattr(rounds, "ROUNDS", 1)
     more = '[errors]\ncharge = "30 %"\nsigma_z = 0'
     outcome, _ = refitted(h_minus, scan_of("h_minus", tmp_path, more))
-    low, high = outcome.reconstruction.uncertainty().interval("x")
+    low, high = Replicas(outcome).errors.interval("x")
     # Without any charge ε would read 31% higher, so 30% of it is worth at least ±1.645 × 9%.
     assert 0.3 < np.log(high.emittance / low.emittance) < 0.45
     assert width(h_minus.report) < 0.15
@@ -190,7 +241,7 @@ def test_every_point_of_a_chart_is_a_beam():
         rng.normal(size=(4, 4)) * [[1e-3], [1e-5], [1], [1e-2]],
         rng.normal(size=(50, 10)),
     )
-    chart = Chart(factor @ factor.T)
+    chart = BeamCoordinates(factor @ factor.T)
     np.linalg.cholesky(chart.covariance(points))
     np.testing.assert_allclose(chart.point(chart.covariance(points)), points, rtol=0, atol=1e-7)
 

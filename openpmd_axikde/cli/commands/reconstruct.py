@@ -48,22 +48,18 @@ def command(
     table, trend = folder / "scans.csv", folder / "trend.png"
     for path in (table, trend):
         OutputGuard(scans).check(path)
-    reports: dict[str, Any] = {}
-    for name, scan in by_short_name(scans).items():
+    named = by_short_name(scans)
+
+    def run(name: str) -> dict[str, Any]:
         click.echo(f"\n=== {name} ===")
-        try:
-            reports[name] = _run(
-                scan, output.parent / name / output.name, code, folder / name, **options
-            )
-        except (ValueError, OSError) as error:
-            reports[name] = str(error)
-            click.echo(f"Error: {error}", err=True)
-    series = ScanSeries(reports)
+        return _run(named[name], output.parent / name / output.name, code, folder / name, **options)
+
+    series = ScanSeries.of(named, run)
     series.write(table)
     series.plot(trend)
     click.echo(f"\n{series}\n\nWrote the table to {table} and the trend to {trend}")
-    if failed := [name for name, report in reports.items() if isinstance(report, str)]:
-        raise ValueError(f"these scans failed: {', '.join(failed)}")
+    if failed := [f"{name}: {why}" for name, why in series.reports.items() if isinstance(why, str)]:
+        raise ValueError("\n".join(["these scans failed", *failed]))
 
 
 def _run(

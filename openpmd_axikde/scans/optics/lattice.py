@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ...arrays import Floats
 from ...beamline import Beamline, Element
 from ..schema import suggest
+from ..tables import LARGEST
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +22,6 @@ class Lattice:
     dispersion: Floats | None = None  # at the start, per δ, (4,), if the table states it
     step: str | None = None  # if the file holds a line for each of several
     notes: tuple[str, ...] = ()  # what the table leaves open, in sentences for the report
-
-    @cached_property
-    def whole(self) -> Beamline:
-        return Beamline(tuple(self.elements))
 
     def row(self, name: str) -> int:
         """The row of the only element of that name."""
@@ -76,7 +72,7 @@ def finite_columns(frame: Any, origin: str) -> Floats:
         values = frame.to_numpy(dtype=float)
     except (ValueError, TypeError):
         raise ValueError(f"{origin} has text where its optics should be numbers") from None
-    if len(bad := np.argwhere(~(np.abs(values) < 1e30))):
+    if len(bad := np.argwhere(~(np.abs(values) < LARGEST))):
         row, column = bad[0]
         raise ValueError(f"{origin}: {frame.columns[column]} is missing in row {row + 1}")
     return values

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -28,22 +27,20 @@ class ScanOptics:
     places: dict[str, list[_Place | None]] = field(default_factory=lambda: defaultdict(list))
     dispersion: Floats | None = None  # (4,), per δ, where the matrices start, if a table states it
     notes: list[str] = field(default_factory=list)  # what the files leave open, in sentences
-    files: list[Path] = field(default_factory=list)  # all that were read
-    strength: float = 1.0  # of all quadrupoles and solenoids, over that stated
     _lines: dict[str, Beamline | None] = field(default_factory=dict, init=False, repr=False)
 
     def add(
         self,
         lattice: Lattice,
         step: str | None,
-        start: str | None,
-        end: str | None,
+        start: str | None = None,
+        end: str | None = None,
         use: bool = True,
     ) -> None:
         """Each element is a place. With a `step`, that is one too, at `end`, and prefixes them."""
         first = lattice.row(start) if start else -1
         if lattice.dispersion is not None and self.dispersion is None:
-            self.dispersion = (lattice.whole.matrices[first + 1] @ [*lattice.dispersion, 0, 1])[:4]
+            self.dispersion = (lattice.between(-1, first).matrix @ [*lattice.dispersion, 0, 1])[:4]
         self.notes += [note for note in lattice.notes if note not in self.notes]
         step = " ".join(map(label, filter(None, [step, lattice.step])))
         rows = [(f"{step} {name}".strip(), row) for row, name in enumerate(lattice.names) if name]
@@ -64,8 +61,7 @@ class ScanOptics:
             matrices = [np.zeros((6, 6)) if line is None else line.matrix for line in lines]
             if not np.allclose(matrices, matrices[0], rtol=1e-9, atol=1e-12):
                 raise ValueError(f"the optics give {len(lines)} different matrices for step {step}")
-            line = lines[0]
-            self._lines[step] = line.scaled(self.strength) if line and self.strength != 1 else line
+            self._lines[step] = lines[0]
         return self._lines[step]
 
     def matrix(self, step: str) -> Floats | None:

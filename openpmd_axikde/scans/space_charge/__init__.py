@@ -8,7 +8,6 @@ The tomography stays linear, inside a loop:
    difference between the linear and the tracked one, and the loop returns to 1.
 """
 
-from .rounds import SpaceChargeFit, fit_scan
-from .wording import space_charge_text
+from .rounds import ScanFit, fit_scan
 
-__all__ = ["SpaceChargeFit", "fit_scan", "space_charge_text"]
+__all__ = ["ScanFit", "fit_scan"]

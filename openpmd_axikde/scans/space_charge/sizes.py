@@ -12,11 +12,11 @@ from ...beamline import Intensity, Slices, effective_matrices
 from ...tomography import Profile, Reconstruction, Screen
 from ...tomography.detectors import build_detectors
 from ...tomography.moments import moment_name
-from .chart import IS_COUPLING, LOG_EMITTANCES, ROUND, Chart
+from .coordinates import IS_COUPLING, LOG_EMITTANCES, ROUND, BeamCoordinates
 
 MODEL_ERROR = 0.01  # of a squared size: the least by which it is expected to miss
 OUTLIER = 3.0  # in errors, beyond which a size loses weight
-# The Gaussian prior about the fit without space charge, in the coordinates of `Chart`.
+# The Gaussian prior about the fit without space charge, in `BeamCoordinates`.
 PRIOR_WIDTHS = np.where(IS_COUPLING, 0.5, 2.0)
 LOWEST = 0.02  # of an emittance: where an interval ends that reaches down to zero
 MOST_FEEDBACK = 0.7
@@ -67,8 +67,8 @@ class EnvelopeFit:
         self._rows = np.repeat(rows, [len(size_views(one)) for one in measured])
         self._plain = plain
         self._views = np.concatenate(list(map(size_views, measured)))
-        self.chart = Chart(plain.covariance)
-        self.point = self.chart.point(plain.covariance)
+        self.coordinates = BeamCoordinates(plain.covariance)
+        self.point = self.coordinates.point(plain.covariance)
         self._basis = ROUND if axisymmetric else np.eye(10)
         self._weights, self._scatter = np.full(len(self._rows), 1 / MODEL_ERROR), 1.0
         # The field of a tilt that was not measured must not couple the planes: the next
@@ -88,10 +88,10 @@ class EnvelopeFit:
     def covariance(self, point: Floats) -> Floats:
         """Of the whole beam at the start, (..., 6, 6), from (..., 10)."""
         if self._plain.longitudinal is None:
-            carrier = self.chart.carrier(self._plain.covariance, point)
+            carrier = self.coordinates.carrier(self._plain.covariance, point)
             return carrier @ self._plain.covariance @ carrier.mT
         covariance = np.zeros((*point.shape[:-1], 6, 6))
-        covariance[..., :4, :4] = self.chart.covariance(point)
+        covariance[..., :4, :4] = self.coordinates.covariance(point)
         return covariance + self._plain.longitudinal.covariance(np.zeros((4, 4)))
 
     def matrices(self, point: Floats, scale: float = 1.0) -> Floats:
@@ -99,9 +99,11 @@ class EnvelopeFit:
         source = self._source(point)[..., None, :, :]
         return effective_matrices(self.slices, source, self.intensity, scale)[-1]
 
-    def matrices_of(self, slices: Slices, intensity: Intensity) -> Floats:
-        """Those of the fitted beam in other lines, (lines, 6, 6)."""
-        return effective_matrices(slices, self._source(self.point), intensity)[-1]
+    def matrices_of(self, slices: Slices, intensity: Intensity, stretch: float) -> Floats:
+        """Those of the fitted beam in other lines, (lines, 6, 6), with σz times `stretch`."""
+        scales = np.array([1, 1, 1, 1, stretch, 1])
+        source = self._source(self.point) * np.outer(scales, scales)
+        return effective_matrices(slices, source, intensity)[-1]
 
     def _source(self, point: Floats) -> Floats:
         """The covariance of the beam that makes the field."""
@@ -143,13 +145,12 @@ class EnvelopeFit:
         return self.point - before
 
     def replica_map(
-        self, nominal: Floats, errors: dict[str, float], moves: list[Floats], seed: int
+        self, nominal: Floats, moves: list[Floats], seed: int
     ) -> Callable[[Floats], Floats]:
         """From replicas of a fit with fixed matrices, (n, d, d), to those of this one.
 
-        Another beam would have other matrices, which amplifies each error. To that come the
-        relative `errors` of "charge" and "sigma_z", and what is left of the `moves` that
-        `point` made in each round of tracking.
+        Another beam would have other matrices, which amplifies each error. To that comes what is
+        left of the `moves` that `point` made in each round of tracking.
         """
         # Each round repeats this share of the one before, and so of any error.
         repeat = feedback(moves[:2])
@@ -162,20 +163,11 @@ class EnvelopeFit:
         gain = np.eye(10) + response @ (frozen - full) @ inverse
         # Noise that no fit with fixed matrices responds to may move this one.
         unseen = (response - gain @ self._response(frozen)) * self._scatter / self._weights
-        sizes = self._log_sizes(self.point)
-        # A wrong charge makes all sizes miss alike, whatever their own errors.
-        # The reconstruction then fits, with fixed matrices, what this fit has left over.
-        weights = np.full(len(sizes), np.median(self._weights))
-        even = self._response(full, weights)
-        even += self._response(frozen, weights) @ (np.eye(len(sizes)) - full @ inverse @ even)
-        shifts = [even @ (sizes - self._varied_sizes(k)) / _STEP * errors[k] for k in errors]
-        others = np.array(
-            [*unseen.T, *shifts, moves[-1] * np.clip(np.abs(moves[0]).max(), repeat, 1)]
-        )
-        centre = self.chart.point(nominal)
+        others = np.array([*unseen.T, moves[-1] * np.clip(np.abs(moves[0]).max(), repeat, 1)])
+        centre = self.coordinates.point(nominal)
 
         def function(replicas: Floats) -> Floats:
-            changes = (self.chart.point(replicas) - centre) @ gain.T
+            changes = (self.coordinates.point(replicas) - centre) @ gain.T
             changes += (
                 np.random.default_rng([seed, 5]).normal(size=(len(changes), len(others))) @ others
             )
@@ -184,27 +176,17 @@ class EnvelopeFit:
             logs = changes @ LOG_EMITTANCES.T
             lower = np.log(np.maximum(1 + 2 * logs, LOWEST**2)) / 2
             changes += np.where(logs < 0, lower - logs, 0) @ LOG_EMITTANCES
-            carrier = self.chart.carrier(replicas, centre + np.clip(changes, -6, 6))
-            return carrier @ replicas @ carrier.mT
+            return self.coordinates.moved(replicas, centre, changes)
 
         return function
 
-    def _varied_sizes(self, name: str) -> Floats:
-        """`_log_sizes` with the charge or the bunch length a step larger."""
-        if name == "charge":
-            return self._log_sizes(self.point, self.matrices(self.point, 1 + _STEP))
-        stretch = np.diag([1, 1, 1, 1, 1 + _STEP, 1])
-        covariance = stretch @ self._source(self.point) @ stretch
-        matrices = effective_matrices(self.slices, covariance, self.intensity)[-1]
-        return self._log_sizes(self.point, matrices)
-
     def _colder(self, factor: float) -> Floats:
         """`point` with the same sizes and convergence, and its emittances times `factor`."""
-        covariance = self.chart.covariance(np.where(IS_COUPLING, 0, self.point))
+        covariance = self.coordinates.covariance(np.where(IS_COUPLING, 0, self.point))
         for i in (0, 2):
             correlated = covariance[i, i + 1] ** 2 / covariance[i, i]
             covariance[i + 1, i + 1] += (factor**2 - 1) * (covariance[i + 1, i + 1] - correlated)
-        move = self.chart.point(covariance) - self.point
+        move = self.coordinates.point(covariance) - self.point
         return self.point + self._basis @ np.linalg.lstsq(self._basis, move)[0]
 
     def _log_sizes(self, point: Floats, matrices: Floats | None = None) -> Floats:

@@ -1,12 +1,12 @@
 """The picture of many scans."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...plot.style import new_figure
-from ..report import Report
+from .style import new_figure
 
 _PANELS = [
     ("norm_emittance_m", 1e6, "normalised emittance (µm)"),
@@ -16,8 +16,8 @@ _PANELS = [
 _MAX_LABELS = 30
 
 
-def plot_trend(reports: dict[str, Report | str]) -> Figure:
-    """Emittances and Twiss values with their 90% intervals, in the order of the scans."""
+def plot_trend(reports: dict[str, Any]) -> Figure:
+    """Emittances and Twiss values with their 90% intervals, from `ScanSeries.reports`."""
     figure = new_figure(9, 8)
     panels = figure.subplots(len(_PANELS), 1, sharex=True)
     done = {index: one for index, one in enumerate(reports.values()) if not isinstance(one, str)}

@@ -9,13 +9,14 @@ from ...arrays import Floats
 _X, _Y = slice(0, 2), slice(2, 4)
 IS_COUPLING = np.arange(10) >= 6
 # Times the coordinates, these give the logarithms of the two emittances over the centre's.
-LOG_EMITTANCES = np.array([[1, 0, 0, 0, 0, 0, 0, 0, 0, 0], [0, 0, 0, 1, 0, 0, 0, 0, 0, 0]], float)
+LOG_EMITTANCES = np.eye(10)[[0, 3]]
 # The coordinates that a round beam has: both planes alike, and the angular momentum.
 ROUND = np.array([*np.hstack([np.eye(3), np.eye(3), np.zeros((3, 4))]), [0] * 6 + [0, 1, -1, 0]]).T
+FARTHEST = 6.0  # that a replica moves along any coordinate, a factor of 400 in an emittance
 _PAULI = np.array([[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]], float)
 
 
-class Chart:
+class BeamCoordinates:
     """Ten coordinates about the two planes of a covariance.
 
     Each plane is F·exp(S)·Fᵀ, where F·Fᵀ is the centre's. The symmetric S gives three coordinates:
@@ -54,7 +55,13 @@ class Chart:
         carrier[..., :4, :4] = transverse
         return carrier
 
+    def moved(self, covariances: Floats, start: Floats, changes: Floats) -> Floats:
+        """(n, d, d) covariances whose transverse parts are taken to `start` + `changes`."""
+        carriers = self.carrier(covariances, start + np.clip(changes, -FARTHEST, FARTHEST))
+        return carriers @ covariances @ carriers.mT
+
 
 def _function(symmetric: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    """The function of symmetric matrices, (..., 2, 2), through their eigenvalues."""
     values, vectors = np.linalg.eigh(symmetric)
     return (vectors * function(values)[..., None, :]) @ vectors.mT

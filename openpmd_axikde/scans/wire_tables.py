@@ -1,4 +1,4 @@
-"""Reading profiles: long tables, one column a profile, one file a profile, and PTA text."""
+"""Reading the traces of wires: long tables, one column a profile, and one file a profile."""
 
 import re
 from collections import defaultdict
@@ -9,18 +9,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Floats
 from .pta import is_pta, parse_pta
-from .settings import DetectorSettings, Source
-from .tables import Table, heading, is_number, is_workbook, label, read_tables, read_text
+from .settings import DetectorSettings, FileEntry
+from .tables import (
+    STEP_COLUMNS,
+    Column,
+    Table,
+    heading,
+    is_number,
+    is_workbook,
+    label,
+    read_tables,
+    read_text,
+)
 from .trace import Trace
-from .units import unit_factor
 
 MAX_TRACES = 10_000
 MAX_SAMPLES = 200_000
-STEP = r"step|scanner|setting|name"
 _POSITION = r"(?:wire[ _])?position|pos"
 _SIGNAL = r"signal|counts|intensity|amplitude|current"
 _ERROR = r"(?:signal[ _])?error|uncertainty"
+_ERROR_HEADING = rf"(?:{_ERROR}) ?(?:[(\[].*[)\]])?"
 _PLANES = {"x": "x", "h": "x", "horizontal": "x", "y": "y", "v": "y", "vertical": "y"}
 _PLANES |= {"u": "u", "diagonal": "u"}
 _PLANE_WORD = re.compile(rf"(?<![a-z])({'|'.join(_PLANES)})(?![a-z])", re.IGNORECASE)
@@ -28,13 +38,15 @@ _SHOT_WORD = re.compile(r"(?<![a-z])shot[\s_]*(\w+?)(?![a-z0-9])", re.IGNORECASE
 _BRACKETS = re.compile(r"[(\[].*[)\]]")
 
 
-class _Columns(NamedTuple):
-    position: int
-    signal: int
-    labels: dict[str, str]  # the step, plane and shot that their names hold
+class _Signal(NamedTuple):
+    """A column of signals."""
+
+    column: int
+    position: int  # the column of its positions
+    labels: dict[str, str]  # the step, plane and shot that the two headings hold
 
 
-def read_profiles(source: Source, detector: DetectorSettings) -> list[Trace]:
+def read_traces(source: FileEntry, detector: DetectorSettings) -> list[Trace]:
     """The traces in one file, with positions in metres along each plane's own axis."""
     path = Path(source.file)
     if not is_workbook(path) and is_pta(content := read_text(path)):
@@ -89,64 +101,65 @@ def _with_header(table: Table) -> Table:
     return replace(table, header=[names.get(column, "") for column in range(len(table.header))])
 
 
-def _traces(table: Table, source: Source, detector: DetectorSettings) -> Iterator[Trace]:
-    columns = {
-        "step": table.find_first(STEP.split("|")),
-        "plane": table.find_first(["plane", "axis"]),
-        "shot": table.find("shot"),
-    }
-    keys = {name: table.labels(column) for name, column in columns.items() if column is not None}
-    device = table.find_first(["detector", "scanner"])
-    if "step" in keys and device not in (None, columns["step"]) and all(table.texts(device or 0)):
-        places = list(zip(keys["step"], table.labels(device or 0), strict=True))
-        if len(set(places)) > len(set(keys["step"])):  # one setting, seen at several places
-            keys["step"] = list(map(" ".join, places))
+def _traces(table: Table, source: FileEntry, detector: DetectorSettings) -> Iterator[Trace]:
+    """One trace for each column of signals and each group of rows with the same labels."""
+    keys, key_columns = _row_labels(table)
     groups = defaultdict(list)
-    for row, values in enumerate(
-        zip(*keys.values(), strict=True) if keys else [()] * len(table.rows)
-    ):
-        groups[values].append(row)
-    signals = list(_columns(table, {*columns.values(), device}, "plane" in keys))
+    for row, *own in zip(range(len(table.rows)), *keys.values(), strict=True):
+        groups[tuple(own)].append(row)
+    signals = list(_signals(table, key_columns, is_long="plane" in keys))
     if len(groups) * len(signals) > MAX_TRACES:
         raise ValueError(f"{table.origin} holds more than the limit of {MAX_TRACES:,} traces")
-    error_column = (
-        table.find(rf"(?:{_ERROR}) ?(?:{_BRACKETS.pattern})?") if len(signals) == 1 else None
-    )
-    error = None if error_column is None else table.numbers(error_column)
-    given = {name: getattr(source, name) for name in columns if getattr(source, name)}
+    if max(map(len, groups.values())) > MAX_SAMPLES:
+        raise ValueError(f"{table.origin}: a trace is over the limit of {MAX_SAMPLES:,} samples")
+    error = None
+    if len(signals) == 1 and (column := table.find(_ERROR_HEADING)) is not None:
+        error = table.numbers(column)
+    # A sheet's name counts only for what nothing else says.
+    common = _labels_in(table.sheet or "") | source.labels
     positions = {i: _positions(table, i, detector) for i in {one.position for one in signals}}
-    for position_column, signal_column, named in signals:
-        signal = table.numbers(signal_column)
+    for one in signals:
+        position, signal = positions[one.position], table.numbers(one.column)
+        is_filled = ~(np.isnan(position) & np.isnan(signal))  # columns may differ in length
         for values, rows in groups.items():
-            # A sheet's name counts only for what nothing else says.
-            labels = _labels_in(table.sheet or "") | given | named
-            labels |= dict(zip(keys, values, strict=True))
+            labels = common | one.labels | dict(zip(keys, values, strict=True))
             for name in ("step", "plane"):
                 if name not in labels:
                     raise ValueError(
                         f"{table.origin} does not say which {name} the column "
-                        f"{table.header[signal_column]} is; add a {name} column, name it like "
+                        f"{table.header[one.column]} is; add a {name} column, name it like "
                         f'x_3, or put {{{name}}} in the file pattern: "scan_{{step}}_{{plane}}.csv"'
                     )
-            if (plane := _PLANES.get(labels["plane"].lower())) is None:
-                raise table.error(rows[0], columns["plane"] or 0, "is not x, y or u")
-            if len(rows) > MAX_SAMPLES:
-                raise ValueError(
-                    f"{table.origin}: a trace is over the limit of {MAX_SAMPLES:,} samples"
-                )
-            used = np.array(rows)
-            used = used[~(np.isnan(positions[position_column][used]) & np.isnan(signal[used]))]
+            if labels["plane"].lower() not in _PLANES:
+                raise table.error(rows[0], table.find("plane", "axis") or 0, "is not x, y or u")
+            used = np.array(rows)[is_filled[rows]]
             yield Trace(
                 step=label(labels["step"]),
-                plane=plane,
+                plane=_PLANES[labels["plane"].lower()],
                 shot=label(labels["shot"]) if "shot" in labels else None,
-                position=positions[position_column][used],
+                position=position[used],
                 signal=signal[used],
                 error=None if error is None else error[used],
             )
 
 
-def _columns(table: Table, labels: set[int | None], is_long: bool) -> Iterator[_Columns]:
+def _row_labels(table: Table) -> tuple[dict[str, list[str]], set[int | None]]:
+    """The step, plane and shot of each row, as far as columns give them, and those columns."""
+    columns = {
+        "step": table.find(*STEP_COLUMNS),
+        "plane": table.find("plane", "axis"),
+        "shot": table.find("shot"),
+    }
+    keys = {name: table.labels(column) for name, column in columns.items() if column is not None}
+    device = table.find("detector", "scanner")
+    if "step" in keys and device is not None and all(table.texts(device)):
+        places = list(zip(keys["step"], table.labels(device), strict=True))
+        if len(set(places)) > len(set(keys["step"])):  # one setting, seen at several places
+            keys["step"] = list(map(" ".join, places))
+    return keys, {*columns.values(), device}
+
+
+def _signals(table: Table, labels: set[int | None], is_long: bool) -> Iterator[_Signal]:
     """Pair each column of signals with the nearest column of positions on its left."""
     headings = {i: cell for i, cell in enumerate(table.header) if cell and i not in labels}
     positions = {i: found[0] for i, cell in headings.items() if (found := _position_heading(cell))}
@@ -157,7 +170,7 @@ def _columns(table: Table, labels: set[int | None], is_long: bool) -> Iterator[_
         for i, cell in headings.items()
         if not _position_heading(cell) and not heading(cell, _ERROR)
     }
-    signals, are_labelled = _signals(table, others, is_long)
+    signals, are_labelled = _signal_columns(table, others, is_long)
     if not signals:
         raise ValueError(f"{table.origin} has no column called signal")
     if not positions or (is_long and not are_labelled and len(positions) + len(signals) > 2):
@@ -166,10 +179,10 @@ def _columns(table: Table, labels: set[int | None], is_long: bool) -> Iterator[_
         position = max((i for i in positions if i < signal), default=min(positions))
         named = _labels_in(others[signal]) if are_labelled else {}
         plane = positions[position]
-        yield _Columns(position, signal, {"plane": plane} | named if plane else named)
+        yield _Signal(signal, position, {"plane": plane} | named if plane else named)
 
 
-def _signals(table: Table, names: dict[int, str], is_long: bool) -> tuple[list[int], bool]:
+def _signal_columns(table: Table, names: dict[int, str], is_long: bool) -> tuple[list[int], bool]:
     """Which of the columns `names` hold signals, and whether their names say which profile."""
     for word in _SIGNAL.split("|"):
         if exact := [i for i, name in names.items() if name.lower() == word]:
@@ -199,13 +212,10 @@ def _labels_in(name: str) -> dict[str, str]:
     return labels
 
 
-def _positions(table: Table, column: int, detector: DetectorSettings) -> np.ndarray:
-    name = table.header[column]
-    _, unit = _position_heading(name) or (None, "")
-    try:
-        factor = unit_factor(unit, "m") if unit else detector.position_unit
-    except ValueError as error:
-        raise ValueError(f"{table.origin}: in the column {name}, {error}") from None
+def _positions(table: Table, column: int, detector: DetectorSettings) -> Floats:
+    """A column of positions in metres."""
+    _, unit = _position_heading(table.header[column]) or (None, "")
+    factor = table.factor(Column(column, "", unit), "m") if unit else detector.position_unit
     if factor is None:
         raise ValueError(
             f"{table.origin} does not give the unit of its positions; call the column for example "

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .schema import suggest
-from .settings import Source
+from .settings import FileEntry
 
 MAX_FILES = 10_000
 _WILDCARDS = {
@@ -17,7 +17,7 @@ _WILDCARDS = {
 }
 
 
-def expand(source: Source, folder: Path) -> list[Source]:
+def expand(source: FileEntry, folder: Path) -> list[FileEntry]:
     """One source for each file that `source` names; `file` becomes a path to open.
 
     {step}, {plane} and {shot} in a name match any text and label the file; * matches any text.
@@ -39,7 +39,7 @@ def expand(source: Source, folder: Path) -> list[Source]:
     wide = "".join("*" if part in _WILDCARDS else glob.escape(part) for part in parts)
     found = [
         replace(source, file=str(folder / file), **match.groupdict())
-        for file in sorted(glob.glob(wide, root_dir=folder), key=natural_order)  # noqa: PTH207
+        for file in sorted(glob.glob(wide, root_dir=folder), key=_natural_order)  # noqa: PTH207
         if (match := pattern.fullmatch(Path(file).as_posix()))
     ]
     if not found:
@@ -49,6 +49,11 @@ def expand(source: Source, folder: Path) -> list[Source]:
     return found
 
 
-def natural_order(name: str) -> list[tuple[int, str]]:
+def locate(name: str, folder: Path) -> Path:
+    """The path of a file that scan.toml names."""
+    return Path(expand(FileEntry(file=name), folder)[0].file)
+
+
+def _natural_order(name: str) -> list[tuple[int, str]]:
     """A sort key that puts step 2 before step 10."""
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", name)]
