@@ -1,6 +1,5 @@
 """The options that the commands share, and how their values are read."""
 
-import math
 import re
 from collections.abc import Callable
 from functools import reduce
@@ -58,14 +57,9 @@ def _is_number(text: str) -> bool:
 
 
 def _bandwidth(text: str) -> str | tuple[float, ...]:
-    if text.lower() in ("auto", "snapshot", "scott"):
-        return text.lower()
+    """Widths as numbers, or else the name of a rule. The call checks both."""
     parts = re.findall(r"[^\s,;()]+", text)
-    if not parts or not all(_is_number(part) and 0 <= float(part) < math.inf for part in parts):
-        raise click.UsageError(
-            f"the bandwidth {text!r} is not snapshot, auto, scott or widths in SI, such as 1e-4"
-        )
-    return tuple(map(float, parts))
+    return tuple(map(float, parts)) if all(map(_is_number, parts)) else text.lower()
 
 
 code_option = click.option(

@@ -9,9 +9,8 @@ import openpmd_api
 
 from ..beam import Particles, as_beam
 from .layouts import CODES, BeamLayout, ByPath, Pieces, WholeBeam
-from .output import create_series
+from .output import SCALAR, create_series, declare, set_attributes, set_dimension, store
 from .stored import CHUNK_SIZE
-from .storing import SCALAR, declare, set_attributes, set_dimension, store
 
 
 def write_beam(

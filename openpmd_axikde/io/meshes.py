@@ -13,9 +13,8 @@ import openpmd_api
 from ..arrays import Floats
 from ..grid import Grid
 from .guard import OutputGuard
-from .output import Draft, create_series
+from .output import SCALAR, Draft, create_series, declare, set_attributes, set_dimension, store
 from .paths import is_pattern, with_iteration
-from .storing import SCALAR, declare, set_attributes, set_dimension, store
 from .workarounds.openpmd import set_position
 
 

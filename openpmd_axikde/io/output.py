@@ -1,21 +1,25 @@
-"""Creating an openPMD file that appears whole or not at all."""
+"""Creating an openPMD file that appears whole or not at all, and storing values in it."""
 
+import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import openpmd_api
 
 from ..files import naming_errors, real_path, replace_file, scratch_folder
 from .guard import OutputGuard
 from .paths import ITERATION_MARK, is_pattern, with_iteration
-from .storing import set_attributes
 from .workarounds.full_disk import claim_room, release_room
-from .workarounds.openpmd import calling_api, dropping_records_on_error
+from .workarounds.openpmd import calling_api, dropping_records_on_error, storable_array
 
 FORMAT_VERSION = 1  # of what this package adds to openPMD; stored as axikdeFormat
+SCALAR = openpmd_api.Record_Component.SCALAR
+MAX_ATTRIBUTE_SIZE = 60_000  # bytes; HDF5 keeps an attribute in a header of 64 KiB
 
 _SOFTWARE = "openpmd_axikde"
 _RESERVED = (
@@ -141,3 +145,55 @@ def _replace_adios2(draft: Path, target: Path) -> None:
 
 def _is_index(part: Path) -> bool:
     return part.name == "md.idx"
+
+
+def set_attributes(target: openpmd_api.Attributable, attributes: Mapping[str, object]) -> None:
+    """Store text, numbers and lists of numbers as they are, and anything else as JSON text."""
+    for name, value in attributes.items():
+        if not name or "/" in name:
+            raise ValueError(f"{name!r} cannot name an attribute")
+        stored = _storable(value)
+        size = len(stored.encode()) if isinstance(stored, str) else 8 * np.size(stored)
+        if size > MAX_ATTRIBUTE_SIZE:
+            raise ValueError(f"the attribute {name} is over {MAX_ATTRIBUTE_SIZE} bytes long")
+        target.set_attribute(name, stored)
+
+
+def _storable(value: object) -> str | float | list[float]:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, str | os.PathLike):
+        return str(value) or " "  # HDF5 has no text of length 0
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    if isinstance(value, list | tuple) and value and all(isinstance(v, int | float) for v in value):
+        return [float(item) for item in value]
+    return json.dumps(value, ensure_ascii=False, default=_storable_in_json)
+
+
+def _storable_in_json(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def set_dimension(record: openpmd_api.Record, powers: Mapping[str, float]) -> None:
+    """Set unitDimension from the powers of "L", "M", "T" and "I"."""
+    record.unit_dimension = {
+        getattr(openpmd_api.Unit_Dimension, base): power for base, power in powers.items()
+    }
+
+
+def declare(
+    component: openpmd_api.Record_Component, values: np.ndarray | float, shape: tuple[int, ...]
+) -> None:
+    """Give a component in SI its shape and the type of `values`. A number makes it constant."""
+    array = np.asarray(values)
+    component.reset_dataset(openpmd_api.Dataset(array.dtype, list(shape)))
+    component.unit_SI = 1.0
+    if not array.ndim:
+        component.make_constant(array.item())
+
+
+def store(component: openpmd_api.Record_Component, values: np.ndarray, first: int = 0) -> None:
+    """Queue the values, from index `first` on. They must not change before the next flush."""
+    plain = storable_array(values)
+    component.store_chunk(plain, [first] + [0] * (plain.ndim - 1), list(plain.shape))

@@ -75,8 +75,7 @@ class ParticleReader(ABC):
     """
 
     has_times: bool  # whether each particle may have its own time
-    has_ids: bool
-    at_cathode: bool
+    at_cathode: bool  # whether none has been emitted yet, so that `t` is the time of emission
 
     def __init__(self, records: Records, iteration: StoredIteration) -> None:
         self.records, self.name, self.count = records, records.name, records.count

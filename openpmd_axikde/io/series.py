@@ -132,9 +132,12 @@ class BeamSeries:
                 stack.callback(species.close)
             yield Iteration(label, stored, self._plasma_density)
 
-    def open_one(self, iteration: int | None = None) -> AbstractContextManager[Iteration]:
+    def open_one(self, iteration: int | str | None = None) -> AbstractContextManager[Iteration]:
         """Open the iteration of that number, by default the last."""
-        return self.open(next(iter(self.labels(-1 if iteration is None else iteration))))
+        if isinstance(iteration, str) and iteration != "last":
+            raise ValueError(f'the iteration is a number or "last", not {iteration!r}')
+        number = -1 if iteration is None or isinstance(iteration, str) else iteration
+        return self.open(next(iter(self.labels(number))))
 
 
 def _open_file(path: Path) -> StoredFile:
@@ -157,7 +160,7 @@ def listed(labels: Sequence[int]) -> str:
 def read_beam(
     path: str | os.PathLike[str],
     species: str | None = None,
-    iteration: int | None = None,
+    iteration: int | str | None = None,
     particle: str | None = None,
     *,
     select: Conditions | None = None,
@@ -177,6 +180,6 @@ def read_beam(
     >>> print(len(beam), f"{beam.total_charge:.3g} C")
     1500 5e-12 C
     """
-    keep = None if select is None else Selection(select)
+    keep = Selection(select) if select else None
     with BeamSeries(path, plasma_density) as series, series.open_one(iteration) as opened:
         return opened.reader(species, particle).read(ids=True, keep=keep)

@@ -62,6 +62,7 @@ class Album:
         self._is_movie = self._path.suffix.lower() in _MOVIES
         self._shares = self._is_movie or (shared and is_pattern(self._path))
         self._views: list[list[View]] = []  # of each waiting picture's panels
+        self._moving: list[bool] = []  # of the panels of the fullest picture
         self._failure: OSError | None = None
 
     def __enter__(self) -> "Album":
@@ -76,6 +77,7 @@ class Album:
             if self._shares:
                 picture = make()
                 self._views.append([fitted_view(panel, self._log) for panel in picture.panels])
+                self._moving = max(self._moving, [p.moving for p in picture.panels], key=len)
                 pickle.dump((label, picture), self._waiting)
             elif is_pattern(self._path) and not self._failure:
                 self._save(label, make(), None)
@@ -97,8 +99,8 @@ class Album:
                 self._save(0, self._last(), None)
 
     def _frames(self) -> Iterator[tuple[int, Picture, list[View]]]:
-        # An iteration with other panels than the last, as when a species is empty, fits its own.
-        moving = [panel.moving for panel in self._last().panels]
+        # An iteration with fewer panels, as when a species is empty, fits its own.
+        moving = self._moving
         alike = [views for views in self._views if len(views) == len(moving)]
         shared = zip(*map(shared_views, zip(*alike, strict=True), moving), strict=True)
         self._waiting.seek(0)

@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize, SymLogNorm
 from matplotlib.figure import Figure
 
+from ..arrays import Floats
 from .panels import LOG_RANGE, Limits, Panel, Picture, View, fitted_view
 from .prefixes import prefixed
 from .style import DENSITY_COLORMAP, SIGNED_COLORMAP, new_figure
@@ -60,7 +62,7 @@ def _label(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
 
 
-def _set_x(axes: Axes, panel: Panel, view: View) -> tuple[np.ndarray, float, str]:
+def _set_x(axes: Axes, panel: Panel, view: View) -> tuple[Floats, float, str]:
     """Label and bound the horizontal axis; return its points as drawn, their factor and unit."""
     name, values, base = panel.x
     origin = view.middle if view.follows else 0.0
@@ -79,8 +81,13 @@ def _set_x(axes: Axes, panel: Panel, view: View) -> tuple[np.ndarray, float, str
     return (values - origin) * scale, scale, unit
 
 
-def _per(size: Limits, unit: str, divisors: Sequence[tuple[int, float, str]]) -> tuple[float, str]:
-    """The factor and unit of a density, over powers of the units that the axes are drawn in."""
+def _density_unit(
+    size: Limits, unit: str, divisors: Sequence[tuple[int, float, str]]
+) -> tuple[float, str]:
+    """The factor and unit of a density, over powers of the units that the axes are drawn in.
+
+    Each of the `divisors` is a power, and the factor and unit of an axis.
+    """
     powers: Counter[str] = Counter()
     factor = 1.0
     for power, scale, name in divisors:
@@ -94,8 +101,9 @@ def _per(size: Limits, unit: str, divisors: Sequence[tuple[int, float, str]]) ->
 
 
 def _draw_curves(axes: Axes, panel: Panel, view: View, log: bool, exact: bool) -> None:
-    x, *x_unit = _set_x(axes, panel, view)
-    scale, unit = _per(view.y, panel.y.unit, [(panel.per[0], *x_unit)])  # type: ignore[list-item]
+    """With `exact`, the view's y is given by the user, and gets no margin."""
+    x, x_scale, x_unit = _set_x(axes, panel, view)
+    scale, unit = _density_unit(view.y, panel.y.unit, [(panel.per[0], x_scale, x_unit)])
     for curve in np.atleast_2d(panel.y.values) * scale:
         if panel.style == "dots":
             axes.plot(x, curve, ".", markersize=2, alpha=0.5, markeredgewidth=0, rasterized=True)
@@ -126,37 +134,46 @@ def _draw_map(axes: Axes, panel: Panel, view: View, log: bool, clim: Limits | No
     assert panel.colour is not None
     x, x_scale, x_unit = _set_x(axes, panel, view)
     y_scale, y_unit = _scaled(view.y, panel.y.unit)
-    y = panel.y.values * y_scale
     name, values, unit = panel.colour
     divisors = [(panel.per[0], x_scale, x_unit), (panel.per[1], y_scale, y_unit)]
-    scale, unit = _per(clim or view.colour, unit, divisors)
+    scale, unit = _density_unit(clim or view.colour, unit, divisors)
 
     low, high = view.colour
     signed = min(-low, high) > _STRAY_SIGN * max(-low, high) or (clim and clim[0] < 0 < clim[1])
-    if not signed and -low > high:  # electrons are drawn bright too
-        name, values = f"−{name}", -values
     peak = max(-low, high) * scale or 1.0
-    low, high = np.multiply(clim, scale) if clim else (-peak if signed else 0.0, peak)
-    if signed:
-        threshold = math.sqrt(LOG_RANGE) * max(-low, high)
-        norm = SymLogNorm(threshold, vmin=low, vmax=high) if log else Normalize(low, high)
-    else:
-        low, high = sorted((abs(low), abs(high)))
-        norm = LogNorm(low or LOG_RANGE * high, high, clip=True) if log else Normalize(low, high)
-        values = np.maximum(values, 1e-3 * norm.vmin / scale)  # type: ignore[operator]
-    colours = SIGNED_COLORMAP if signed else DENSITY_COLORMAP
+    limits = np.multiply(clim, scale) if clim else (-peak if signed else 0.0, peak)
+    norm, values = _norm(limits[0], limits[1], bool(signed), log), values.T * scale
+    if not signed:
+        if -low > high:  # electrons are drawn bright too
+            name, values = f"−{name}", -values
+        values = np.maximum(values, 1e-3 * (norm.vmin or 0.0))  # 0 has no logarithm
 
-    image: ScalarMappable
-    shown = values.T * scale
-    if all(np.ptp(np.diff(points)) < 0.01 * np.diff(points).min() for points in (x, y)):
-        dx, dy = (x[1] - x[0]) / 2, (y[1] - y[0]) / 2
-        extent = x[0] - dx, x[-1] + dx, y[0] - dy, y[-1] + dy
-        options = {"origin": "lower", "aspect": "auto", "interpolation": "bilinear"}
-        image = axes.imshow(shown, colours, norm, extent=extent, **options)  # type: ignore[arg-type]
-    else:
-        image = axes.pcolormesh(x, y, shown, cmap=colours, norm=norm, rasterized=True)
+    colours = SIGNED_COLORMAP if signed else DENSITY_COLORMAP
+    image = _show(axes, x, panel.y.values * y_scale, values, cmap=colours, norm=norm)
     # A shared view may be larger than this frame's mesh.
     axes.set_facecolor("white" if signed else image.cmap(0.0))
     axes.set(ylabel=_label(panel.y.name, y_unit), ylim=np.multiply(view.y, y_scale))
     axes.ticklabel_format(useOffset=False)
     axes.figure.colorbar(image, ax=axes, label=_label(name, unit))
+
+
+def _norm(low: float, high: float, signed: bool, log: bool) -> Normalize:
+    """The colour scale between two limits: of signed values, or else of their sizes."""
+    if not signed:
+        low, high = sorted((abs(low), abs(high)))
+    if not log:
+        return Normalize(low, high)
+    if signed:
+        return SymLogNorm(math.sqrt(LOG_RANGE) * max(-low, high), vmin=low, vmax=high)
+    return LogNorm(low or LOG_RANGE * high, high, clip=True)
+
+
+def _show(axes: Axes, x: Floats, y: Floats, values: Floats, **colours: Any) -> ScalarMappable:
+    """Draw values (ny, nx): smoothly as an image, unless the points are unevenly spaced."""
+    if any(np.ptp(steps) > 0.01 * steps.min() for steps in (np.diff(x), np.diff(y))):
+        return axes.pcolormesh(x, y, values, rasterized=True, **colours)
+    dx, dy = (x[1] - x[0]) / 2, (y[1] - y[0]) / 2
+    extent = x[0] - dx, x[-1] + dx, y[0] - dy, y[-1] + dy
+    return axes.imshow(
+        values, extent=extent, origin="lower", aspect="auto", interpolation="bilinear", **colours
+    )

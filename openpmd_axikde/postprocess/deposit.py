@@ -165,8 +165,6 @@ def deposit_particles(
     **choice: Unpack[Choice],
 ) -> Any:
     """The form of `deposit` that takes any particles."""
-    if not isinstance(bandwidth, str) and np.ndim(bandwidth) and len(bandwidth) != 2:
-        raise ValueError("the bandwidth takes two lengths in metres, H_R H_Z")
     # A depositor refuses a bad scheme, bandwidth or number of modes before any file is read.
     bandwidth = Depositor(Grid(1.0, 0.0, 1.0, 2, 2), scheme, bandwidth, modes=modes).bandwidth
     axes = _axes(grid, r_max, z_range)

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from .. import deposition
 from ..arrays import Floats
-from ..beam import Particles
+from ..beam import Particles, is_particles
 from ..deposition.bandwidth import Bandwidth
 from ..grid import Grid
 
@@ -73,7 +73,8 @@ def deposit(*arguments: Any, **options: Any) -> Any:
     >>> print(f"{(result.rho * result.grid.volumes).sum():.3g} C")
     -8e-12 C
     """
-    if len(arguments) > 4 or "q" in options or (len(arguments) == 4 and "grid" in options):
+    count = len(arguments)
+    if count > 4 or "q" in options or (count == 4 and not is_particles(arguments[0])):
         return deposition.deposit(*arguments, **options)
     from .deposit import deposit_particles
 

@@ -75,6 +75,7 @@ class Frames(Generic[R]):
     def __init__(self, source: Input, job: Job[R]) -> None:
         self._input, self._job = source, job
         self.workers = 1
+        self._is_small = False  # whether the latest iteration was held in memory
 
     @property
     def iterations(self) -> list[int]:

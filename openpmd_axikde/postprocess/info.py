@@ -43,8 +43,6 @@ class Info(TableResult):
         yield from self.description or ["no particles"]
 
     def picture(self) -> Picture:
-        if not self.samples:
-            raise ValueError(f"iteration {self.origin.iteration} has no particle to draw")
         panels = []
         for beam in self.samples:
             name = recorded_along(np.ptp(beam.z), np.ptp(beam.t))
@@ -55,6 +53,8 @@ class Info(TableResult):
                 last = Quantity("uz", beam.pz / (beam.mass * c), "")
             dots = partial(Panel, style="dots", title=beam.species if len(self.samples) > 1 else "")
             panels += [dots(x, y), dots(along, x, moving=True), dots(along, last, moving=True)]
+        nothing = Quantity("", np.zeros(0), "")
+        panels = panels or [Panel(nothing, nothing, title="no particles")]
         return Picture(panels, self._title(), columns=3)
 
 
@@ -120,4 +120,5 @@ def _rows(found: Moments, sample: Beam) -> Iterator[tuple[str, str]]:
     if sample.at_cathode:
         yield "recorded", "in the cathode; t is the time of emission"
     else:
-        yield "recorded", "at different times, as at one plane" if found.sigma_t else "at one time"
+        several = found.sigma_t > 0
+        yield "recorded", "at different times, as at one plane" if several else "at one time"

@@ -26,7 +26,7 @@ class Choice(TypedDict, total=False):
     returns `Frames`, and `skip_bad` leaves out iterations that fail.
 
     `select` holds conditions such as "uz > 10": see `Selection`. With `select_at`, they choose
-    particles at that iteration (−1 for the last), which are then followed by their ids.
+    particles at that iteration (or "last"), which are then followed by their ids.
 
     `particle`, such as "electron", supplies a charge and a mass that the file lacks, and
     `plasma_density` in 1/m³ the units of a normalised file.
@@ -35,7 +35,7 @@ class Choice(TypedDict, total=False):
     species: str | None
     iteration: int | str | range | Sequence[int] | None
     select: Conditions | None
-    select_at: int | None
+    select_at: int | str | None
     particle: str | None
     plasma_density: float | None
     skip_bad: bool

@@ -94,7 +94,9 @@ def longitudinal_density(
     (257, 257)
     """
     check_along(along)
-    counts = grid or (257, 257)
+    counts = (257, 257) if grid is None else grid
+    if np.shape(counts) != (2,):
+        raise ValueError(f"grid must be the numbers of points in position and energy, not {grid!r}")
     position = checked_axis(along or "z", Axis(counts[0], limits, 4097, refine=grid is None))
     # A faint witness far above the rest in energy is no outlier.
     energy = checked_axis("energy", Axis(counts[1], energy_range, nominal=e, tail=0.0))

@@ -290,3 +290,13 @@ def test_a_normalised_file_takes_the_plasma_density(test_data):
     path = next((test_data / "faults").rglob("*hipace*norm*"))
     assert "--plasma-density" in run("info", path).stderr
     assert not run("info", path, "--plasma-density", 1e23).exit_code
+
+
+def test_a_beam_on_a_given_grid_equals_its_arrays():
+    beam = ak.read_beam(EXAMPLES / "warpx_rz", "protons")
+    grid = ak.Grid(8e-3, -4e-3, 6e-3, 20, 30, "cell")
+    expected = ak.deposit(beam.x, beam.y, beam.z, beam.q, grid, "cic")
+    found = ak.deposit(beam, grid, "cic", "auto")
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6 * expected.max())
+    with pytest.raises(TypeError, match="grid"):
+        ak.deposit(beam.x, beam.y, beam.z, beam.q)

@@ -84,3 +84,12 @@ def test_the_meshes_are_kept_when_a_picture_fails(wakefield, tmp_path, monkeypat
     done = run("deposit", wakefield[0], "-o", tmp_path / "rho.h5", "--plot", tmp_path / "%T.png")
     assert (done.exit_code, "0.png" in done.stderr, done.stdout.count("Iteration")) == (1, True, 4)
     assert [path.name for path in tmp_path.iterdir()] == ["rho.h5"]
+
+
+def test_iterations_without_a_chosen_particle_are_drawn_empty(wakefield, tmp_path):
+    frames = ak.info(wakefield[0], iteration="all", select="10 < uz < 50")  # in 10 and 20 only
+    assert "<img" in frames[0]._repr_html_()
+    assert [axes.get_title() for axes in frames.plot().axes] == ["no particles"]
+    frames.plot(tmp_path / "movie.gif")
+    with Image.open(tmp_path / "movie.gif") as movie:
+        assert movie.n_frames == 4

@@ -153,3 +153,14 @@ def test_a_warpx_screen_has_its_length_in_time(test_data):
     found = ak.slices(path)
     duration = np.cov(found.position, aweights=found.current) ** 0.5
     assert (found.along, duration) == ("t", pytest.approx(3.38e-12, rel=0.02, abs=0))
+
+
+def test_the_calls_take_last_as_the_commands_do(wakefield):
+    folder, witnesses = wakefield
+    assert (
+        ak.info(folder, iteration=0, select="uz > 50", select_at="last")["electrons"].count == 400
+    )
+    found = ak.read_beam(folder, iteration="last", select="uz > 50").z
+    assert_allclose(np.sort(found), np.sort(witnesses[30]["position/z"]), rtol=0, atol=0)
+    with pytest.raises(ValueError, match='a number or "last"'):
+        ak.read_beam(folder, iteration="all")

@@ -23,7 +23,7 @@ from ..stored import CHUNK_SIZE, Loader, StoredIteration, StoredSpecies
 from .compressed import WholeBlocks
 
 Node = Any  # h5py's identifier of a group or a dataset
-_TEXTS = ("particlesPath", "speciesType")
+_TEXTS = ("particlesPath", "speciesType")  # attributes that are never numbers
 _FAILURES = (OSError, KeyError, RuntimeError, TypeError, UnicodeError)
 # Without its two buffers HDF5 reads only the rows asked for, and straight into their array.
 _ACCESS = h5p.create(h5p.FILE_ACCESS)
@@ -143,10 +143,8 @@ class _Species(StoredSpecies):
         return self._listings[path]
 
     def attribute(self, name: str, path: str = "") -> Any:
-        try:
+        with _reading(self.file):
             return _attribute(self._node(path), name)
-        except _FAILURES as error:
-            raise OSError(f"cannot read {name} of {path} in {self.file}: {error}") from error
 
     def shape(self, path: str) -> tuple[int, ...]:
         with _reading(self.file):

@@ -29,7 +29,6 @@ class Standard(ParticleReader):
         self._label, self._given = iteration.label, particle
         self._macroparticles = Macroparticles(records, particle)
         self._id_path = next((path for path in ("id", "particleId") if path in records), "")
-        self.has_ids = bool(self._id_path)
         self.has_times = any(path in records for path in _TIMES)
         self.at_cathode = _STATUS in records and self._awaits_emission()
 
@@ -42,7 +41,7 @@ class Standard(ParticleReader):
             case "t":
                 return self._time(chunk.rows)
             case "id":
-                return self._ids(chunk.rows) if self.has_ids else None
+                return self._ids(chunk.rows) if self._id_path else None
             case "live":
                 live = _CATHODE if self.at_cathode else _ALIVE
                 return _STATUS not in self.records or chunk.rows.stored(_STATUS) == live
