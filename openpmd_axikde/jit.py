@@ -4,6 +4,7 @@ Kernels release the GIL and run on a pool of Python threads. numba's own pool (`
 started, because it aborts forked children or concurrent callers and resets torch's thread count.
 """
 
+import math
 import os
 import pickle
 from collections.abc import Callable, Sequence
@@ -106,3 +107,14 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     for helper in started:
         helper.result()
     return results
+
+
+def chunks(count: int, size: int = 2**16) -> list[slice]:
+    """Slices of at most `size` that cover `count` particles."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def equal_chunks(count: int, most: float) -> list[slice]:
+    """A power of two of equal slices, no more than `most`, which threads can share evenly."""
+    tasks = 2 ** int(math.log2(max(most, 1)))
+    return [slice(count * k // tasks, count * (k + 1) // tasks) for k in range(tasks)]

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, as_columns
 from ..grid import Grid
+from ..mesh.azimuthal import ModeSums
 from ..mesh.binning import Binned, bin_particles, particles_inside
 from ..mesh.harmonics import checked_modes
-from ..mesh.mode_transfer import binned_modes, mode_charges, new_mode_sums
+from ..ranks import sum_over_ranks
 from .bandwidth import Bandwidth, checked_bandwidth
-from .ranks import sum_over_ranks
 from .registry import find_scheme
 from .smoothed import Smoothed
 
@@ -79,7 +79,7 @@ class Depositor:
             raise ValueError(f"centre must be a finite (x, y) in metres, not {centre!r}")
         self.centre = float(centre[0]), float(centre[1])
         self._shape = grid.shape if self.modes is None else (2 * self.modes - 1, *grid.shape)
-        self._mode_sums: Floats | None = None
+        self._mode_sums: ModeSums | None = None
         self._stages = find_scheme(scheme)
         self._binned: Binned | None = None
         self._error: Exception | None = None
@@ -111,8 +111,7 @@ class Depositor:
             x, y = self._centred(x, y)
             binned = self._bin(x, y, z, q, scale)
             if y is not None and self.modes and self.modes > 1:
-                self._mode_sums = binned_modes(x, y, z, q, self.grid, self.modes, scale)
-                self._mode_sums += 0.0 if sums is None else sums
+                self._mode_sums = (sums or ModeSums(self.grid, self.modes)).add(x, y, z, q, scale)
         except Exception as error:
             if self.comm is None:
                 raise
@@ -163,27 +162,27 @@ class Depositor:
                 raise ValueError("modes and a centre need x and y, not only the radius")
         elif any(self.centre):
             x, y = as_columns(x=x, y=y)
-            return np.subtract(x, self.centre[0], dtype=float), np.subtract(
-                y, self.centre[1], dtype=float
-            )
+            x = np.subtract(x, self.centre[0], dtype=float)
+            y = np.subtract(y, self.centre[1], dtype=float)
         return x, y
 
-    def _with_modes(self, smoothed: Smoothed, sums: Floats | None, modes: int) -> Floats:
+    def _with_modes(self, smoothed: Smoothed, sums: ModeSums | None, modes: int) -> Floats:
+        """All components of the density. The modes m > 0 take the kind of kernel that m = 0 has."""
         rho = np.zeros(self._shape)
         rho[0] = smoothed.rho
-        if modes > 1:
-            from .modes import smooth_modes  # it loads SciPy, which is slow
+        if modes == 1:
+            return rho
+        from .modes import smooth_modes  # it loads SciPy, which is slow
 
-            sums = new_mode_sums(self.grid, modes) if sums is None else sums
-            if self.comm is not None:
-                self.comm.Allreduce(sums.copy(), sums)
-            charge, squares = mode_charges(sums, self.grid, modes)
-            chosen = self.bandwidth if isinstance(self.bandwidth, str) else None
-            if smoothed.bandwidth is None:  # the scheme has no kernel
-                rho[1:] = charge[1:] / self.grid.volumes
-            elif squares.any():
-                given = smoothed.bandwidth if chosen in (None, "scott") else None
-                rho[1:] = smooth_modes(charge, squares, self.grid, given)
+        sums = sums or ModeSums(self.grid, modes)
+        if self.comm is not None:
+            self.comm.Allreduce(sums.values.copy(), sums.values)
+        charge, squares = sums.charges()
+        if smoothed.bandwidth is None:  # the scheme has no kernel
+            rho[1:] = charge[1:] / self.grid.volumes
+        elif squares.any():
+            fixed = None if self.bandwidth in ("auto", "snapshot") else smoothed.bandwidth
+            rho[1:] = smooth_modes(charge, squares, self.grid, fixed)
         return rho
 
     def _bin(

@@ -10,12 +10,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
-from scipy.linalg import eigh_tridiagonal
 
 from ..arrays import Floats
 from ..grid import Grid
-from ..mesh.harmonics import orders, radial_couplings
+from ..mesh.harmonics import orders
+from ..mesh.laplacian import Laplacian, unit_mesh
 
 # A mode fades in from this significance on, which noise reaches in one of a few hundred modes.
 SIGNIFICANT = 4.0
@@ -30,12 +31,14 @@ def smooth_modes(
 ) -> Floats:
     """The density's components from m = 1 on, C/m³, with (h_r, h_z) in m or each mode's best.
 
-    `charge` and `squares` are as `mode_charges` gives them.
+    `charge` and `squares` are as `ModeSums.charges` gives them.
     """
-    spectrum = Spectrum(charge, squares, grid)
+    spectrum, density = Spectrum(charge, squares, grid), np.zeros_like(charge[1:])
     if bandwidth is not None:
-        return spectrum.density(spectrum.ring_kernel(bandwidth))
-    return spectrum.density(spectrum.best_kernels([_rms_sizes(squares, grid)] * 2))
+        return spectrum.ring_kernel_density(bandwidth)
+    kept = spectrum.best_density([_rms_sizes(squares, grid)] * 2)
+    density[: len(kept)] = kept
+    return density
 
 
 def fade_in(value: float, start: float) -> float:
@@ -51,8 +54,8 @@ def _rms_sizes(weights: Floats, grid: Grid) -> tuple[float, float]:
 class Spectrum:
     """The modes `first`, `first` + 1, … of binned charge in the eigenmodes of the mesh.
 
-    `charge` (all components from m = 0 on) and `squares` are as `mode_charges` gives them, and not
-    zero. Only the longest radial `waves` are kept, if that is given.
+    `charge` (all components from m = 0 on) and `squares` are as `ModeSums.charges` gives them,
+    and not zero. Only the longest radial `waves` are kept, if that is given.
 
     A mode's kernel is chosen by an unbiased estimate of the squared error of its field. A gain g
     lowers that by Σ (2g·(P − N) − g²·P)/k_r², where P is the power of a coefficient and N that of
@@ -93,16 +96,19 @@ class Spectrum:
         radial /= basis.roots
         return _along_z(radial, self._grid)
 
-    def ring_kernel(self, bandwidth: tuple[float, float]) -> Floats:
-        """The gains, (modes, k_r, k_z), of the plain kernel with (h_r, h_z) in m."""
+    def ring_kernel_density(self, bandwidth: tuple[float, float]) -> Floats:
+        """The components in C/m³, (components, nr, nz), by the kernel with (h_r, h_z) in m."""
         across = self._basis.across[..., None] * bandwidth[0] ** 2
-        return np.exp(-np.minimum(across + self._basis.along * bandwidth[1] ** 2, 100) / 2)
+        exponent = np.minimum(across + self._basis.along * bandwidth[1] ** 2, 100) / 2
+        return self._transform_back(self._coefficients * np.exp(-exponent)[self._basis.modes])
 
-    def best_kernels(self, widest: Sequence[tuple[float, float]] = ()) -> Floats:
-        """The gains, (modes, k_r, k_z), of the best kernels; zero for a mode of noise alone.
+    def best_density(
+        self, widest: Sequence[tuple[float, float]], scales: Floats | float = 1.0
+    ) -> Floats:
+        """The same by the best kernels, times each mode's scale, up to the last that is not noise.
 
-        The first modes may be given their `widest` (h_r, h_z) in m. Those never fade, and so
-        follow the smallest change of the beam on that scale.
+        The first modes are given their `widest` (h_r, h_z) in m. Those never fade, and so follow
+        the smallest change of the beam on that scale.
         """
         basis, scores = self._basis, self._scores.copy()
         presence = np.array([fade_in(value, SIGNIFICANT) for value in self.significance])
@@ -113,26 +119,25 @@ class Spectrum:
         scores -= scores.max(axis=(1, 2), keepdims=True)
         chance = np.exp(np.maximum(scores / _TEMPERATURE, -50))
         chance /= chance.sum(axis=(1, 2), keepdims=True)
-        self._choice = chance, presence
-        return basis.ladder_r.swapaxes(1, 2) @ (chance * presence[:, None, None] @ basis.ladder_z)
-
-    def density(self, gains: Floats) -> Floats:
-        """The components in C/m³, (components, nr, nz), of as many modes as there are gains."""
-        which = self._basis.pairs[: len(gains)].T.nonzero()[1]
+        strength = presence * scales
+        kept = np.flatnonzero(strength)[-1] + 1
+        chance, strength = chance[:kept], strength[:kept, None, None]
+        gains = basis.ladder_r[:kept].swapaxes(1, 2) @ (chance * strength @ basis.ladder_z)
+        self._choice = chance, presence[:kept], strength, gains
+        which = basis.modes[basis.modes < kept]
         return self._transform_back(self._coefficients[: len(which)] * gains[which])
 
-    def pull_back(self, gains: Floats, density_bar: Floats) -> tuple[Floats, Floats]:
-        """The adjoint of `best_kernels` and `density`, for gains scaled mode by mode.
+    def pull_back(self, density_bar: Floats) -> tuple[Floats, Floats]:
+        """The adjoint of the last `best_density`, which includes its choice of kernels.
 
         It takes the gradient by the density to those by the charge and by the squares.
         """
+        chance, presence, strength, gains = self._choice
         basis, modes, count = self._basis, len(gains), len(density_bar)
-        pairs, across, along = basis.pairs[:modes, :count], basis.ladder_r[:modes], basis.ladder_z
-        which, (chance, presence) = pairs.T.nonzero()[1], (part[:modes] for part in self._choice)
+        which, across, along = basis.modes[:count], basis.ladder_r[:modes], basis.ladder_z
         coefficients, smoothed_bar = self._coefficients[:count], self._transform(density_bar)
-        gains_bar = np.tensordot(pairs, smoothed_bar * coefficients, 1)
-        unscaled = (across[..., :1] * chance).sum(axis=(1, 2))  # the gain of the longest wave
-        chance_bar = across @ gains_bar @ along.T * (gains[:, 0, 0] / unscaled)[:, None, None]
+        gains_bar = np.tensordot(basis.pairs[:modes, :count], smoothed_bar * coefficients, 1)
+        chance_bar = across @ gains_bar @ along.T * strength
         mean = (chance * chance_bar).sum(axis=(1, 2))
         scores, line = self._scores[:modes], self._line
         unit, noise = (part[:modes] for part in self._noise)
@@ -170,6 +175,7 @@ class Spectrum:
 
 class _Basis(NamedTuple):
     shapes: Floats  # (components, nr, nr): radial eigenmodes in columns, orthonormal by area
+    modes: NDArray[np.intp]  # the mode of each component, counted from the first
     pairs: Floats  # (modes, components): 1 where a component belongs to a mode
     roots: Floats  # √length of each distinct point along z
     across: Floats  # k_r², (modes, nr)
@@ -204,6 +210,7 @@ def _basis(grid: Grid, first: int, components: int, waves: int | None) -> _Basis
     widths_r, widths_z = _ladder(grid.dr, grid.r_max), _ladder(grid.dz, length)
     return _Basis(
         shapes[m - first],
+        m - first,
         (modes[:, None] == m).astype(float),
         np.sqrt(lengths),
         across,
@@ -228,23 +235,11 @@ def _corrected_kernel(squares: Floats) -> Floats:
 
 @lru_cache(maxsize=8)
 def _radial_modes(count: int, centering: str, first: int, last: int) -> tuple[Floats, Floats]:
-    """`_eigenmodes` of the modes from first to last, for a radial step of 1."""
-    grid = Grid(count - (centering == "node"), 0, 1, count, 2, centering)
-    squares, shapes = zip(*(_eigenmodes(grid, m) for m in range(first, last + 1)), strict=True)
+    """k_r², (modes, nr), and the eigenmodes, (modes, nr, nr), for a radial step of 1."""
+    mesh = unit_mesh(count, centering)
+    found = (Laplacian.of(mesh, m).eigenmodes() for m in range(first, last + 1))
+    squares, shapes = zip(*found, strict=True)
     return np.array(squares), np.array(shapes)
-
-
-def _eigenmodes(grid: Grid, m: int) -> tuple[Floats, Floats]:
-    """k_r², (nr,), and the eigenmodes in columns, (nr, nr), with no flux through r_max."""
-    couplings, centrifugal = radial_couplings(grid, m)
-    roots = np.sqrt(grid.areas)
-    diagonal = (np.append(couplings, 0) + np.append(0, couplings) + centrifugal) / grid.areas
-    beside = -couplings / (roots[1:] * roots[:-1])
-    on_axis = m > 0 and grid.centering[0] == "node"
-    beside[0] *= not on_axis
-    squares, vectors = eigh_tridiagonal(diagonal, beside)
-    vectors[0] *= not on_axis
-    return np.maximum(squares, 0), vectors / roots[:, None]
 
 
 def _along_z(values: Floats, grid: Grid, inverse: bool = False) -> Floats:

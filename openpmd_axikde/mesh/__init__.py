@@ -1,1 +1,1 @@
-"""Particles to a mesh and back: binning, and sparse maps between meshes."""
+"""Particles to a mesh and back, and sparse maps between meshes."""

@@ -1,9 +1,11 @@
-"""Particles to charge on the r–z mesh: the only step whose cost grows with the particle count."""
+"""Particles to charge on the r–z mesh: the only step whose cost grows with the particle count.
+
+This is the mode m = 0 alone. `azimuthal` bins more modes, and takes over twice as long.
+"""
 
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, as_columns, plain, require_finite
 from ..grid import Grid
-from ..jit import inline, kernel, parallel_map
-from .lattices import lattice_steps, may_be_lattice
+from ..jit import chunks, equal_chunks, inline, kernel, parallel_map
+from .lattices import lattice_steps
 from .scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
 
 _SLICE = 2**16  # particles converted to float64 at a time; also the least that is worth a thread
@@ -97,20 +99,18 @@ def bin_particles(
     total, mesh = len(columns[0]), _mesh_constants(grid)
     direct = all(c.dtype == np.float64 and c.flags.c_contiguous for c in columns)
 
-    def task(span: tuple[int, int]) -> tuple[Floats, Floats]:
-        sums = new_sums(grid.nr, grid.nz + grid.periodic_z, span[1] - span[0], "binning")
-        tallies, step = np.zeros(10), total + 1 if direct else _SLICE
-        for start in range(*span, step):
-            part = slice(start, min(start + step, span[1]))
-            xs, ys, zs, qs = (plain(column[part]) for column in columns)
+    def task(span: slice) -> tuple[Floats, Floats]:
+        count, tallies = span.stop - span.start, np.zeros(9)
+        sums = new_sums(grid.nr, grid.nz + grid.periodic_z, count, "binning")
+        for part in [slice(None)] if direct else chunks(count, _SLICE):
+            xs, ys, zs, qs = (plain(column[span][part]) for column in columns)
             _bin(xs, ys, zs, qs, float(scale), mesh, nearest, sums, tallies)
         return unpacked(sums), tallies
 
     # The split depends on the input alone, so any number of threads gives the same bits.
     # It grows as the square root of the count, so that the private meshes stay a small cost.
     worth = total // max(_SLICE, _PARTICLES_A_POINT * grid.nr * grid.nz)
-    tasks = 2 ** int(math.log2(max(min(worth, 1.6 * math.sqrt(worth), _MAX_TASKS), 1)))
-    spans = list(pairwise(total * k // tasks for k in range(tasks + 1)))
+    spans = equal_chunks(total, min(worth, 1.6 * math.sqrt(worth), _MAX_TASKS))
     (sums, tallies), *others = parallel_map(task, spans)
     for more_sums, more_tallies in others:
         with np.errstate(invalid="ignore"):  # infinite charges are reported below
@@ -122,7 +122,7 @@ def bin_particles(
         require_finite(**dict(zip("xyzq", columns, strict=True)), scale=scale)
         raise ValueError(f"the charges add up to more than {_MAX_CHARGE:g}, or a value overflows")
     if grid.periodic_z:
-        _close_period(sums, grid)
+        close_period(sums, grid)
     return Binned(
         grid,
         np.ascontiguousarray(sums[..., : grid.nz]),
@@ -131,8 +131,8 @@ def bin_particles(
         outside_charge,
         positive,
         negative,
-        tallies[4:9],
-        lattice_steps(*columns[:3]) if tallies[9] else None,
+        tallies[4:],
+        lattice_steps(*columns[:3]),
     )
 
 
@@ -162,7 +162,8 @@ def _mesh_constants(grid: Grid) -> tuple[float, ...]:
     return square_limit, *z_limits, 1 / grid.dr, 1 / grid.dz, grid.z_min, *grid.offsets, period
 
 
-def _close_period(sums: Floats, grid: Grid) -> None:
+def close_period(sums: Floats, grid: Grid) -> None:
+    """Join the columns of a periodic mesh at z_min and one period on, which are one point."""
     sums[..., 0] += sums[..., grid.z_period]
     if grid.z_period < grid.nz:  # both end nodes are this point, and each has half its volume
         sums[..., 0] /= 2
@@ -187,7 +188,7 @@ def _bin(
     tallies: Floats,
 ) -> None:
     """Add to `sums`, and to `tallies` the positive and the negative charge; the count and charge
-    outside, which is NaN if any input is not finite; the moments; and a hint of a lattice."""
+    outside, which is NaN if any input is not finite; and the moments."""
     per_dr, per_dz, z_min, r_offset, z_offset, period = mesh[3:]
     block = new_block()
     rows, columns, kept = block[1][0], block[1][1], block[1][2]
@@ -222,4 +223,3 @@ def _bin(
     found = (size + total) / 2, (total - size) / 2, outside, outside_charge, *moments
     for k in range(len(found)):
         tallies[k] += found[k]
-    tallies[9] += may_be_lattice(x, y, z)

@@ -49,21 +49,6 @@ def harmonics(angles: Floats, components: int) -> Floats:
     return np.cos(np.outer(orders(components), angles) - np.pi / 2 * quarter_turns[:, None])
 
 
-def radial_couplings(grid: Grid, m: int) -> tuple[Floats, Floats]:
-    """The finite-volume form of −∇⊥² for mode m, times each point's area.
-
-    Return the couplings between neighbours, (nr − 1,), and the m²/r² term, (nr,). They keep the
-    parabola of a uniform beam exact, and r^m for m = 1 and 2. A mode m > 0 is zero at a node on
-    the axis, which the caller leaves out.
-    """
-    r = grid.r / grid.dr
-    if m == 0:
-        return 4 * np.cumsum(grid.areas[:-1]) / np.diff(grid.r**2), np.zeros(grid.nr)
-    centrifugal = 2 * np.pi * m**2 / np.maximum(r, 0.5)
-    centrifugal[-1] *= 0.5 + grid.offsets[0]
-    return np.pi * (r[1:] + r[:-1]), centrifugal
-
-
 def cartesian(radial: Floats, azimuthal: Floats, axial: Floats) -> Floats:
     """The modes of x, y and z components, (3, components + 2, …), from those of r, θ and z."""
     count = len(radial) + 2

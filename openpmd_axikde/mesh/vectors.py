@@ -34,10 +34,10 @@ class _Model(extending.models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(element, kind.count))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, of: Any) -> Any:
-    """The address of array[offset], as a pointer to the LLVM type `of`."""
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), of.as_pointer())
+def _address(context: Any, builder: Any, kind: Any, place: Sequence[Any], of: Any) -> Any:
+    """The address of a `place`, an array and an offset, as a pointer to the LLVM type `of`."""
+    data = context.make_array(kind)(context, builder, place[0]).data
+    return builder.bitcast(builder.gep(data, [place[1]]), of.as_pointer())
 
 
 def _packed(builder: Any, numbers: Sequence[Any]) -> Any:
@@ -92,7 +92,7 @@ def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     kind = Vector(array.dtype, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, array, *arguments[:2], context.get_value_type(kind))
+        address = _address(context, builder, array, arguments, context.get_value_type(kind))
         return builder.load(address, align=4)
 
     return kind(array, types.intp, count), generate
@@ -103,7 +103,7 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments[:2], arguments[2].type)
+        address = _address(context, builder, array, arguments, arguments[2].type)
         builder.store(arguments[2], address, align=4)
 
     return types.void(array, types.intp, Vector(array.dtype, value.count)), generate
@@ -114,7 +114,7 @@ def add_to(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     """Add a vector to the numbers from `offset` on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments[:2], arguments[2].type)
+        address = _address(context, builder, array, arguments, arguments[2].type)
         result = builder.fadd(builder.load(address, align=4), arguments[2], flags=("contract",))
         builder.store(result, address, align=4)
 
@@ -157,7 +157,7 @@ def prefetch(typing: Any, arrays: Any, offset: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [byte.as_pointer(), _WORD, _WORD, _WORD])
         hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         for each, array in zip(arrays, cgutils.unpack_tuple(builder, arguments[0]), strict=True):
-            address = _address(context, builder, each, array, arguments[1], byte)
+            address = _address(context, builder, each, (array, arguments[1]), byte)
             builder.call(hint, [address, _WORD(0), _WORD(3), _WORD(1)])  # read, keep cached, data
 
     return types.void(arrays, types.intp), generate

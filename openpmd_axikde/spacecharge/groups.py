@@ -1,41 +1,22 @@
 """Splitting a beam into bunches that each get a mesh of their own."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, plain
-from ..deposition.modes import fade_in
 from ..deposition.schemes import Scheme
-from .bunch import Bunch
+from .bunch import ANY_ENERGY, Bunch
 from .energy import EnergyBins
 from .search import SAMPLE, refit, sample, seek
 
-MAX_GROUPS = 256  # the last one takes all that is left
-# What a bunch leaves over fades in as a further bunch from this many particles (and this share of
-# them, which Gaussian tails stay below), or from this share of the charge.
-_FEWEST_LEFT, _TAIL_SHARE, _LEAST_CHARGE = 16, 1e-5, 1e-3
 _SHAPELESS = 4  # so few particles lie on a line or near a plane, and are taken as round blobs
-
-
-class Particles(NamedTuple):
-    """Contiguous float64 columns in SI, and the charge and m·c of one real particle."""
-
-    x: Floats
-    y: Floats
-    z: Floats
-    px: Floats
-    py: Floats
-    pz: Floats
-    weight: Floats
-    charge: float
-    mc: float
+_SURELY_DRIFTING = 3.0  # standard errors of the mean transverse momentum
 
 
 @dataclass(frozen=True)
-class Settings:
+class Options:
     """The checked options of `SpaceCharge`, and the precision of its meshes."""
 
     pipe_radius: float | None
@@ -49,77 +30,78 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
-    """The densest bunch among some of the particles."""
+class Macroparticles:
+    """Particles of one kind. Their columns are in SI, and `plain`."""
 
-    particles: Particles  # those that earlier groups left over, with the weight that they left
-    indices: NDArray[np.intp] | slice  # theirs in the whole beam
+    positions: tuple[Floats, ...]
+    momenta: tuple[Floats, ...]  # of one real particle, as are the charge and m·c
+    weight: Floats
+    charge: float
+    mc: float
+    indices: NDArray[np.intp] | None = None  # in the whole beam, if they are a part of it
+
+    @property
+    def columns(self) -> list[Floats]:
+        """x, y, z, pz and weight: all that a source's density depends on."""
+        return [*self.positions, self.momenta[2], self.weight]
+
+    def part(self, shares: Floats) -> "Macroparticles":
+        """These shares of the weights, (n,), without the particles that then have none."""
+        kept = np.flatnonzero(shares * self.weight)
+        return replace(
+            self,
+            positions=tuple(plain(column[kept]) for column in self.positions),
+            momenta=tuple(plain(column[kept]) for column in self.momenta),
+            weight=plain(self.weight[kept] * shares[kept]),
+            indices=kept if self.indices is None else self.indices[kept],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Some particles, and the densest bunch among them."""
+
+    particles: Macroparticles
     bunch: Bunch
     bins: EnergyBins
     drift: tuple[float, float]  # the bunch's mean px/mc and py/mc
     typical_weight: float
 
-    @property
-    def columns(self) -> list[Floats]:
-        """x, y, z, pz and weight."""
-        return [*self.particles[:3], self.particles.pz, self.particles.weight]
-
-    def u(self, index: int) -> tuple[float, float, float]:
+    def u(self, energy_bin: int) -> tuple[float, float, float]:
         """p/mc of an energy bin."""
-        return *self.drift, self.bunch.u if len(self.bins.u) == 1 else float(self.bins.u[index])
+        uz = self.bunch.u if len(self.bins.u) == 1 else float(self.bins.u[energy_bin])
+        return *self.drift, uz
+
+    def membership(self) -> Floats:
+        """How much each particle belongs to the bunch, from 0 to 1, (n,)."""
+        return self.bunch.membership(self.particles.columns, self.particles.mc)
 
 
-def first_group(particles: Particles, settings: Settings) -> Group | None:
-    """The densest bunch of the beam, or None if there is no charge to make a field."""
-    return _group(particles, slice(None), settings, None, whole=False)
-
-
-def next_group(
-    group: Group, left: Floats, beam: Particles, settings: Settings, whole: bool
+def densest_group(
+    particles: Macroparticles, options: Options, parent: Bunch | None, whole: bool
 ) -> Group | None:
-    """The densest bunch of what `group` leaves over, if that matters; with `whole`, all of it.
+    """The densest bunch, or with `whole` all as one; None if there is no charge to make a field.
 
-    `left` holds the count and the |weight| left over, and the |weight| of the whole beam.
+    `parent` is the bunch that left these particles over, if any.
     """
-    needed = max(
-        left[0] / (_FEWEST_LEFT + _TAIL_SHARE * len(beam.x)), left[1] / (_LEAST_CHARGE * left[2])
-    )
-    if needed <= 1:
-        return None
-    before = group.particles
-    weight = before.weight - group.bunch.member_weights(group.columns, before.mc)
-    kept = np.flatnonzero(weight)
-    columns = (*(column[kept] for column in before[:6]), weight[kept] * fade_in(needed, 1))
-    particles = Particles._make([*map(plain, columns), *before[7:]])
-    indices = kept if isinstance(group.indices, slice) else group.indices[kept]
-    return _group(particles, indices, settings, group.bunch, whole)
-
-
-def _group(
-    particles: Particles,
-    indices: NDArray[np.intp] | slice,
-    settings: Settings,
-    parent: Bunch | None,
-    whole: bool,
-) -> Group | None:
-    x, y, z, px, py, pz, weight = sample(list(particles[:7]), SAMPLE)
+    columns = [*particles.positions, *particles.momenta, particles.weight]
+    x, y, z, px, py, pz, weight = sample(columns, SAMPLE)
     if not weight.any():
         return None
-    mc = particles.mc
-    upright = settings.cathode_z is not None  # the image needs the mesh square to the cathode
-    if settings.energy_bins == 1:  # then energy does not split the beam either
+    mc, count = particles.mc, len(particles.weight)
+    upright = options.cathode_z is not None  # the image needs the mesh square to the cathode
+    if options.energy_bins == 1:  # then energy does not split the beam either
         bunch = seek([x, y, z, plain(0 * pz + pz.mean()), weight], mc, upright, whole)
-        bunch = replace(bunch, u_limits=Bunch.u_limits)
+        bunch.u_limits = ANY_ENERGY
     else:
         bunch = seek([x, y, z, pz, weight], mc, upright, whole)
-    bunch = refit(bunch, [*particles[:3], particles.pz, particles.weight], mc)
+    bunch = refit(bunch, particles.columns, mc)
     if parent is not None:
         # A few strays have no shape of their own, so they borrow that of the bunch that they left.
-        borrowed = parent.covariance / len(particles.x) ** 3
-        bunch = replace(bunch, covariance=bunch.covariance + borrowed)
-    elif len(particles.x) <= _SHAPELESS:
-        size = np.trace(bunch.covariance) / len(particles.x) ** 2
-        bunch = replace(bunch, covariance=bunch.covariance + size * np.eye(3))
+        bunch = replace(bunch, covariance=bunch.covariance + parent.covariance / count**3)
+    elif count <= _SHAPELESS:
+        blob = np.trace(bunch.covariance) / count**2 * np.eye(3)
+        bunch = replace(bunch, covariance=bunch.covariance + blob)
     if not bunch.sizes[0]:
         if np.count_nonzero(particles.weight) == 1:
             return None
@@ -127,16 +109,16 @@ def _group(
             "the beam has no transverse size, so its own field is infinite: all of its charge has "
             "the same x and y"
         )
-    members = np.abs(bunch.member_weights([x, y, z, pz, weight], mc))
-    bins = EnergyBins.fit(pz / mc, members, settings.energy_bins)
+    members = np.abs(weight) * bunch.membership([x, y, z, pz], mc)
+    bins = EnergyBins.fit(pz / mc, members, options.energy_bins)
     shares = members / members.sum()
     drift = _mean_beyond_noise(px / mc, shares), _mean_beyond_noise(py / mc, shares)
-    return Group(particles, indices, bunch, bins, drift, float(shares @ members))
+    return Group(particles, bunch, bins, drift, float(shares @ members))
 
 
 def _mean_beyond_noise(values: Floats, shares: Floats) -> float:
-    """The mean of a sample, shrunk to zero where it is within three standard errors of it."""
+    """The mean of a sample, shrunk to zero where it is within a few standard errors of that."""
     mean = float(shares @ values)
     deviations = shares * (values - mean)
-    variance = float(deviations @ deviations)
-    return mean - 9 * variance / mean if mean * mean > 9 * variance else 0.0
+    noise = _SURELY_DRIFTING**2 * float(deviations @ deviations)
+    return mean - noise / mean if mean * mean > noise else 0.0

@@ -11,23 +11,24 @@ import numpy as np
 
 from ..arrays import Floats
 from ..grid import Grid
+from ..mesh.azimuthal import ModeSums, VectorField
 from ..mesh.harmonics import cartesian, harmonics
-from ..mesh.mode_transfer import Placement, binned_modes, mode_charges, vector_table
 from .axial import falling_slope
 from .bunch import Bunch
 from .solver import FieldSolver
 
 _RADIAL_POINTS = 33
+_MODES, _ERROR = (3, 5, 9, 17), 1e-3  # few counts of modes, so that the solver's set-up is reused
 # Along the pipe the whole field falls as exp(−2.4·γz/radius). It ends after so many radii.
 _SCREENING = 3.0
 
 
 def induced_field(
     bunch: Bunch, grid: Grid, density: Floats, gamma: float, radius: float, length: float | None
-) -> tuple[Placement, Floats]:
-    """A mesh beyond which the pipe screens the bunch, and a `vector_table` of −∇φ on it, in V/m.
+) -> VectorField:
+    """−∇φ in V/m, on a mesh beyond which the pipe screens the bunch.
 
-    `density` and `length` are as for `EllipticSolver`. Taking the smoothed density, and a whole
+    `density` and `length` are as for `BunchSolver`. Taking the smoothed density, and a whole
     number of its steps in z, lets the two fields cancel as they should in a long bunch.
     """
     if length:
@@ -41,21 +42,17 @@ def induced_field(
         low = first - before * coarse
         mesh = Grid(radius, low, low + count * coarse, _RADIAL_POINTS, count + 1)
     # Mode m of the induced field falls as (r/radius)^2m, with r the radius of the charge.
-    filled = (
-        math.hypot(*bunch.centre[:2]) + 2 * math.sqrt(bunch.covariance.diagonal()[:2].max())
-    ) / radius
-    modes = next((count for count in (3, 5, 9) if filled ** (2 * count) < 1e-3), 17)
+    widest = math.sqrt(bunch.covariance.diagonal()[:2].max())
+    filled = (math.hypot(*bunch.centre[:2]) + 2 * widest) / radius
+    modes = next((count for count in _MODES if filled ** (2 * count) < _ERROR), _MODES[-1])
 
     x, y, z, q = _quadrature(bunch, grid, density, modes)
-    sums = binned_modes(x, y, z, q, mesh, modes)
-    rho = mode_charges(sums, mesh, modes)[0] / mesh.volumes
+    rho = ModeSums(mesh, modes).add(x, y, z, q).charges()[0] / mesh.volumes
     piped, free = FieldSolver(mesh, pipe_radius=radius)(rho, gamma), FieldSolver(mesh)(rho, gamma)
     assert piped.Etheta is not None and free.Etheta is not None
-    axial = (
-        falling_slope((piped.phi - free.phi).reshape(-1, mesh.nz, 1)).reshape(rho.shape) / mesh.dz
-    )
-    field = cartesian(piped.Er - free.Er, piped.Etheta - free.Etheta, axial)
-    return Placement.of(mesh), vector_table(field, mesh)
+    fall = falling_slope((piped.phi - free.phi).reshape(-1, mesh.nz, 1)).reshape(rho.shape)
+    field = cartesian(piped.Er - free.Er, piped.Etheta - free.Etheta, fall / mesh.dz)
+    return VectorField(field, mesh)
 
 
 def _quadrature(bunch: Bunch, grid: Grid, density: Floats, modes: int) -> list[Floats]:

@@ -8,12 +8,11 @@ with the same number of points, whatever its size.
 from functools import lru_cache
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
 from scipy.special import j0
 
 from ..arrays import Floats
 from ..grid import Grid
-from ..mesh.harmonics import radial_couplings
+from ..mesh.laplacian import Laplacian, unit_mesh
 
 # Steps in log(r) outside the mesh grow by this factor, up to this size. Both set errors near 1e-4.
 _GROWTH = 1.15
@@ -37,33 +36,17 @@ def radial_modes(
     There is one such pair for each azimuthal order m below `orders`. The modes are orthonormal
     over the whole cross-section, weighted by area.
     """
-    mesh = Grid(count - (centering == "node"), 0, 1, count, 2, centering)
+    mesh = unit_mesh(count, centering)
     return [_eigenmodes(mesh, min(wall, _FARTHEST_WALL) if m else wall, m) for m in range(orders)]
 
 
 def _eigenmodes(mesh: Grid, wall: float, m: int) -> tuple[Floats, Floats]:
-    r, count = mesh.r, mesh.nr
-    inner, centrifugal = radial_couplings(mesh, m)
-
+    r = mesh.r
     steps = _outer_steps(1 / r[-1], max(np.log(wall * mesh.r_max / r[-1]), _NARROWEST_GAP))
     skipped = np.count_nonzero(np.cumsum(steps) > np.log(_FARTHEST_RING / r[-1]))
     steps = steps[: len(steps) - skipped]
-    rings = r[-1] * np.exp(np.cumsum(steps[:-1]))
-    couplings = np.concatenate([inner, 2 * np.pi / steps])
-    areas = np.concatenate([mesh.areas, np.pi * rings**2 * (steps[:-1] + steps[1:])])
-    areas[count - 1] += max(np.pi * (r[-1] ** 2 * (1 + steps[0]) - mesh.r_max**2), 0)
-
-    roots = np.sqrt(areas)
-    centrifugal = np.append(centrifugal, np.pi * m**2 * (steps[:-1] + steps[1:]))
-    centrifugal[count - 1] += np.pi * m**2 * max(steps[0] - 2 * mesh.offsets[0] / r[-1], 0)
-    diagonal = (couplings + np.append(0, couplings[:-1]) + centrifugal) / areas
-    beside = -couplings[:-1] / (roots[:-1] * roots[1:])
-    on_axis = m > 0 and r[0] == 0
-    beside[0] *= not on_axis
-    # This driver resolves the tiny eigenvalues of the widest modes; divide and conquer does not.
-    squares, vectors = eigh_tridiagonal(diagonal, beside, lapack_driver="stemr")
-    wavenumbers, modes = np.sqrt(squares), vectors[:count] / roots[:count, None]
-    modes[0] *= not on_axis
+    squares, modes = _with_outer_rings(mesh, steps, m).eigenmodes()
+    wavenumbers, modes = np.sqrt(squares), modes[: mesh.nr]
     if not skipped:
         return wavenumbers, modes
 
@@ -76,6 +59,19 @@ def _eigenmodes(mesh: Grid, wall: float, m: int) -> tuple[Floats, Floats]:
     low = wavenumbers[copies] * shrink
     wide = modes[0, copies] * shrink * j0(np.outer(r, low))
     return np.append(low, wavenumbers[_WALL_MODES:]), np.hstack([wide, modes[:, _WALL_MODES:]])
+
+
+def _with_outer_rings(mesh: Grid, steps: Floats, m: int) -> Laplacian:
+    """The mesh, and beyond it rings at these steps in log(r). The last step ends on the wall."""
+    inner, last = Laplacian.of(mesh, m), mesh.r[-1]
+    radii, widths = last * np.exp(np.cumsum(steps[:-1])), steps[:-1] + steps[1:]
+    areas = np.append(inner.areas, np.pi * radii**2 * widths)
+    centrifugal = np.append(inner.centrifugal, np.pi * m**2 * widths)
+    # The mesh's last ring now reaches half way to the next.
+    areas[mesh.nr - 1] += max(np.pi * (last**2 * (1 + steps[0]) - mesh.r_max**2), 0)
+    centrifugal[mesh.nr - 1] += np.pi * m**2 * max(steps[0] - 2 * mesh.offsets[0] / last, 0)
+    couplings = np.append(inner.couplings[:-1], 2 * np.pi / steps)
+    return Laplacian(areas, couplings, centrifugal, inner.zero_on_axis)
 
 
 def _outer_steps(first: float, total: float) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Floats
 from ..grid import Grid
 from .bunch import REACH, Bunch
-from .groups import Settings
+from .groups import Options
 from .search import SAMPLE, sample
 
 # The mesh is refined in r or z while its shortest waves hold more than this share of the power of
@@ -59,13 +59,13 @@ def _is_lattice(columns: list[Floats], axis: int) -> bool:
     return len(np.unique(z if axis else np.hypot(x, y).astype(np.float32))) < _LATTICE
 
 
-def own_grid(bunch: Bunch, nr: int, nz: int, settings: Settings) -> Grid:
+def own_grid(bunch: Bunch, nr: int, nz: int, options: Options) -> Grid:
     """The mesh in the bunch's own coordinates. It starts no earlier than the cathode."""
-    if settings.coasting_length:
+    if options.coasting_length:
         return _shared_grid(-0.5, 0.5, nr, 2)
-    if settings.cathode_z is None:
+    if options.cathode_z is None:
         return _shared_grid(-REACH, REACH, nr, nz)
-    cathode = (settings.cathode_z - bunch.centre[2]) / bunch.sizes[2]
+    cathode = (options.cathode_z - bunch.centre[2]) / bunch.sizes[2]
     return _shared_grid(min(max(-REACH, cathode - 1e-9), 0.0), REACH, nr, nz)
 
 

@@ -1,24 +1,25 @@
 """Finding a bunch among satellites, strays and other energy groups."""
 
 import math
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, plain
-from ..jit import kernel, parallel_map
-from .bunch import ANY_ENERGY, CORE, FLATTEST, REACH, THINNEST, Bunch, Window, chunks, membership
+from ..jit import chunks, kernel, parallel_map
+from ..mesh.placement import Affine
+from .bunch import ANY_ENERGY, CORE, FLATTEST, REACH, THINNEST, Bunch, Window, membership
 
-SAMPLE = 1024
-_CHUNK = 2**17
+SAMPLE = 1024  # particles that stand for all where a few per cent will do
+_CHUNK = 2**17  # particles that are worth a thread
 _FEWEST = 16  # particles whose second moments mean something
 # A smaller spread of rapidity counts as this one: so small a difference never splits a bunch.
 _NARROWEST_RAPIDITY = 0.05
 # The search starts from the densest such share of the charge in z, then in rapidity, x and y.
 _SEED_SHARES = (0.03, 0.45, 0.45, 0.45)
 _MAX_ROUNDS = 40
+_SETTLED = 1e-3  # the search ends when the members' charge changes by less than this share
 
 
 def sample(columns: list[Floats], count: int) -> list[Floats]:
@@ -60,10 +61,11 @@ def seek(particles: list[Floats], mc: float, upright: bool, whole: bool = False)
         if not (whole or (total and long < FLATTEST * short and length > THINNEST * long)):
             return seek(particles, mc, upright, whole=True)  # it began in one plane of a lattice
         limits = _limits(rapidity, spread)
-        if abs(total - settled) <= 1e-3 * total:
+        if abs(total - settled) <= _SETTLED * total:
             break
-        window, settled = Window._make([*bunch.affine, *limits]), total
-    return replace(bunch, u_limits=tuple(math.sinh(min(max(end, -200), 200)) for end in limits))
+        window, settled = Window(bunch.affine, limits), total
+    bunch.u_limits = tuple(math.sinh(min(max(end, -200), 200)) for end in limits)
+    return bunch
 
 
 def refit(bunch: Bunch, columns: list[Floats], mc: float) -> Bunch:
@@ -72,12 +74,13 @@ def refit(bunch: Bunch, columns: list[Floats], mc: float) -> Bunch:
     return Bunch(centre, covariance, pz / mc, bunch.u_limits, bunch.upright)
 
 
-def _limits(rapidity: float, spread: float) -> list[float]:
+def _limits(rapidity: float, spread: float) -> tuple[float, ...]:
     spread = max(spread, _NARROWEST_RAPIDITY)
-    return [rapidity + step * spread for step in (-REACH, -CORE, CORE, REACH)]
+    return tuple(rapidity + step * spread for step in (-REACH, -CORE, CORE, REACH))
 
 
 def _seed(x: Floats, y: Floats, z: Floats, rapidity: Floats, weight: Floats) -> Window | None:
+    """A window about the densest spot, or None if that has no size."""
     chosen = np.arange(len(x))
     spans = []
     for values, share in zip((z, rapidity, x, y), _SEED_SHARES, strict=True):
@@ -89,8 +92,8 @@ def _seed(x: Floats, y: Floats, z: Floats, rapidity: Floats, weight: Floats) -> 
     (z0, length), energy, (x0, width), (y0, height) = spans
     if not (width and height and length):
         return None
-    matrix = np.diag([1 / width, 1 / height, 1 / length]).ravel().tolist()
-    return Window._make([x0, y0, z0, *matrix, *_limits(*energy)])
+    affine = Affine.of((x0, y0, z0), np.diag([1 / width, 1 / height, 1 / length]))
+    return Window(affine, _limits(*energy))
 
 
 @kernel
@@ -119,9 +122,9 @@ def _moments(
     """
     x, y, z, w, weight = columns
     first = float(w[0])
-    window = window or Window._make(
-        [float(x[0]), float(y[0]), float(z[0]), *[0.0] * 9, *ANY_ENERGY]
-    )
+    if window is None:
+        origin = float(x[0]), float(y[0]), float(z[0])
+        window = Window(Affine.of(origin, np.zeros((3, 3))), ANY_ENERGY)
     parts = parallel_map(
         lambda part: _sum_moments(window, first, x[part], y[part], z[part], w[part], weight[part]),
         chunks(len(x), _CHUNK),
@@ -132,18 +135,19 @@ def _moments(
     a, b, c, d, aa, ab, ac, bb, bc, cc, dd = (each / (total or 1.0) for each in sums)
     ab, ac, bc = ab - a * b, ac - a * c, bc - b * c
     covariance = np.array([[aa - a * a, ab, ac], [ab, bb - b * b, bc], [ac, bc, cc - c * c]])
-    centre = window.x + a, window.y + b, window.z + c
-    return total, centre, covariance, first + d, math.sqrt(max(dd - d * d, 0.0))
+    x0, y0, z0 = window.affine.origin
+    return total, (x0 + a, y0 + b, z0 + c), covariance, first + d, math.sqrt(max(dd - d * d, 0.0))
 
 
 @kernel
 def _sum_moments(
     window: Window, first: float, x: Floats, y: Floats, z: Floats, w: Floats, weight: Floats
 ) -> tuple[float, ...]:
+    x0, y0, z0 = window.affine.origin
     total = sx = sy = sz = sw = sxx = sxy = sxz = syy = syz = szz = sww = 0.0
     for n in range(len(x)):
-        dx, dy, dz, dw = x[n] - window.x, y[n] - window.y, z[n] - window.z, w[n] - first
-        share = abs(weight[n]) * membership(window, dx, dy, dz, w[n])
+        dx, dy, dz, dw = x[n] - x0, y[n] - y0, z[n] - z0, w[n] - first
+        share = abs(weight[n]) * membership(window, x[n], y[n], z[n], w[n])
         total += share
         sx += share * dx
         sy += share * dy

@@ -17,10 +17,10 @@ from ..deposition.registry import find_scheme
 from ..grid import Grid
 from ..mesh.harmonics import checked_modes
 from .adjoint import pull_back
+from .beam_field import BeamField
+from .checks import checked_momenta, checked_numbers
 from .energy import MAX_BINS
-from .groups import Particles, Settings
-from .push import checked_momenta, checked_numbers
-from .solution import Solution
+from .groups import Macroparticles, Options
 
 _MESH_LIMITS = (8, 513), (8, 8193)
 
@@ -30,7 +30,8 @@ class SpaceCharge:
 
     With no options it solves in open space, and follows the beam: each bunch gets a mesh about
     its centroid, in the coordinates that make it round, with the azimuthal modes and the energy
-    bins that it needs. A call never depends on earlier ones.
+    bins that it needs. A bent bunch is cut into straight pieces. A call never depends on earlier
+    ones.
 
     - `pipe_radius`, m: a grounded pipe about x = y = 0.
     - `cathode_z`, m: a grounded plane. Particles behind it or outside the pipe have no field and
@@ -39,7 +40,7 @@ class SpaceCharge:
     - `scheme` smooths the mode m = 0: a name from `scheme_names()` that bins linearly, or None for
       one ring kernel as the other modes have.
     - `mesh`: (nr, nz) points over 5.5 rms sizes. By default they grow with the particle count.
-    - `modes`: use m = 0 … modes − 1 at most. 1 leaves a bunch of nested ellipses.
+    - `modes`: use m = 0 … modes − 1 at most, and cut no bunch. 1 leaves nested ellipses.
     - `energy_bins`: that many velocities for each bunch. 1 gives it one γ.
 
     >>> from scipy.constants import c, e, m_e
@@ -72,7 +73,7 @@ class SpaceCharge:
             if np.shape(mesh) != (2,):
                 raise ValueError(f"mesh must be the numbers of points (nr, nz), not {mesh!r}")
             mesh = _count("nr", mesh[0], *_MESH_LIMITS[0]), _count("nz", mesh[1], *_MESH_LIMITS[1])
-        self._settings = Settings(
+        self._options = Options(
             _length("pipe_radius", pipe_radius, 0),
             _length("cathode_z", cathode_z, -math.inf),
             _length("coasting_length", coasting_length, 0),
@@ -88,9 +89,7 @@ class SpaceCharge:
         `beam` is anything that `as_beam` takes. If its particles have different times, they are
         first drifted to their mean time.
         """
-        beam = as_beam(beam)
-        values = np.empty((6, len(beam)))
-        Solution(_particles_of(beam), self._settings).fill(values)
+        values = BeamField(_particles_of(as_beam(beam)), self._options).fields()
         return values[:3], values[3:]
 
     def kick(self, beam: Any, dt: float) -> Beam:
@@ -101,13 +100,13 @@ class SpaceCharge:
         """
         checked_numbers(dt=dt)
         beam = as_beam(beam)
-        solution = Solution(_particles_of(beam), self._settings)
+        field = BeamField(_particles_of(beam), self._options)
         momenta = np.empty((3, len(beam)))
         if np.ndim(beam.charge) or np.ndim(beam.mass):
-            solution.kick(tuple(momenta), float(dt), np.divide(beam.charge, beam.mass))
+            field.kick(tuple(momenta), float(dt), np.divide(beam.charge, beam.mass))
             momenta *= beam.mass
         else:
-            solution.kick(tuple(momenta), float(dt))
+            field.kick(tuple(momenta), float(dt))
         return replace(beam, px=momenta[0], py=momenta[1], pz=momenta[2])
 
     def kick_in_place(
@@ -133,7 +132,7 @@ class SpaceCharge:
         checked_numbers(dt=dt)
         particles = _particles(charge, mass, x=x, y=y, z=z, px=px, py=py, pz=pz, weight=weight)
         out = tuple(np.ascontiguousarray(momentum, float) for momentum in (px, py, pz))
-        Solution(particles, self._settings).kick(out, float(dt))
+        BeamField(particles, self._options).kick(out, float(dt))
         px[:], py[:], pz[:] = out  # free, unless they are converted copies
 
     def differentiable_force(
@@ -153,20 +152,20 @@ class SpaceCharge:
         with respect to the force, (3, n), to that with respect to x, y, z, pz and weight, (5, n).
         Here every mode has one ring kernel, as with `scheme=None`.
         """
-        if self._settings.pipe_radius is not None or self._settings.cathode_z is not None:
+        if self._options.pipe_radius is not None or self._options.cathode_z is not None:
             raise ValueError("the force is differentiable only without a pipe and a cathode")
         particles = _particles(charge, mass, x=x, y=y, z=z, px=0, py=0, pz=pz, weight=weight)
-        solution = Solution(particles, replace(self._settings, scheme=None, dtype=float))
-        return solution.force(), partial(pull_back, solution)
+        field = BeamField(particles, replace(self._options, scheme=None, dtype=float))
+        return field.force(), partial(pull_back, field)
 
 
-def _particles(charge: float, mass: float, **named: Any) -> Particles:
+def _particles(charge: float, mass: float, **named: Any) -> Macroparticles:
     checked_numbers(charge=charge, mass=mass)
-    columns = (plain(column) for column in as_columns(**named))
-    return Particles._make([*columns, float(charge), float(mass) * c])
+    x, y, z, px, py, pz, weight = (plain(column) for column in as_columns(**named))
+    return Macroparticles((x, y, z), (px, py, pz), weight, float(charge), float(mass) * c)
 
 
-def _particles_of(beam: Beam) -> Particles:
+def _particles_of(beam: Beam) -> Macroparticles:
     """Where the charge or the mass varies, these are particles of 1 C and 1 kg that move alike."""
     beam.require_known("charge", "mass")
     px, py, pz = beam.momenta

@@ -75,6 +75,42 @@ def test_a_satellite_costs_neither_resolution_nor_gamma(count, shift, kept):
     assert max(errors(result, places(main), exact(places(main)))) < 0.04
 
 
+@pytest.mark.parametrize(
+    ("shift", "u", "limits"),
+    [
+        ((0, 0.02), 0.1, {"z_range": (-5e-3, 5e-3)}),
+        ((0.012, 0), 10.0, {"r_max": 5e-3}),
+        ((0.03, -0.04), 0.5, {"r_max": 5e-3, "z_range": (-5e-3, 5e-3)}),
+        ((1.0, 0), 10.0, {}),
+        ((0, 30.0), 1e9, {}),
+    ],
+)
+def test_a_satellite_beyond_the_mesh_adds_its_field(shift, u, limits):
+    main, other = bunch(), bunch(u=u, count=10_000, seed=1)
+    centre, share = np.array([[shift[0]], [0], [shift[1]]]), 1.0 if limits else 0.1
+    other = replace(other, x=other.x + shift[0], z=other.z + shift[1], weight=share * other.weight)
+    result = ak.deposit(ak.Beam.join([main, other]), fields=True, modes=5, **limits)
+    assert result.reports[0].outside_count >= 10_000
+    shifted = replace(main, x=main.x - result.origin.centre[0], y=main.y - result.origin.centre[1])
+    alone = ak.deposit(shifted, result.grid, fields=True, modes=5)
+    added = result.fields.at(*places(shifted))[0] - alone.fields.at(*places(shifted))[0]
+    truth = share * exact(places(main) - centre, u=u)
+    noise = 1e-6 * np.linalg.norm(exact(places(main)))  # the density is in single precision
+    assert np.linalg.norm(added - truth) < 0.03 * np.linalg.norm(truth) + noise
+
+
+@pytest.mark.parametrize("limits", [{"r_max": 5e-3}, {"z_range": (0, 5e-3)}, {"r_max": 2e-3}])
+def test_limits_that_cut_the_beam_leave_the_fields_inside_as_they_are(limits):
+    main, other = bunch(u=1.0), bunch(u=1.0, seed=1)
+    result = ak.deposit(
+        ak.Beam.join([main, replace(other, x=other.x + 0.01)]), fields=True, center=False, **limits
+    )
+    points, grid = places(main), result.grid
+    points = points[:, (np.hypot(*points[:2]) < grid.r_max) & (points[2] > grid.z_min)]
+    truth = exact(points, u=1.0) + exact(points - [[0.01], [0], [0]], u=1.0)
+    assert max(errors(result, points, truth)) < 0.03
+
+
 def test_the_viewer_draws_the_modes_as_the_picture_does(tmp_path):
     viewer = pytest.importorskip("openpmd_viewer")
     result = ak.deposit(bunch((2e-3, 1e-3, 1e-3), count=20_000), (33, 33), modes=7)

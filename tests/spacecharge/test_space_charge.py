@@ -133,6 +133,21 @@ def test_each_of_several_bunches_gets_its_field(bunches, limits):
     assert gaussians(*bunches).max() < limits
 
 
+@pytest.mark.parametrize(("order", "u"), [((0, 1, 2), 100.0), ((2, 1, 0), 0.0)], ids=str)
+def test_a_thin_bunch_that_bends_by_twenty_thicknesses(order, u):
+    # The bunch is a Gaussian blob swept along a parabola, so its field is a sum over blobs.
+    def path(t):
+        return np.array([2 * t * t, 0 * t, 3 * t])[list(order)] * MM
+
+    blob, nodes = (0.1, 0.1, 0.1), np.linspace(-4.5, 4.5, 1001)
+    *across, along = norm.ppf(qmc.Sobol(4, seed=1).random(2**17)).T
+    position = path(along) + np.array(across) * column(*blob) * MM
+    offsets = (position[:, :100, None] - path(nodes)[:, None]).reshape(3, -1)
+    each = gaussian_fields(offsets, blob, u)[0].reshape(3, 100, -1)
+    exact = each @ norm.pdf(nodes) * (nodes[1] - nodes[0])
+    assert error(ak.SpaceCharge().fields(electrons(position, u))[0][:, :100], exact) < 0.05
+
+
 def test_a_ring_of_six_beamlets_gets_its_sixth_mode():
     centres = [(3 * np.cos(k * np.pi / 3), 3 * np.sin(k * np.pi / 3), 0) for k in range(6)]
     assert gaussians(*((12_000, (1, 1, 1), at, 5, 1) for at in centres))[:, 0].max() < 0.025
@@ -333,6 +348,6 @@ def test_beams_without_a_usable_field_are_refused_with_the_cause():
     with pytest.raises(ValueError, match="no transverse size"):
         ak.SpaceCharge().fields(electrons(normal(100) * column(0, 0, MM), 1.0))
     x, y, z = normal(100_000)
-    spiral = np.array([0.01 * x + np.cos(2 * z), 0.01 * y + np.sin(2 * z), z]) * MM
+    coil = np.array([0.01 * x + np.cos(12 * z), 0.01 * y + np.sin(12 * z), z]) * MM
     with pytest.raises(ValueError, match="over 10% off: it has finer structure"):
-        ak.SpaceCharge().fields(electrons(spiral, 1000.0))
+        ak.SpaceCharge().fields(electrons(coil, 1000.0))

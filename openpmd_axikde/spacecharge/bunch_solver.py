@@ -43,7 +43,7 @@ class Quadrature(NamedTuple):
     peaked: int  # and those that resolve the operator of a flat bunch
 
 
-class EllipticSolver:
+class BunchSolver:
     """The linear map from the modes of a bunch's density to the modes of −∇φ in the lab frame.
 
     `grid` is in the bunch's own coordinates, and −∇φ along its turned axes. The density is in C per

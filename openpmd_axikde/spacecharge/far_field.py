@@ -19,11 +19,11 @@ from ..grid import Grid
 from ..jit import kernel
 from .bunch import Bunch
 
-_LOG_STEP = 0.5
+_LOG_STEP = 0.5  # Δln s
 _WIDTHS = 128  # they span 28 decades
 _WIDEST = 30.0  # wider Gaussians than this many distances add nothing to the field
 _TABLE_STEP = 0.03  # of Λ_s, in asinh(z/σz)
-_POINT_LIKE = 100.0  # rms sizes
+_POINT_LIKE = 100.0  # beyond so many rms sizes the bunch is a point charge
 
 
 def far_field(
@@ -31,26 +31,24 @@ def far_field(
     grid: Grid,
     slices: Floats,
     gamma: float,
-    positions: Floats,
+    offsets: Floats,
     length: float | None = None,
 ) -> Floats:
-    """−∇φ in V/m, (3, n), at positions in m, (3, n).
+    """−∇φ in V/m, (3, n), at these offsets from the bunch's centre in m, (3, n).
 
     `slices` is the charge in C at each z of `grid`, which is in the bunch's own coordinates. A
     coasting beam has the `length` in m that its charge fills.
     """
     long, short, size = bunch.sizes
-    cos, sin = math.cos(bunch.tilt), math.sin(bunch.tilt)
-    turn = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 0 if length else gamma]]) @ bunch.turn
-    at_rest = turn @ (positions - np.array(bunch.centre)[:, None])
+    turn = np.diag([1, 1, 0 if length else gamma]) @ bunch.axes @ bunch.turn
+    at_rest = turn @ offsets
     field = np.empty_like(at_rest)
     if length:
         line = np.array([slices.sum() / length])
         _sum_gaussians(at_rest, long, short, 0.0, np.zeros(1), line, field)
     else:
-        _sum_gaussians(
-            at_rest, long, short, gamma * size, gamma * size * grid.z, gamma * slices, field
-        )
+        rest_size = gamma * size
+        _sum_gaussians(at_rest, long, short, rest_size, rest_size * grid.z, gamma * slices, field)
     return turn.T @ field / epsilon_0
 
 

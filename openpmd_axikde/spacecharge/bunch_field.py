@@ -10,16 +10,24 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats, plain
+from ..arrays import Floats
 from ..constants import c
 from ..jit import inline, kernel
-from ..mesh import mode_transfer
-from ..mesh.mode_transfer import BLOCK, ON_MESH, VECTOR, Placement, gather_modes, slot, vector_table
-from .elliptic import EllipticSolver
-from .far import far_field
-from .groups import Settings
+from ..mesh.azimuthal import VALUE, VectorField, gather_block
+from ..mesh.placement import (
+    BLOCK,
+    ON_MESH,
+    Placement,
+    Triple,
+    block_of,
+    new_block,
+    place_block,
+    slot,
+)
+from .bunch_solver import BunchSolver
+from .far_field import far_field
+from .groups import Macroparticles, Options
 from .pipe import induced_field
-from .push import Triple
 from .search import SAMPLE, sample
 from .sources import MODES, Source
 
@@ -28,13 +36,13 @@ _UNCONVERGED = 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class MovingField:
+class BunchField:
     """The field of a source or, with `mirror_z`, of its image in a grounded plane there."""
 
     source: Source
-    solver: EllipticSolver
-    table: NDArray  # G on the source's mesh, as a `vector_table`
-    induced: tuple[Placement, Floats] | None  # the pipe's G
+    solver: BunchSolver
+    on_mesh: VectorField  # G on the source's mesh
+    induced: VectorField | None  # the pipe's G
     coasting_length: float | None
     mirror_z: float | None = None
 
@@ -46,26 +54,19 @@ class MovingField:
 
     def gradient(self, x: Floats, y: Floats, z: Floats) -> Floats:
         """G in V/m at positions in m, and then 1 on the source's mesh or 0 off it: (4, n)."""
-        source, group = self.source, self.source.group
-        field = np.empty((4, len(x)))
-        outside = gather_modes(source.placement, self.table, x, y, z, field)
-        if not (outside or self.induced):
-            return field
+        source, field = self.source, self.on_mesh(x, y, z)
         # An image's field is the source's at the mirrored point, mirrored and with the other sign.
         signs = 1.0 if self.mirror_z is None else np.array([[-1.0], [-1.0], [1.0]])
-        z = z if self.mirror_z is None else plain(2 * self.mirror_z - z)
-        if outside:
-            off = np.flatnonzero(field[3] == 0)
-            gamma, positions = math.hypot(1, source.u[2]), np.array([x[off], y[off], z[off]])
-            far = far_field(
-                group.bunch, source.grid, source.slices, gamma, positions, self.coasting_length
-            )
+        z = z if self.mirror_z is None else 2 * self.mirror_z - z
+        if len(off := np.flatnonzero(field[3] == 0)):
+            bunch, gamma = source.group.bunch, math.hypot(1, source.u[2])
+            offsets = bunch.offsets(x[off], y[off], z[off])
+            far = far_field(bunch, source.grid, source.slices, gamma, offsets, self.coasting_length)
             field[:3, off] = signs * far
         if self.induced:
-            induced = np.empty_like(field)
-            gather_modes(*self.induced, x, y, z, induced)
+            induced = self.induced(x, y, z)
             field[:3] += signs * induced[:3]
-            field[:3] *= induced[3]
+            field[:3] *= induced[3]  # beyond its mesh, the pipe screens all
         return field
 
     def add_fields(self, fields: Floats, x: Floats, y: Floats, z: Floats) -> None:
@@ -79,62 +80,56 @@ class MovingField:
         _add_force(self.gradient(x, y, z), self.beta, momenta, mc, force)
 
     def kick_on_mesh(
-        self, positions: Triple, momenta: Triple, out: Triple, impulse: float, mc: float
+        self, particles: Macroparticles, chunk: slice, dt: float, out: Triple
     ) -> NDArray[np.intp]:
-        """Add `impulse` × (E + v × B), without the pipe's; return the particles off the mesh.
+        """Kick a chunk for `dt` s, without the pipe's field; return those in it off the mesh.
 
-        The new momenta go to `out`, which may be `momenta`. Those off the mesh stay as they were.
+        The new momenta go to `out`, which may be the old ones. Those off the mesh stay the same.
         """
-        mesh, table, beta = self.source.placement, self.table, self.beta
-        return _kick_on_mesh(mesh, table, beta, positions, momenta, out, impulse, mc)
+        triples = particles.positions, particles.momenta, out
+        at, old, new = (tuple(column[chunk] for column in each) for each in triples)
+        mesh, table, impulse = self.on_mesh.placement, self.on_mesh.table, particles.charge * dt
+        return _kick_on_mesh(mesh, table, self.beta, at, old, new, impulse, particles.mc)
 
 
-def solved(source: Source, settings: Settings) -> list[MovingField]:
+def solved(source: Source, options: Options) -> list[BunchField]:
     """The field of the source, and that of its image if there is a cathode."""
-    bunch, grid, length = source.group.bunch, source.grid, settings.coasting_length
-    gamma, gap = math.hypot(1, source.u[2]), None
-    if settings.cathode_z is not None:
-        gap = max(bunch.centre[2] + grid.z_min * bunch.sizes[2] - settings.cathode_z, 0.0)
-    solver = EllipticSolver(grid, bunch, gamma, len(source.density), gap, length)
-    induced = None
-    if settings.pipe_radius is not None:
-        induced = induced_field(bunch, grid, source.density, gamma, settings.pipe_radius, length)
+    bunch, grid, length = source.group.bunch, source.grid, options.coasting_length
+    gamma, gap, induced = math.hypot(1, source.u[2]), None, None
+    if options.cathode_z is not None:
+        gap = max(bunch.centre[2] + grid.z_min * bunch.sizes[2] - options.cathode_z, 0.0)
+    if options.pipe_radius is not None:
+        induced = induced_field(bunch, grid, source.density, gamma, options.pipe_radius, length)
+    solver = BunchSolver(grid, bunch, gamma, len(source.density), gap, length)
     parts = [
-        MovingField(
-            source,
-            solver,
-            vector_table(field, grid, settings.dtype, bunch.turn.T),
-            induced,
-            length,
-            mirror_z,
-        )
-        for field, mirror_z in zip(solver(source.density), (None, settings.cathode_z), strict=False)
+        BunchField(source, solver, _in_lab(field, source, options), induced, length, mirror_z)
+        for field, mirror_z in zip(solver(source.density), (None, options.cathode_z), strict=False)
     ]
-    if settings.modes is None and len(source.density) >= 2 * MODES[-2]:
-        _require_convergence(parts[0])
+    if options.modes is None and len(source.density) >= 2 * MODES[-2]:
+        _require_convergence(parts[0], options)
     return parts
 
 
-def _require_convergence(field: MovingField) -> None:
+def _in_lab(field: Floats, source: Source, options: Options) -> VectorField:
+    bunch = source.group.bunch
+    return VectorField(field, source.grid, bunch.affine, options.dtype, bunch.turn.T)
+
+
+def _require_convergence(field: BunchField, options: Options) -> None:
     """Refuse a beam whose particles owe much of their field to the last set of modes."""
-    source, group = field.source, field.source.group
+    source = field.source
     highest = source.density.copy()
     highest[: 2 * MODES[-2] - 1] = 0
-    tables = (
-        field.table,
-        vector_table(field.solver(highest)[0], source.grid, field.table.dtype, group.bunch.turn.T),
+    x, y, z, _, weight = sample(source.group.particles.columns, SAMPLE)
+    whole, part = (
+        np.square(each(x, y, z)[:2]).sum(axis=0) @ np.abs(weight)
+        for each in (field.on_mesh, _in_lab(field.solver(highest)[0], source, options))
     )
-    x, y, z, _, weight = sample(group.columns, SAMPLE)
-    values, squares = np.empty((4, len(x))), []
-    for table in tables:
-        gather_modes(source.placement, table, x, y, z, values)
-        squares.append(np.square(values[:2]).sum(axis=0) @ np.abs(weight))
-    if squares[1] > _UNCONVERGED**2 * squares[0]:
+    if part > _UNCONVERGED**2 * whole:
         raise ValueError(
             "the field of this beam would be over 10% off: it has finer structure around its "
-            f"centroid than {MODES[-1]} azimuthal modes hold, as a thin bunch that is strongly "
-            "bent has, or particles on a few spokes. Give modes=64 for more, or modes=1 to average "
-            "over the angle"
+            f"centroid than {MODES[-1]} azimuthal modes hold, as particles on a few spokes have. "
+            "Give modes=64 for more, or modes=1 to average over the angle"
         )
 
 
@@ -187,21 +182,19 @@ def _kick_on_mesh(
     impulse: float,
     mc: float,
 ) -> NDArray[np.intp]:
-    block = _, rows, _ = mode_transfer.new_block(table)
+    block = _, rows = new_block(table)
     kicked = np.empty(3 * BLOCK)  # writing to `out` at once would not vectorise
     off, count = np.empty(len(out[0]), np.intp), 0
     for start in range(0, len(out[0]), BLOCK):
-        part = slice(start, start + BLOCK)
-        x, y, z = positions[0][part], positions[1][part], positions[2][part]
-        if mode_transfer.place_block(mesh, x, y, z, table, block):
+        x, y, z = block_of(positions, start)
+        if place_block(mesh, x, y, z, block):
             for n in range(len(x)):
                 off[count] = start + n
                 count += rows[slot(ON_MESH, n)] == 0
-        px, py, pz = momenta[0][part], momenta[1][part], momenta[2][part]
-        new = out[0][part], out[1][part], out[2][part]
-        mode_transfer.gather_block(block, len(x), table, (x, y, z, px, py, pz, *new))
+        (px, py, pz), new = block_of(momenta, start), block_of(out, start)
+        gather_block(block, len(x), table, (x, y, z, px, py, pz, *new))
         for n in range(len(x)):
-            gradient = rows[slot(VECTOR, n)], rows[slot(VECTOR + 1, n)], rows[slot(VECTOR + 2, n)]
+            gradient = rows[slot(VALUE, n)], rows[slot(VALUE + 1, n)], rows[slot(VALUE + 2, n)]
             fx, fy, fz = _force(gradient, beta, px[n], py[n], pz[n], mc)
             kicked[slot(0, n)] = px[n] + impulse * fx
             kicked[slot(1, n)] = py[n] + impulse * fy
