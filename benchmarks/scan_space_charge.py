@@ -52,6 +52,20 @@ def errors(case, values):
     )
 
 
+def cores_held(case, report):
+    """Whether each interval of a core's two emittances holds that of the true particles."""
+    held = []
+    for plane, pairs in zip("xy", np.split(case.betatron(), 2, axis=1), strict=True):
+        whole = np.cov(pairs.T)
+        areas = np.sum(pairs @ np.linalg.inv(whole) * pairs, axis=1) * np.linalg.det(whole) ** 0.5
+        for percent, core in report[plane]["cores"].items():
+            edge = np.percentile(areas, int(percent))
+            rms = np.linalg.det(np.cov(pairs[areas <= edge].T)) ** 0.5
+            for key, truth in (("emittance_m", edge), ("rms_emittance_m", rms)):
+                held.append(core["low"][key] < truth < core["high"][key])
+    return held
+
+
 def worst(values):
     return np.ravel(values)[np.abs(values).argmax()]
 
@@ -61,12 +75,13 @@ def accuracy(folder, seeds):
         "## Scans with space charge\n\n"
         "From `python benchmarks/scan_space_charge.py`, with default settings, on scans that "
         f"ImpactX tracked, with {seeds} draws of 0.5% noise each. Errors are the worst of both "
-        "planes and all draws. The intervals that hold are those of ε, β and α. The last columns "
+        "planes and all draws. The intervals that hold are those of ε, β and α, and then those of "
+        "the 90, 95 and 99% cores. The last columns "
         "give the share of the charge that is misplaced in (x, x′), and the same for that scan of "
         "a beam without charge.\n\n"
         "| Scan | ε, ignoring it | ε | β | α | 90% interval of ε | Intervals that hold | "
-        "Misplaced | Without charge |\n"
-        "|---|---|---|---|---|---|---|---|---|"
+        "Of the cores | Misplaced | Without charge |\n"
+        "|---|---|---|---|---|---|---|---|---|---|"
     )
     for name, case in CASES.items():
         results = [
@@ -79,12 +94,14 @@ def accuracy(folder, seeds):
             np.array([errors(case, [one[p][end] for p in "xy"]) for one in reports])
             for end in ("low", "high")
         )
+        cores = [cores_held(case, one) for one in reports]
         ignored = [errors(case, one["space_charge"]["without"].values())[:, 0] for one in reports]
         print(
             f"| {case.title} | {worst(ignored):+.0%} | {worst(found[..., 0]):+.1%} | "
             f"{worst(found[..., 1]):+.1%} | {worst(found[..., 2]):+.2f} | "
             f"{np.median(low[..., 0]):+.0%} to {np.median(high[..., 0]):+.0%} | "
-            f"{np.sum((low < 0) & (high > 0))} of {low.size} | {misplaced(case, results[0]):.1%} | "
+            f"{np.sum((low < 0) & (high > 0))} of {low.size} | {np.sum(cores)} of {np.size(cores)} | "
+            f"{misplaced(case, results[0]):.1%} | "
             f"{misplaced(case, without_charge(case, path)):.1%} |",
             flush=True,
         )

@@ -24,7 +24,9 @@ from .replicas import Replicas
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.9
-_CORE_ERROR = 0.01  # relative 1σ that training and sampling leave in the emittance of a core
+# The fitted shape's share in the relative 1σ error of a core's rms emittance, and of the ellipse
+# that leaves out the share s of the beam, times √s. benchmarks/scan_space_charge.py tests them.
+_CORE_ERROR, _EDGE_ERROR = 0.01, 0.005
 _LOOSE = 0.25  # the 1σ error of ln ε beyond which an emittance is not fixed
 FRACTIONS = (90, 95, 99)  # percent of the beam
 
@@ -143,10 +145,11 @@ def _plane(replicas: Replicas, plane: str, plain: Floats, beam: Beam | None) -> 
 def _core(replicas: Replicas, plane: str, percent: int) -> dict[str, Any]:
     """These have the relative error of the rms emittance, and one of the fitted shape."""
     whole = twiss_values(replicas.covariances, plane)[0]
-    growth = np.log(whole / whole[0])
-    growth *= np.hypot(1, _CORE_ERROR / (growth.std() + 1e-12))
-    fitted = replicas.fitted.reconstruction.core_emittances(percent / 100, plane)
-    area, rms = np.outer(fitted, np.exp(growth))
+    result = replicas.fitted.reconstruction
+    shape_errors = [_EDGE_ERROR / math.sqrt(1 - percent / 100), _CORE_ERROR]
+    draws = np.r_[0, np.random.default_rng([result.seed, 8]).standard_normal(len(whole) - 1)]
+    growth = whole / whole[0] * np.exp(np.outer(shape_errors, draws))
+    area, rms = np.array(result.core_emittances(percent / 100, plane))[:, None] * growth
     return _with_interval(
         _emittances(area, replicas.beta_gammas, "emittance_m")
         | _emittances(rms, replicas.beta_gammas, "rms_emittance_m")
