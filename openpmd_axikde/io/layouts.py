@@ -44,7 +44,7 @@ class WholeBeam:
 
     def __init__(self, pieces: Pieces) -> None:
         self.pieces, self.count = pieces, 0
-        moments = RunningMoments(3)
+        moments = RunningMoments(2)
         for piece in pieces():
             piece.require_emitted()
             piece.require_finite()
@@ -58,20 +58,22 @@ class WholeBeam:
             if np.any(piece.weight < 0):
                 raise ValueError("weight counts real particles, so it must not be negative")
             self.count += len(piece)
-            moments.add([piece.t, piece.z, piece.gamma], piece.weight)
+            moments.add([piece.t, piece.z], piece.weight)
         if not moments.weight:
             raise ValueError("the beam has no particle to write")
+        if not self.mass:
+            raise ValueError(f"species {self.species!r} is massless, but the codes need a mass")
         self.weight = moments.weight
-        self.mean_t, self.mean_z, self.mean_gamma = moments.mean.tolist()
+        self.mean_t, self.mean_z = moments.mean.tolist()
 
-    def arrival_time(self) -> float:
-        """The mean time at which the particles cross the plane `mean_z`, s."""
-        moments = RunningMoments(1)
+    def at_plane(self) -> list[float]:
+        """The mean time in s at which the particles cross the plane `mean_z`, and their mean γ."""
+        moments = RunningMoments(2)
         for piece in self.pieces():
             if not np.all(piece.momenta[2] > 0):
                 raise ValueError("a code that tracks in s needs every particle to move toward +z")
-            moments.add([piece.at_z(self.mean_z).t], piece.weight)
-        return float(moments.mean[0])
+            moments.add([piece.at_z(self.mean_z).t, piece.gamma], piece.weight)
+        return moments.mean.tolist()
 
 
 def _standard(whole: WholeBeam, time: float, columns: Callable[[Beam, int], ByPath]) -> BeamLayout:
@@ -112,7 +114,7 @@ def _at_one_time(whole: WholeBeam) -> BeamLayout:
 
 def _for_cheetah(whole: WholeBeam) -> BeamLayout:
     """Cheetah takes c·t as the delay behind the reference particle, and ignores z."""
-    time = whole.arrival_time()
+    time, _ = whole.at_plane()
 
     def columns(piece: Beam, first: int) -> ByPath:
         piece = piece.at_z(whole.mean_z)
@@ -123,7 +125,7 @@ def _for_cheetah(whole: WholeBeam) -> BeamLayout:
 
 def _for_impactx(whole: WholeBeam) -> BeamLayout:
     """Coordinates relative to a reference particle on the axis, at the mean energy and time."""
-    s, time, gamma = whole.mean_z, whole.arrival_time(), whole.mean_gamma
+    s, (time, gamma) = whole.mean_z, whole.at_plane()
     beta_gamma = math.sqrt(gamma**2 - 1)
     momentum = beta_gamma * whole.mass * c
 
