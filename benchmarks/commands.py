@@ -6,6 +6,7 @@ The full run writes 3 GB of scratch files. They are read from the page cache.
 """
 
 import argparse
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import openpmd_api
 from scipy.constants import c, e, m_e
 from timing import print_table, published
 
+import openpmd_axikde
 from openpmd_axikde.postprocess.workers import usable_cores
 
 SCALAR = openpmd_api.Record_Component.SCALAR
@@ -172,6 +174,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="only rows whose command or input has this")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
+    # An installed package has its bytecode, as the script's libraries do; a checkout may not.
+    compileall.compile_dir(Path(openpmd_axikde.__file__).parent, quiet=1)
     chosen = [
         (command, data, selects)
         for command, data, selects in cases(10**5 if arguments.quick else 10**7)
