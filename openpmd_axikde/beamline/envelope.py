@@ -55,9 +55,8 @@ class Slices:
         lens, drift = np.eye(6), np.zeros((6, 6))
         lens[[1, 3]] = (matrix - np.eye(6))[[0, 2]] / length
         drift[[0, 2, 4], [1, 3, 5]] = 1, 1, gamma**-2
-        maps = (
-            np.eye(6) + np.r_[0.5, np.ones(count - 1), 0.5][:, None, None] * length / count * drift
-        )
+        steps = np.r_[0.5, np.ones(count - 1), 0.5] * length / count
+        maps = np.eye(6) + steps[:, None, None] * drift
         maps[0] = maps[0] @ lens
         gain = max(abs(np.linalg.det(matrix[:4, :4])), 1e-12) ** -0.5
         return cls(maps, np.full(count, length / count), np.linspace(1, gain, count))
@@ -89,9 +88,8 @@ def defocusing(positions: Floats, beta_gamma: Floats, intensity: Intensity) -> F
     if intensity.current:
         variances, axes = _principal(positions[..., :2, :2])
         sizes = np.sqrt(variances)
-        gradients = intensity.current / (
-            c * beta_gamma[..., None] * sizes * sizes.sum(-1)[..., None]
-        )
+        line_charge = intensity.current / (c * beta_gamma[..., None])  # in the rest frame
+        gradients = line_charge / (sizes * sizes.sum(axis=-1, keepdims=True))
         axes = np.concatenate([axes, np.zeros_like(axes[..., :1, :])], axis=-2)
     else:
         boost = np.ones((*np.shape(beta_gamma), 3, 1))
@@ -105,9 +103,8 @@ def defocusing(positions: Floats, beta_gamma: Floats, intensity: Intensity) -> F
 
 def _principal(covariance: Floats) -> tuple[Floats, Floats]:
     variances, axes = np.linalg.eigh(covariance)
-    return np.maximum(
-        variances, 1e-15 * variances[..., -1:]
-    ), axes  # rounding may make one negative
+    floor = 1e-15 * variances[..., -1:]  # rounding may make one negative
+    return np.maximum(variances, floor), axes
 
 
 def effective_matrices(

@@ -53,9 +53,8 @@ def _edges(line: Beamline, covariance: Floats, intensity: Intensity) -> Floats:
     rays = np.array(effective_matrices(fine, covariance, intensity))[:-1, 0, ::2]
     positions = rays @ covariance @ rays.mT
     force = defocusing(positions, intensity.beta_gamma * fine.momenta[0], intensity)
-    change = np.abs(np.gradient(np.log(np.linalg.eigvalsh(positions[:, :2, :2])) / 2, axis=0)).sum(
-        1
-    )
+    log_sizes = np.log(np.linalg.eigvalsh(positions[:, :2, :2])) / 2
+    change = np.abs(np.gradient(log_sizes, axis=0)).sum(axis=1)
     change += np.sqrt(force[:, 0, 0] + force[:, 1, 1]) * np.abs(fine.lengths[0])
     progress = np.r_[0, np.cumsum(change)]
     marks = np.linspace(0, progress[-1], 2 + int(progress[-1] / STEP))

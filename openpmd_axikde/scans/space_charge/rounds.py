@@ -13,7 +13,7 @@ from ...species import find_species
 from ...tomography import Longitudinal, Profile, ProfileFit, Reconstruction, Screen, fit_moments
 from ..scan import Scan
 from .quantiles import Moved, move
-from .sizes import EnvelopeFit, feedback
+from .sizes import MOST_FEEDBACK, EnvelopeFit
 
 NEGLIGIBLE = 0.003  # a relative change of the emittances and of β
 EVIDENT = 0.02  # a relative change of a squared size that cannot be negligible
@@ -140,7 +140,8 @@ def _tracked(
         if is_last:
             break
         if rounds == 2:  # Aitken's extrapolation
-            repeat = min(feedback(moves), first_change)
+            repeat = moves[1] @ moves[0] / (moves[0] @ moves[0])
+            repeat = np.clip(repeat, 0, min(first_change, MOST_FEEDBACK))
             envelope.point = envelope.point + moves[-1] * repeat / (1 - repeat)
     fits = map(Moved.fit_as_measured, moved, result.fits, plain.fits)
     settings = start.scan.settings

@@ -15,11 +15,12 @@ from ...tomography.moments import moment_name
 from .coordinates import IS_COUPLING, LOG_EMITTANCES, ROUND, BeamCoordinates
 
 MODEL_ERROR = 0.01  # of a squared size: the least by which it is expected to miss
+COLDER = (0.4, 0.1)  # factors on the emittances, at which a fit may also start
 OUTLIER = 3.0  # in errors, beyond which a size loses weight
 # The Gaussian prior about the fit without space charge, in `BeamCoordinates`.
 PRIOR_WIDTHS = np.where(IS_COUPLING, 0.5, 2.0)
 LOWEST = 0.02  # of an emittance: where an interval ends that reaches down to zero
-MOST_FEEDBACK = 0.7
+MOST_FEEDBACK = 2 / 3  # the share of a round's move that the next is taken to repeat, at most
 _STEP = 1e-4  # of finite differences
 
 
@@ -63,26 +64,24 @@ class EnvelopeFit:
         plain: Reconstruction,
         axisymmetric: bool,
     ) -> None:
-        self.slices, self.intensity = slices, intensity
-        self._rows = np.repeat(rows, [len(size_views(one)) for one in measured])
-        self._plain = plain
-        self._views = np.concatenate(list(map(size_views, measured)))
+        self.slices, self.intensity, self._plain = slices, intensity, plain
+        views = list(map(size_views, measured))
+        self._views, self._rows = np.concatenate(views), np.repeat(rows, list(map(len, views)))
         self.coordinates = BeamCoordinates(plain.covariance)
         self.point = self.coordinates.point(plain.covariance)
-        self._basis = ROUND if axisymmetric else np.eye(10)
+        # Of each ln σ²: the inverse of its error, and the factor by which the misses exceed those.
         self._weights, self._scatter = np.full(len(self._rows), 1 / MODEL_ERROR), 1.0
         # The field of a tilt that was not measured must not couple the planes: the next
         # reconstruction would take that for a view of the coupling.
-        self._is_upright = not slices.maps[..., :2, 2:4].any() and any(
-            "x" in name and "y" in name for name in plain.undetermined
-        )
+        is_coupling_open = any("x" in name and "y" in name for name in plain.undetermined)
+        self._is_upright = is_coupling_open and not slices.maps[..., :2, 2:4].any()
         self._known = np.ones((6, 6))  # likewise for a tilt against z, in a 6D fit
         for i, j in itertools.product(range(4), (4, 5)):
             self._known[i, j] = self._known[j, i] = moment_name((i, j)) not in plain.undetermined
-        self._bare = self.matrices(self.point, 0.0)
-        seen = np.abs(self._frozen_slopes(self._bare)).max(axis=0) > 1e-6
-        self._basis = self._basis[:, seen]
-        self._prior = self._basis / PRIOR_WIDTHS[:, None]
+        # The fit moves along the columns of the basis, which are those that change any size.
+        self._basis = ROUND if axisymmetric else np.eye(10)
+        self._bare = self.matrices(self.point, 0.0)  # without space charge
+        self._basis = self._basis[:, np.abs(self._frozen_slopes(self._bare)).max(axis=0) > 1e-6]
         self.point[IS_COUPLING & ~self._basis.any(axis=1)] = 0
 
     def covariance(self, point: Floats) -> Floats:
@@ -127,8 +126,7 @@ class EnvelopeFit:
             return np.concatenate([misses, points / PRIOR_WIDTHS], axis=-1)
 
         # Space charge can pass for a much larger emittance.
-        colder = [self._colder(factor) for factor in (0.4, 0.1)]
-        starts = np.array([self.point, *colder])
+        starts = np.array([self.point, *map(self._colder, COLDER)])
         start = starts[np.sum(residuals(starts) ** 2, axis=1).argmin()]
         best = least_squares(
             lambda move: residuals(start + self._basis @ move),
@@ -149,28 +147,22 @@ class EnvelopeFit:
     ) -> Callable[[Floats], Floats]:
         """From replicas of a fit with fixed matrices, (n, d, d), to those of this one.
 
-        Another beam would have other matrices, which amplifies each error. To that comes what is
-        left of the `moves` that `point` made in each round of tracking.
+        Another beam would have other matrices. With the slopes J₀ of ln σ² at fixed matrices and
+        J of the whole model, that multiplies each error by 1 + J⁺(J₀ − J). If each of the `moves`
+        that `point` made in the rounds of tracking repeats a share r of the one before, the rounds
+        multiply it by 1/(1 − r) as well, and what is left of the last move is a further error.
         """
-        # Each round repeats this share of the one before, and so of any error.
-        repeat = feedback(moves[:2])
-        if len(moves) > 1:  # moves that do not shrink show that, in whatever direction they go
-            last, before = np.abs(moves[-1]).max(), np.abs(moves[-2]).max()
-            repeat = max(repeat, min(last / (before + 1e-12), MOST_FEEDBACK))
+        sizes = np.abs(moves).max(axis=1)
+        repeat = min(np.max(sizes[1:] / sizes[:-1], initial=0), MOST_FEEDBACK)
+        unsettled = moves[-1] * np.clip(sizes[0], repeat, 1)
         frozen = self._frozen_slopes(self.matrices(self.point))
         full = _slopes(self._log_sizes, self.point, self._basis.T)
-        response, inverse = self._response(full), np.linalg.pinv(self._basis)
-        gain = np.eye(10) + response @ (frozen - full) @ inverse
-        # Noise that no fit with fixed matrices responds to may move this one.
-        unseen = (response - gain @ self._response(frozen)) * self._scatter / self._weights
-        others = np.array([*unseen.T, moves[-1] * np.clip(np.abs(moves[0]).max(), repeat, 1)])
+        gain = np.eye(10) + self._response(full) @ (frozen - full) @ np.linalg.pinv(self._basis)
         centre = self.coordinates.point(nominal)
 
         def function(replicas: Floats) -> Floats:
-            changes = (self.coordinates.point(replicas) - centre) @ gain.T
-            changes += (
-                np.random.default_rng([seed, 5]).normal(size=(len(changes), len(others))) @ others
-            )
+            draws = np.random.default_rng([seed, 5]).normal(size=(len(replicas), 1))
+            changes = (self.coordinates.point(replicas) - centre) @ gain.T + draws * unsettled
             changes /= 1 - repeat
             # The sizes answer to ε², which an error can take to zero where ln ε would stay finite.
             logs = changes @ LOG_EMITTANCES.T
@@ -196,20 +188,14 @@ class EnvelopeFit:
         return np.log(np.sum(rows @ self.covariance(point) * rows, axis=-1))
 
     def _frozen_slopes(self, matrices: Floats) -> Floats:
+        """Of `_log_sizes` along the basis, with these matrices held fixed, (k, p)."""
         return _slopes(lambda point: self._log_sizes(point, matrices), self.point, self._basis.T)
 
-    def _response(self, slopes: Floats, weights: Floats | None = None) -> Floats:
+    def _response(self, slopes: Floats) -> Floats:
         """Of the fitted point to the logarithms of the squared sizes, (10, k)."""
-        weights = (self._weights if weights is None else weights) / self._scatter
-        inverse = np.linalg.pinv(np.vstack([slopes * weights[:, None], self._prior]))
+        weights, prior = self._weights / self._scatter, self._basis / PRIOR_WIDTHS[:, None]
+        inverse = np.linalg.pinv(np.vstack([slopes * weights[:, None], prior]))
         return self._basis @ inverse[:, : len(weights)] * weights
-
-
-def feedback(moves: list[Floats]) -> float:
-    """The share of the last move but one that the last repeated, from 0 to `MOST_FEEDBACK`."""
-    if len(moves) < 2 or not moves[-2].any():
-        return 0.0
-    return float(np.clip(moves[-1] @ moves[-2] / (moves[-2] @ moves[-2]), 0, MOST_FEEDBACK))
 
 
 def _slopes(function: Callable[[Floats], Floats], at: Floats, directions: Floats) -> Floats:
