@@ -100,8 +100,8 @@ def accuracy(folder, seeds):
             f"| {case.title} | {worst(ignored):+.0%} | {worst(found[..., 0]):+.1%} | "
             f"{worst(found[..., 1]):+.1%} | {worst(found[..., 2]):+.2f} | "
             f"{np.median(low[..., 0]):+.0%} to {np.median(high[..., 0]):+.0%} | "
-            f"{np.sum((low < 0) & (high > 0))} of {low.size} | {np.sum(cores)} of {np.size(cores)} | "
-            f"{misplaced(case, results[0]):.1%} | "
+            f"{np.sum((low < 0) & (high > 0))} of {low.size} | "
+            f"{np.sum(cores)} of {np.size(cores)} | {misplaced(case, results[0]):.1%} | "
             f"{misplaced(case, without_charge(case, path)):.1%} |",
             flush=True,
         )

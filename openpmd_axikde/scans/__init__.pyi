@@ -7,6 +7,6 @@ from .report import write_report as write_report
 from .report_text import summary as summary
 from .scan import Scan as Scan
 from .scan import read_scan as read_scan
+from .schema import template as template
 from .series import ScanSeries as ScanSeries
 from .series import reconstruct_scans as reconstruct_scans
-from .settings import template as template

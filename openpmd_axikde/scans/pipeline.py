@@ -32,14 +32,13 @@ from .report import Report, build_report
 from .report_text import key_results, summary
 from .roundness import with_symmetry
 from .scan import Scan, read_scan
-from .settings import BeamSettings, Settings
+from .settings import DISPERSION_KEYS, BeamSettings, Settings
 from .space_charge import fit_scan
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ScanInput = str | os.PathLike[str] | Mapping[str, Any] | Scan | CleanScan
-_DISPERSION_KEYS = ("dispersion_x", "dispersion_xp", "dispersion_y", "dispersion_yp")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -171,7 +170,7 @@ def measurements(cleaned: CleanScan) -> list[Profile | Screen]:
 def stated_longitudinal(scan: Scan) -> Longitudinal:
     """The [beam] table's longitudinal plane. A slice of an unbunched beam is uniform."""
     beam = scan.settings.beam
-    dispersion: dict[str, Any] = dict(zip(_DISPERSION_KEYS, scan.dispersion, strict=True))
+    dispersion: dict[str, Any] = dict(zip(DISPERSION_KEYS, scan.dispersion, strict=True))
     return Longitudinal(
         sigma_z=beam.sigma_z or 0.0,
         sigma_delta=beam.sigma_delta or 0.0,

@@ -24,9 +24,10 @@ from .replicas import Replicas
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.9
-# The fitted shape's share in the relative 1σ error of a core's rms emittance, and of the ellipse
-# that leaves out the share s of the beam, times √s. benchmarks/scan_space_charge.py tests them.
-_CORE_ERROR, _EDGE_ERROR = 0.01, 0.005
+# What the fitted shape adds to a core's relative 1σ error. The ellipse that leaves out the share s
+# of the beam errs by _EDGE_ERROR/s more, which is 6% at 99%, since the fit rounds a sharp edge.
+# They were chosen on simulated scans; benchmarks/scan_space_charge.py counts how often they hold.
+_CORE_ERROR, _EDGE_ERROR = 0.01, 6e-4
 _LOOSE = 0.25  # the 1σ error of ln ε beyond which an emittance is not fixed
 FRACTIONS = (90, 95, 99)  # percent of the beam
 
@@ -146,7 +147,7 @@ def _core(replicas: Replicas, plane: str, percent: int) -> dict[str, Any]:
     """These have the relative error of the rms emittance, and one of the fitted shape."""
     whole = twiss_values(replicas.covariances, plane)[0]
     result = replicas.fitted.reconstruction
-    shape_errors = [_EDGE_ERROR / math.sqrt(1 - percent / 100), _CORE_ERROR]
+    shape_errors = [math.hypot(_CORE_ERROR, _EDGE_ERROR / (1 - percent / 100)), _CORE_ERROR]
     draws = np.r_[0, np.random.default_rng([result.seed, 8]).standard_normal(len(whole) - 1)]
     growth = whole / whole[0] * np.exp(np.outer(shape_errors, draws))
     area, rms = np.array(result.core_emittances(percent / 100, plane))[:, None] * growth

@@ -17,7 +17,14 @@ from ..beamline import Beamline
 from .images import read_images
 from .optics import ScanOptics, find_segments, read_optics
 from .patterns import expand, locate
-from .settings import FileEntry, ScreenEntry, Settings, parse_settings, read_settings
+from .settings import (
+    DISPERSION_KEYS,
+    FileEntry,
+    ScreenEntry,
+    Settings,
+    parse_settings,
+    read_settings,
+)
 from .tables import by_value, label
 from .trace import Image, Trace
 from .wire_tables import MAX_TRACES, read_traces
@@ -64,8 +71,7 @@ class Scan:
     @cached_property
     def dispersion(self) -> Floats:
         """(4,), per δ, where the matrices start. What [beam] omits comes from a Twiss table."""
-        beam = self.settings.beam
-        stated = [beam.dispersion_x, beam.dispersion_xp, beam.dispersion_y, beam.dispersion_yp]
+        stated = [getattr(self.settings.beam, name) for name in DISPERSION_KEYS]
         tabled = np.zeros(4) if self.optics.dispersion is None else self.optics.dispersion
         return np.array([b if a is None else a for a, b in zip(stated, tabled, strict=True)])
 

@@ -1,11 +1,13 @@
 """Pydantic's validation of the settings, put into the words of scan.toml, and their template."""
 
-import dataclasses
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from decimal import Decimal
 from difflib import SequenceMatcher
-from typing import Any, ClassVar, get_args
+from importlib.resources import files
+from itertools import chain
+from typing import Any
 
 import pydantic
 from pydantic_core import ErrorDetails
@@ -13,6 +15,8 @@ from pydantic_core import ErrorDetails
 from .units import parse_quantity
 
 _SYNONYMS = {"bunch_length": "sigma_z", "energy_spread": "sigma_delta", "particle": "species"}
+# Of an entry in `profiles` or `optics`, which the template does not show as a table.
+_FILE_KEYS = {"file": 'file = "ws1.csv"', "sheet": "", "step": "", "shot": "", "plane": ""}
 _PHRASES = {
     "bool_type": "expected true or false, without quotes",
     "greater_than": "must be positive",
@@ -25,7 +29,6 @@ class Section:
     """A table of scan.toml. Its keys may be in any letter case, and with - for _."""
 
     __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
-    usual: ClassVar[tuple[str, ...]] = ()  # optional keys that the template switches on
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -38,9 +41,23 @@ class Section:
         return dict(zip(names, values.values(), strict=True))
 
 
-def key(example: Any, comment: str, default: Any = dataclasses.MISSING) -> Any:
-    """A field with its line in the template. A table has no example, and no default if required."""
-    return dataclasses.field(default=default, metadata={"example": example, "comment": comment})
+def template() -> str:
+    """A scan.toml that shows every key."""
+    return files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
+
+
+def examples() -> dict[str, dict[str, str]]:
+    """The template's line for each key of each table. The top level is the table ""."""
+    found: dict[str, dict[str, str]] = {"": {}}
+    table = ""
+    for line in template().splitlines():
+        line = line.removeprefix("# ").partition(" # ")[0].strip()
+        if line.startswith("["):
+            table = line.strip("[]")
+            found[""][table], found[table] = line, {}
+        elif re.match(r"\w+ = ", line):
+            found[table][line.split()[0]] = line
+    return found
 
 
 def quantity(target: str, usual: str) -> pydantic.BeforeValidator:
@@ -89,67 +106,35 @@ def _nearest(word: str, known: Iterable[str]) -> str | None:
     )
 
 
-def describe(error: ErrorDetails, root: type) -> str:
-    """One of pydantic's errors about the table `root`, with the key as typed and a fix."""
+def describe(error: ErrorDetails) -> str:
+    """One of pydantic's errors, with the key as typed and a fix."""
     names = [part for part in error["loc"] if isinstance(part, str)]
     reason = _PHRASES.get(error["type"], error["msg"].removeprefix("Value error, "))
     if not names:
         return reason
-    table = _inner(_fields(root)[names[0]].type) if len(names) > 1 else root
-    name, where = names[-1], f" in [{names[0]}]" * (len(names) > 1)
+    name, table = names[-1], names[0] if len(names) > 1 else ""
+    where = f" in [{table}]" if table else ""
+    tables = examples()
+    own = tables.get(table, _FILE_KEYS)
     if error["type"] == "unexpected_keyword_argument":
-        return f"unknown key {name}{where}; {_hint(name, table, root)}"
+        return f"unknown key {name}{where}; {_hint(name, list(own), tables)}"
     if error["type"] == "missing":
-        return f"{name} is missing{where}; add for example {_line(_fields(table)[name])}"
-    if isinstance(error["input"], dict) and name in reason:  # a check of the whole table
+        return f"{name} is missing{where}; add for example {own[name]}"
+    if isinstance(typed := error["input"], dict) and name in reason:  # a check of the whole table
         return reason
-    return f"{name} = {_as_toml(error['input'])[:60]}{where}: {reason}"
+    shown = (
+        str(typed)
+        if isinstance(typed, Decimal)
+        else json.dumps(typed, ensure_ascii=False, default=str)
+    )
+    return f"{name} = {shown[:60]}{where}: {reason}"
 
 
-def _hint(typed: str, table: Any, root: type) -> str:
-    """The key that was meant, and its table if that is another one."""
-    homes = {name: ["above the first [table]"] for name in _fields(root)}
-    for field in _fields(root).values():
-        for name in _fields(_inner(field.type)) if field.metadata["example"] is None else ():
-            homes.setdefault(name, []).append(f"under [{field.name}]")
-    meant = _SYNONYMS.get(typed) or _nearest(typed, [*_fields(table), *homes])
-    if meant is None or meant in _fields(table):
-        return suggest(meant or typed, _fields(table))
-    places = " or ".join(homes[meant])
+def _hint(typed: str, own: list[str], tables: dict[str, dict[str, str]]) -> str:
+    """The key that was meant, and its table if it is none of its `own` table's."""
+    meant = _SYNONYMS.get(typed) or _nearest(typed, chain(own, *tables.values()))
+    if meant is None or meant in own:
+        return suggest(meant or typed, own)
+    homes = [table for table, keys in tables.items() if meant in keys]
+    places = " or ".join(f"under [{one}]" if one else "above the first [table]" for one in homes)
     return f"it belongs {places}" if meant == typed else f"did you mean {meant}, {places}?"
-
-
-def template_lines(table: Any, active: bool = True) -> Iterator[str]:
-    """Every key of `table` with an example and a comment; optional ones are commented out."""
-    for field in _fields(table).values():
-        if field.metadata["example"] is None:
-            mark = "# " if field.default in (None, ()) else ""
-            yield from ("", f"# {field.metadata['comment']}", mark + _line(field))
-            yield from template_lines(_inner(field.type), active=not mark)
-        else:
-            needed = field.default is dataclasses.MISSING or field.name in table.usual
-            mark = "" if active and needed else "# "
-            yield f"{mark + _line(field):<33} # {field.metadata['comment']}"
-
-
-def _inner(annotation: Any) -> Any:
-    """The table inside an annotation such as `tuple[Section, ...] | None`."""
-    if dataclasses.is_dataclass(annotation):
-        return annotation
-    return _inner(get_args(annotation)[0])
-
-
-def _fields(table: Any) -> dict[str, dataclasses.Field]:
-    return {field.name: field for field in dataclasses.fields(table)}
-
-
-def _line(field: dataclasses.Field) -> str:
-    if field.metadata["example"] is None:
-        return f"[[{field.name}]]" if field.default == () else f"[{field.name}]"
-    return f"{field.name} = {_as_toml(field.metadata['example'])}"
-
-
-def _as_toml(value: Any) -> str:
-    if isinstance(value, Decimal):
-        return str(value)
-    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,6 +1,5 @@
-"""The keys of scan.toml. Values are SI once parsed, with energies in eV."""
+"""The keys of scan.toml, which template.toml explains. Once parsed they are SI, energies eV."""
 
-# ruff: noqa: RUF009 (`key` returns a dataclass field)
 import functools
 import math
 import re
@@ -21,10 +20,11 @@ from pydantic import (
 from scipy.constants import c, e
 
 from ..species import find_species
-from .schema import Section, choice, describe, key, quantity, template_lines, whole
+from .schema import Section, choice, describe, quantity, whole
 from .units import parse_emittance, unit_factor
 
 MAX_PARTICLES = 50_000_000
+DISPERSION_KEYS = ("dispersion_x", "dispersion_xp", "dispersion_y", "dispersion_yp")
 
 
 def _text(value: Any) -> str:
@@ -55,11 +55,11 @@ _Emittance = Annotated[float, BeforeValidator(parse_emittance), Field(gt=0)]
 class FileEntry(Section):
     """A file, or a pattern of files, and the labels that the file itself does not hold."""
 
-    file: _Text = key("ws1.csv", "")
-    sheet: _Text | None = key("Sheet1", "", None)
-    step: _Text | None = key("WS1", "", None)
-    shot: _Text | None = key(1, "", None)
-    plane: Annotated[str, choice("x", "y", "u")] | None = key("x", "", None)
+    file: _Text
+    sheet: _Text | None = None
+    step: _Text | None = None
+    shot: _Text | None = None
+    plane: Annotated[str, choice("x", "y", "u")] | None = None
 
     @property
     def labels(self) -> dict[str, str]:
@@ -74,36 +74,22 @@ _File = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class BeamSettings(Section):
-    usual = ("total_energy", "charge", "sigma_z", "sigma_delta")
+    """The particles, and what a wire cannot measure. Dispersion is per δ = Δp/p."""
 
-    species: Annotated[_Text, AfterValidator(lambda name: find_species(name).name)] = key(
-        "electron", "or proton, H-, positron, ..."
-    )
-    total_energy: _Energy | None = key("135 MeV", "give one of these three", None)
-    kinetic_energy: _Energy | None = key("2.5 MeV", "of one particle", None)
-    momentum: Annotated[float, quantity("eV/c", "MeV/c"), Field(gt=0)] | None = key(
-        "68 MeV/c", "likewise", None
-    )
-    charge: Annotated[float, quantity("C", "pC")] | None = key(
-        "250 pC", "of the bunch; the species sets its sign", None
-    )
-    sigma_z: Annotated[float, quantity("m", "mm"), Field(gt=0)] | None = key(
-        "0.6 mm", "rms length in the lab frame", None
-    )
-    current: Annotated[float, quantity("A", "mA")] | None = key(
-        "30 mA", "of an unbunched beam, in place of those two", None
-    )
-    sigma_delta: _Fraction | None = key(1e-3, "rms Δp/p, chirp included", None)
-    chirp: Annotated[float, quantity("1/m", "1/m")] = key(
-        "0 1/m", "dδ/dz; the head is at z > 0", 0.0
-    )
-    shape: Annotated[str, choice("gaussian", "uniform", "parabolic")] = key(
-        "gaussian", "or uniform, parabolic", "gaussian"
-    )
-    dispersion_x: _Metres | None = key("0 m", "per Δp/p, where the matrices start", None)
-    dispersion_xp: _Slope | None = key(0, "its slope", None)
-    dispersion_y: _Metres | None = key("0 m", "likewise in y", None)
-    dispersion_yp: _Slope | None = key(0, "its slope", None)
+    species: Annotated[_Text, AfterValidator(lambda name: find_species(name).name)]
+    total_energy: _Energy | None = None
+    kinetic_energy: _Energy | None = None
+    momentum: Annotated[float, quantity("eV/c", "MeV/c"), Field(gt=0)] | None = None
+    charge: Annotated[float, quantity("C", "pC")] | None = None
+    sigma_z: Annotated[float, quantity("m", "mm"), Field(gt=0)] | None = None
+    current: Annotated[float, quantity("A", "mA")] | None = None
+    sigma_delta: _Fraction | None = None
+    chirp: Annotated[float, quantity("1/m", "1/m")] = 0.0
+    shape: Annotated[str, choice("gaussian", "uniform", "parabolic")] = "gaussian"
+    dispersion_x: _Metres | None = None
+    dispersion_xp: _Slope | None = None
+    dispersion_y: _Metres | None = None
+    dispersion_yp: _Slope | None = None
 
     def __post_init__(self) -> None:
         if [self.total_energy, self.kinetic_energy, self.momentum].count(None) != 2:
@@ -152,18 +138,18 @@ class BeamSettings(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorSettings(Section):
+    """How positions were measured."""
+
     position_unit: (
         Annotated[float, BeforeValidator(lambda unit: unit_factor(_text(unit), "m"))] | None
-    ) = key("mm", "where the files name none", None)
-    scale_x: _Number = key(0.7071, "distance along x per unit of position", 1.0)
-    scale_y: _Number = key(0.7071, "a negative scale mirrors the axis", 1.0)
-    scale_u: _Number = key(1, "likewise along u", 1.0)
-    wire_width: _Width = key("30 um", "diameter of the wire", 0.0)
-    resolution: _Width = key("10 um", "rms blur of a screen or a wire", 0.0)
-    sampling: Annotated[str, choice("bin", "point")] | None = key(
-        "point", "for wires; bin for pixels and histograms", None
-    )
-    saturation: _Number | None = key(1023, "the signal at which wires clip", None)
+    ) = None
+    scale_x: _Number = 1.0
+    scale_y: _Number = 1.0
+    scale_u: _Number = 1.0
+    wire_width: _Width = 0.0
+    resolution: _Width = 0.0
+    sampling: Annotated[str, choice("bin", "point")] | None = None
+    saturation: _Number | None = None
 
     def __post_init__(self) -> None:
         if 0 in (self.scale_x, self.scale_y, self.scale_u):
@@ -172,21 +158,17 @@ class DetectorSettings(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Quadrupole(Section):
-    length: _Length = key("0.108 m", "effective length")
-    drift: _Distance = key("2.2 m", "from its exit to the wire")
-    positive_focuses: Annotated[str, choice("x", "y")] = key(
-        "x", "the plane that k > 0 focuses", "x"
-    )
+    length: _Length
+    drift: _Distance
+    positive_focuses: Annotated[str, choice("x", "y")] = "x"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Solenoid(Section):
-    usual = ("length",)
-
-    length: _Length | None = key("0.2 m", "effective length, ∫B² dz over the peak's B²", None)
-    field_map: _Text | None = key("solenoid.csv", "in place of it: z_mm, field_T on the axis", None)
-    map_current: _Current | None = key("100 A", "at which the map was measured", None)
-    drift: _Distance = key("1.2 m", "from its exit, or the map's end, to the detector")
+    length: _Length | None = None
+    field_map: _Text | None = None
+    map_current: _Current | None = None
+    drift: _Distance
 
     def __post_init__(self) -> None:
         if (self.length is None) == (self.field_map is None):
@@ -195,15 +177,15 @@ class Solenoid(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class ElementSettings(Section):
-    type: Annotated[str, choice("drift", "quadrupole", "solenoid", "matrix", "detector")] = key(
-        "quadrupole", "or drift, solenoid, matrix, detector"
-    )
-    name: _Text | None = key("Q1", "of its column in the optics, or of the detector", None)
-    length: _Distance | None = key("0.1 m", "for all but detectors", None)
-    strength: _Text | None = key("5 T/m", "if it is the same in all steps", None)
-    matrix: tuple[tuple[_Number, ...], ...] | None = key([], "4 rows of 4, or 6 of 6", None)
-    field_map: _Text | None = key("solenoid.csv", "of a solenoid, in place of its length", None)
-    map_current: _Current | None = key("100 A", "at which the map was measured", None)
+    """One entry of [[elements]]."""
+
+    type: Annotated[str, choice("drift", "quadrupole", "solenoid", "matrix", "detector")]
+    name: _Text | None = None
+    length: _Distance | None = None
+    strength: _Text | None = None
+    matrix: tuple[tuple[_Number, ...], ...] | None = None
+    field_map: _Text | None = None
+    map_current: _Current | None = None
 
     def __post_init__(self) -> None:
         given = {name for name, value in vars(self).items() if value is not None}
@@ -231,46 +213,48 @@ class ElementSettings(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class LatticeSettings(Section):
-    start: _Text | None = key("MARKER1", "the beam is given at this element's exit", None)
-    end: _Text | None = key("WS1", "the wire, if there is one file or page a step", None)
+    """The elements at whose exits the beam is wanted, and is measured."""
+
+    start: _Text | None = None
+    end: _Text | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScreenEntry(Section):
-    file: _Text = key("screen_{step}.png", "PNG, TIFF, .npy or a table; the top row is +y")
-    step: _Text | None = key(3, "unless the file name holds {step}", None)
-    pixel: _Pixel = key("12 um", "size of a pixel at the beam")
-    pixel_y: _Pixel | None = key("17 um", "if it differs", None)
-    background: _Text | None = key("dark_*.png", "frames without beam", None)
-    saturation: _Number | None = key(4095, "the count at which pixels clip", None)
+    """A file or a pattern of images, and their camera."""
+
+    file: _Text
+    step: _Text | None = None
+    pixel: _Pixel
+    pixel_y: _Pixel | None = None
+    background: _Text | None = None
+    saturation: _Number | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cleaning(Section):
-    baseline: StrictBool = key(False, "the signals have none", True)
-    centre: StrictBool = key(False, "positions are already measured from the axis", True)
-    holes: StrictBool = key(False, "keep dropouts and spikes as data", True)
-    ghosts: StrictBool = key(False, "keep every side peak", True)
-    halo: StrictBool = key(False, "fit no common halo to the tails", True)
-    dead: StrictBool = key(False, "keep weak channels and shots", True)
-    crop: StrictBool = key(False, "keep empty stretches far from the beam", True)
-    noise: Annotated[_Number, Field(gt=0)] | None = key(
-        "1 %", "of the peak, in place of the estimate", None
-    )
-    exclude: _Several[_Text] = key(["3", "4 y", "2 x 5"], "step [plane [shot]]", ())
-    keep: _Several[_Text] = key(["1 u"], "never judge these dead or ghosts", ())
+    """Which cleaning is done, and the profiles that are to be left out or kept."""
+
+    baseline: StrictBool = True
+    centre: StrictBool = True
+    holes: StrictBool = True
+    ghosts: StrictBool = True
+    halo: StrictBool = True
+    dead: StrictBool = True
+    crop: StrictBool = True
+    noise: Annotated[_Number, Field(gt=0)] | None = None
+    exclude: _Several[_Text] = ()
+    keep: _Several[_Text] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitSettings(Section):
-    method: Annotated[str, choice("ment-flow", "ment", "gpsr")] = key(
-        "ment-flow", "or ment, gpsr", "ment-flow"
-    )
-    axisymmetric: StrictBool | None = key(True, "a round beam; scans in one plane suffice", None)
-    dimensions: Annotated[int, choice("4", "6")] = key(4, "6 also fits z and δ, by R15 and R16", 4)
-    seed: Annotated[int, whole(0, 2**32 - 1)] = key(0, "the same seed gives the same beam", 0)
-    particles: Annotated[int, whole(10, MAX_PARTICLES)] = key(100_000, "in the beam file", 100_000)
-    space_charge: StrictBool = key(False, "ignore the beam's own field", True)
+    method: Annotated[str, choice("ment-flow", "ment", "gpsr")] = "ment-flow"
+    axisymmetric: StrictBool | None = None
+    dimensions: Annotated[int, choice("4", "6")] = 4
+    seed: Annotated[int, whole(0, 2**32 - 1)] = 0
+    particles: Annotated[int, whole(10, MAX_PARTICLES)] = 100_000
+    space_charge: StrictBool = True
 
     def __post_init__(self) -> None:
         if self.axisymmetric and self.dimensions == 6:
@@ -279,10 +263,10 @@ class FitSettings(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class _Ellipses(Section):
-    beta_x: _Length = key("2 m", "the Twiss values in x")
-    alpha_x: _Number = key(0, "likewise", 0.0)
-    beta_y: _Length = key("2 m", "and in y")
-    alpha_y: _Number = key(0, "likewise", 0.0)
+    beta_x: _Length
+    alpha_x: _Number = 0.0
+    beta_y: _Length
+    alpha_y: _Number = 0.0
 
     def twiss(self, plane: str) -> tuple[float, float]:
         """β (m) and α of "x" or "y"."""
@@ -291,22 +275,24 @@ class _Ellipses(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class PriorSettings(_Ellipses):
-    norm_emittance_x: _Emittance = key("0.5 um", "normalised, rms; or in mm mrad")
-    norm_emittance_y: _Emittance = key("0.5 um", "likewise")
+    norm_emittance_x: _Emittance
+    norm_emittance_y: _Emittance
 
 
 @dataclass(frozen=True, kw_only=True)
 class Design(_Ellipses):
-    at: _Text | None = key("WS1", "a place in the optics; by default their start", None)
+    at: _Text | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Errors(Section):
-    magnets: _Fraction = key("1 %", "of the calibration that all magnets share", 0.0)
-    energy: _Fraction = key("0.5 %", "of the beam's kinetic energy", 0.0)
-    scale: _Fraction = key("1 %", "of each scanner's positions", 0.0)
-    charge: _Fraction = key("5 %", "or of the current; the default", 0.05)
-    sigma_z: _Fraction = key("10 %", "of the bunch length; the default", 0.1)
+    """Relative 1σ errors that the intervals include."""
+
+    magnets: _Fraction = 0.0
+    energy: _Fraction = 0.0
+    scale: _Fraction = 0.0
+    charge: _Fraction = 0.05
+    sigma_z: _Fraction = 0.1
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -316,38 +302,30 @@ class Errors(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class ReportSettings(Section):
-    places: _Several[_Text] = key(["WS1"], "also give the beam at these", ())
-    leave_one_out: StrictBool = key(True, "predict each profile from the others", False)
+    places: _Several[_Text] = ()
+    leave_one_out: StrictBool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Section):
     """The content of a scan.toml."""
 
-    usual = ("profiles", "optics")
-
-    profiles: _Several[_File] = key("profiles.csv", "step, [shot], plane, position_mm, signal", ())
-    optics: _Several[_File] = key("optics.csv", "step, [use], R11 ...; or a TFS or SDDS file", ())
-    u_angle: Annotated[float, quantity("rad", "deg")] | None = key(
-        "-45 deg", "u = x·cos + y·sin; needed for u profiles", None
-    )
-    beam: BeamSettings = key(None, "The particles, and what a wire cannot measure.")
-    detector: DetectorSettings = key(None, "How positions were measured.", DetectorSettings())
-    quadrupole: Quadrupole | None = key(
-        None, "For optics that list k, gradient_T/m or integrated_gradient_kG.", None
-    )
-    solenoid: Solenoid | None = key(None, "For optics that list field_T or current_A.", None)
-    elements: _Several[ElementSettings] = key(
-        None, "Or a whole line, one table an element, with optics that list Q1_T/m, ...", ()
-    )
-    lattice: LatticeSettings = key(None, "For optics from MAD-X or elegant.", LatticeSettings())
-    screens: _Several[ScreenEntry] = key(None, "Images, with or without wires.", ())
-    cleaning: Cleaning = key(None, "All cleaning is on; these override it.", Cleaning())
-    fit: FitSettings = key(None, "The reconstruction.", FitSettings())
-    prior: PriorSettings | None = key(None, "A Gaussian prior, where the matrices start.", None)
-    errors: Errors = key(None, "Relative 1σ errors that the intervals include.", Errors())
-    design: Design | None = key(None, "Twiss values to give the mismatch against.", None)
-    report: ReportSettings = key(None, "More for the report.", ReportSettings())
+    profiles: _Several[_File] = ()
+    optics: _Several[_File] = ()
+    u_angle: Annotated[float, quantity("rad", "deg")] | None = None
+    beam: BeamSettings
+    detector: DetectorSettings = DetectorSettings()
+    quadrupole: Quadrupole | None = None
+    solenoid: Solenoid | None = None
+    elements: _Several[ElementSettings] = ()
+    lattice: LatticeSettings = LatticeSettings()
+    screens: _Several[ScreenEntry] = ()
+    cleaning: Cleaning = Cleaning()
+    fit: FitSettings = FitSettings()
+    prior: PriorSettings | None = None
+    errors: Errors = Errors()
+    design: Design | None = None
+    report: ReportSettings = ReportSettings()
 
     def __post_init__(self) -> None:
         if not self.profiles and not self.screens:
@@ -367,11 +345,10 @@ class Settings(Section):
     @property
     def line(self) -> tuple[ElementSettings, ...]:
         """The [[elements]], or the two that a [quadrupole] or a [solenoid] stands for."""
-        kind, table = (
-            ("solenoid", self.solenoid) if self.solenoid else ("quadrupole", self.quadrupole)
-        )
+        table = self.solenoid or self.quadrupole
         if table is None:
             return self.elements
+        kind = "solenoid" if self.solenoid else "quadrupole"
         keys = {name: vars(table).get(name) for name in ("length", "field_map", "map_current")}
         drift = ElementSettings(type="drift", length=table.drift)
         return ElementSettings(type=kind, name=kind, **keys), drift
@@ -389,7 +366,7 @@ def parse_settings(values: dict[str, Any]) -> Settings:
     except ValidationError as error:
         # A mistyped key also shows as a missing one, and says more.
         found = sorted(error.errors(), key=lambda one: one["type"] == "missing")
-        raise ValueError("\n".join(describe(one, Settings) for one in found[:5])) from None
+        raise ValueError("\n".join(describe(one) for one in found[:5])) from None
 
 
 def read_settings(path: Path) -> Settings:
@@ -402,18 +379,12 @@ def read_settings(path: Path) -> Settings:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         # As a literal, the line shows what is invisible, such as a no-break space.
         number = re.search(r"at line (\d+)", str(error))
-        line = number and f" in {content.split(chr(10))[int(number[1]) - 1][:80]!r}"
+        lines = content.split("\n")
+        where = f" in {lines[int(number[1]) - 1][:80]!r}" if number else ""
         raise ValueError(
-            f"{path} is not valid TOML: {error}{line or ''}. Names and quantities take straight "
+            f"{path} is not valid TOML: {error}{where}. Names and quantities take straight "
             'quotes, as in sigma_z = "0.6 mm", numbers start with a digit, and paths take forward '
             "slashes"
         ) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-
-
-def template() -> str:
-    """A scan.toml that shows every key."""
-    head = "# A scan, for: axikde reconstruct scan.toml -o out/beam.h5\n"
-    head += "# Paths are relative to this file. Lines that start with # are optional.\n\n"
-    return head + "\n".join(template_lines(Settings)) + "\n"

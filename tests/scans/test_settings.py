@@ -1,11 +1,14 @@
 import math
 import re
 import tomllib
+from dataclasses import fields, is_dataclass
+from typing import get_args
 
 import pytest
 
 from openpmd_axikde.scans import read_scan, template
-from openpmd_axikde.scans.settings import parse_settings
+from openpmd_axikde.scans.schema import examples
+from openpmd_axikde.scans.settings import Settings, parse_settings
 from openpmd_axikde.scans.units import parse_emittance, parse_quantity
 
 PROTON = 938.272089e6  # eV
@@ -105,6 +108,16 @@ def test_the_template_is_valid_and_so_is_each_of_its_options():
     element = {name: element[name] for name in ("type", "name", "length", "strength")}
     assert parse_settings(everything | {"elements": element}).elements[0].length == 0.1
     assert parsed.screens[0].pixel == pytest.approx(12e-6, rel=1e-12, abs=0)
+
+
+def test_the_template_shows_every_key():
+    def section(annotation):
+        return annotation if is_dataclass(annotation) else section(get_args(annotation)[0])
+
+    tables, types = examples(), {one.name: one.type for one in fields(Settings)}
+    assert tables.pop("").keys() == types.keys()
+    for name, shown in tables.items():
+        assert shown.keys() == {one.name for one in fields(section(types[name]))}
 
 
 def test_a_file_from_windows_and_one_with_a_bare_quantity(tmp_path):

@@ -3,11 +3,13 @@
 import tomllib
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import impactx_scans
 import numpy as np
 import pytest
 from impactx_scans import CASES, stored, write_scan
+from scan_space_charge import cores_held
 
 import openpmd_axikde as ak
 from openpmd_axikde.scans import measurements, summary
@@ -58,6 +60,21 @@ def test_a_quadrupole_scan_is_right_with_space_charge_and_wrong_without(h_minus)
     for fit, profile in zip(h_minus.reconstruction.fits, h_minus.cleaned.profiles, strict=True):
         assert np.array_equal(fit.position, profile.position)
         assert fit.chi2 < 3
+
+
+def test_the_intervals_of_a_waterbags_cores_hold(h_minus):
+    """The fit rounds its sharp edge, so the 99% ellipse is the hardest."""
+    assert all(cores_held(CASES["h_minus"], h_minus.report))
+
+
+@pytest.mark.parametrize(("sigma_delta", "chirp"), [(0, 0), (2e-3, 0.8)])
+def test_a_tracked_sample_needs_no_momentum_spread_of_its_own(h_minus, sigma_delta, chirp):
+    plane = ak.Longitudinal(sigma_z=2.5e-3, sigma_delta=sigma_delta, chirp=chirp)
+    result = replace(h_minus.reconstruction, longitudinal=plane)
+    wanted = plane.covariance(1.1 * result.covariance)
+    envelope = SimpleNamespace(point=None, covariance=lambda _: wanted)
+    points = rounds._sample(result, envelope, np.random.default_rng(0))
+    np.testing.assert_allclose(np.cov(points.T), wanted, rtol=0, atol=1e-12)
 
 
 def test_the_beam_at_another_place_is_the_tracked_one(h_minus):
