@@ -70,6 +70,7 @@ class Spectrum:
         self._basis = basis = _basis(grid, first, len(charge), waves)
         self._coefficients = self._transform(charge[max(2 * first - 1, 0) :])
 
+        # The benefit of each pair of bandwidths, (modes, h_r, h_z).
         power = basis.pairs @ np.square(self._coefficients).reshape(len(basis.shapes), -1)
         power = power.reshape(*basis.across.shape, -1) * basis.field[..., None]
         across, along = squares.sum(axis=1), squares.sum(axis=0)
@@ -116,6 +117,7 @@ class Spectrum:
             presence[mode] = 1
             scores[mode, max(basis.widths_r.searchsorted(h_r), 1) :] = -np.inf
             scores[mode, :, max(basis.widths_z.searchsorted(h_z), 1) :] = -np.inf
+        # The kernels are averaged with the weights softmax(score / temperature).
         scores -= scores.max(axis=(1, 2), keepdims=True)
         chance = np.exp(np.maximum(scores / _TEMPERATURE, -50))
         chance /= chance.sum(axis=(1, 2), keepdims=True)
@@ -130,7 +132,8 @@ class Spectrum:
     def pull_back(self, density_bar: Floats) -> tuple[Floats, Floats]:
         """The adjoint of the last `best_density`, which includes its choice of kernels.
 
-        It takes the gradient by the density to those by the charge and by the squares.
+        It takes the gradient by the density to those by the charge and by the squares. A name that
+        ends in `_bar` is the gradient with respect to that quantity.
         """
         chance, presence, strength, gains = self._choice
         basis, modes, count = self._basis, len(gains), len(density_bar)
@@ -138,26 +141,26 @@ class Spectrum:
         coefficients, smoothed_bar = self._coefficients[:count], self._transform(density_bar)
         gains_bar = np.tensordot(basis.pairs[:modes, :count], smoothed_bar * coefficients, 1)
         chance_bar = across @ gains_bar @ along.T * strength
+
+        # Through the softmax of the scores, and the fade-in by the best of them.
         mean = (chance * chance_bar).sum(axis=(1, 2))
         scores, line = self._scores[:modes], self._line
         unit, noise = (part[:modes] for part in self._noise)
         scores_bar = chance * (chance_bar - mean[:, None, None]) / _TEMPERATURE
         for mode in np.flatnonzero((presence > 0) & (presence < 1)):
-            scores_bar[mode].flat[scores[mode].argmax()] += (
-                mean[mode] / presence[mode] / SIGNIFICANT
-            )
+            best = scores[mode].argmax()
+            scores_bar[mode].flat[best] += mean[mode] / presence[mode] / SIGNIFICANT
 
+        # To the power of the coefficients.
         benefit_bar = scores_bar / unit[:, None, None]
-        power_bar = (
-            2 * across.swapaxes(1, 2) @ benefit_bar @ along
-            - across.swapaxes(1, 2) ** 2 @ benefit_bar @ along**2
-        )
+        across = across.swapaxes(1, 2)
+        power_bar = 2 * across @ benefit_bar @ along - across**2 @ benefit_bar @ along**2
         power_bar *= basis.field[:modes, :, None]
         charge_bar = gains[which] * smoothed_bar + 2 * coefficients * power_bar[which]
+
+        # To the noise, which depends on Σq² of each ring and of each slice.
         log_unit_bar = -(scores_bar * scores).sum(axis=(1, 2))
-        noise_bar = (
-            across.swapaxes(1, 2) @ benefit_bar @ (-2 * _NOISE_PENALTY * along @ basis.noise_along)
-        )
+        noise_bar = across @ benefit_bar @ (-2 * _NOISE_PENALTY * along @ basis.noise_along)
         noise_bar += (log_unit_bar / noise.sum(axis=1))[:, None]
         rings_bar = np.einsum("mik,mk->i", basis.noise_across[:modes], noise_bar)
         peaked = line / self._grid.lengths
@@ -174,6 +177,8 @@ class Spectrum:
 
 
 class _Basis(NamedTuple):
+    """What a Spectrum needs that depends on the grid alone."""
+
     shapes: Floats  # (components, nr, nr): radial eigenmodes in columns, orthonormal by area
     modes: NDArray[np.intp]  # the mode of each component, counted from the first
     pairs: Floats  # (modes, components): 1 where a component belongs to a mode
@@ -226,10 +231,12 @@ def _basis(grid: Grid, first: int, components: int, waves: int | None) -> _Basis
 
 
 def _ladder(step: float, length: float) -> Floats:
+    """Bandwidths a factor of √2 apart, from half a step to a quarter of the length."""
     return step * np.sqrt(2) ** np.arange(-2, 2 * np.log2(max(length / step / 4, 1)))
 
 
 def _corrected_kernel(squares: Floats) -> Floats:
+    """1 − (1 − K)³ at these k²h²."""
     return 1 + np.expm1(-squares / 2) ** 3
 
 

@@ -6,7 +6,7 @@ This is the mode m = 0 alone. `azimuthal` bins more modes, and takes over twice 
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -96,7 +96,7 @@ def bin_particles(
     x, y and z are in m and q·scale in C, each (n,) or a number. Without y, x is the radius.
     """
     columns = as_columns(x=x, y=0.0 if y is None else y, z=z, q=q)
-    total, mesh = len(columns[0]), _mesh_constants(grid)
+    total, mesh = len(columns[0]), _mesh_of(grid)
     direct = all(c.dtype == np.float64 and c.flags.c_contiguous for c in columns)
 
     def task(span: slice) -> tuple[Floats, Floats]:
@@ -138,7 +138,7 @@ def bin_particles(
 
 def on_mesh(squared_radius: Floats, z: Floats, grid: Grid) -> NDArray[np.bool_]:
     """Which particles `bin_particles` keeps, from x² + y² in m² and z in m, each (n,)."""
-    return _is_inside.py_func(squared_radius, z, _mesh_constants(grid))  # type: ignore[attr-defined]
+    return _is_inside.py_func(squared_radius, z, _mesh_of(grid))  # type: ignore[attr-defined]
 
 
 def particles_inside(
@@ -153,13 +153,27 @@ def particles_inside(
     return np.minimum(np.sqrt(square[inside]), grid.r_max), z[inside], q[inside]
 
 
+class _Mesh(NamedTuple):
+    """A Grid, in a form that kernels accept."""
+
+    most_square: float  # the limits of x² + y² and of z
+    least_z: float
+    most_z: float
+    z_min: float
+    per_dr: float
+    per_dz: float
+    r_offset: float
+    z_offset: float
+    period: float  # in steps; 0 for none
+
+
 @lru_cache(maxsize=8)
-def _mesh_constants(grid: Grid) -> tuple[float, ...]:
+def _mesh_of(grid: Grid) -> _Mesh:
     # The slack keeps a particle at r_max inside, however its radius was rounded.
-    square_limit = grid.r_max**2 * (1 + 6 * math.ulp(1.0))
+    most_square = grid.r_max**2 * (1 + 6 * math.ulp(1.0))
     z_limits = (-1e300, 1e300) if grid.periodic_z else (grid.z_min, grid.z_max)
-    period = float(grid.z_period) if grid.periodic_z else 0.0
-    return square_limit, *z_limits, 1 / grid.dr, 1 / grid.dz, grid.z_min, *grid.offsets, period
+    steps, period = (1 / grid.dr, 1 / grid.dz), float(grid.z_period * grid.periodic_z)
+    return _Mesh(most_square, *z_limits, grid.z_min, *steps, *grid.offsets, period)
 
 
 def close_period(sums: Floats, grid: Grid) -> None:
@@ -171,8 +185,8 @@ def close_period(sums: Floats, grid: Grid) -> None:
 
 
 @inline
-def _is_inside(square: Any, z: Any, mesh: tuple[float, ...]) -> Any:
-    return (square <= mesh[0]) & (z >= mesh[1]) & (z <= mesh[2])
+def _is_inside(square: Any, z: Any, mesh: _Mesh) -> Any:
+    return (square <= mesh.most_square) & (z >= mesh.least_z) & (z <= mesh.most_z)
 
 
 @kernel
@@ -182,14 +196,14 @@ def _bin(
     z: Floats,
     q: Floats,
     scale: float,
-    mesh: tuple[float, ...],
+    mesh: _Mesh,
     nearest: bool,
     sums: Floats,
     tallies: Floats,
 ) -> None:
     """Add to `sums`, and to `tallies` the positive and the negative charge; the count and charge
     outside, which is NaN if any input is not finite; and the moments."""
-    per_dr, per_dz, z_min, r_offset, z_offset, period = mesh[3:]
+    _, _, _, z_min, per_dr, per_dz, r_offset, z_offset, period = mesh
     block = new_block()
     rows, columns, kept = block[1][0], block[1][1], block[1][2]
     total = size = outside = outside_charge = 0.0
@@ -210,12 +224,16 @@ def _bin(
             rows[k], kept[k] = np.sqrt(square) * per_dr - r_offset, charge
             columns[k] = (zs[k] - z_min) * per_dz - z_offset
         outside += left_out
-        for k in range(len(xs) if left_out else 0):
-            outside_charge += (0.0 if kept[k] else qs[k] * scale) + 0.0 * (xs[k] + ys[k] + zs[k])
-        for k in range(len(xs) if period else 0):
-            columns[k] -= period * np.floor(columns[k] / period)
-        for k in range(len(xs) if nearest else 0):
-            rows[k], columns[k] = np.floor(rows[k] + 0.5), np.floor(columns[k] + 0.5)
+        if left_out:
+            for k in range(len(xs)):
+                nan_unless_finite = 0.0 * (xs[k] + ys[k] + zs[k])
+                outside_charge += (0.0 if kept[k] else qs[k] * scale) + nan_unless_finite
+        if period:
+            for k in range(len(xs)):
+                columns[k] -= period * np.floor(columns[k] / period)
+        if nearest:
+            for k in range(len(xs)):
+                rows[k], columns[k] = np.floor(rows[k] + 0.5), np.floor(columns[k] + 0.5)
         for k in range(len(xs)):
             place(block, k, sums, rows[k], columns[k], kept[k])
         scatter(block, len(xs), sums, (xs, ys, zs, qs))

@@ -31,9 +31,9 @@ class Shares(NamedTuple):
 
 def hats(positions: Floats, size: int, periodic: bool = False) -> Shares:
     """Linear shares of fractional positions, (n,), among the integers below `size`."""
-    targets, weights = np.empty((len(positions), 2), np.intp), np.empty((len(positions), 2))
-    _hats(np.ascontiguousarray(positions, float), size, periodic, targets, weights)
-    return Shares(targets, weights, size)
+    targets = np.floor(positions).astype(np.intp)[:, None] + np.arange(2)
+    weights = 1 - np.abs(positions[:, None] - targets)
+    return Shares(targets % size if periodic else targets.clip(0, size - 1), weights, size)
 
 
 def spread(across: Shares, along: Shares, values: Floats, square: bool = False) -> Floats:
@@ -44,17 +44,6 @@ def spread(across: Shares, along: Shares, values: Floats, square: bool = False) 
 def collect(across: Shares, along: Shares, values: Floats) -> Floats:
     """Collect a 2D array along both axes."""
     return across.collect(along.collect(values.T).T)
-
-
-@kernel
-def _hats(
-    positions: Floats, size: int, periodic: bool, targets: NDArray[np.intp], weights: Floats
-) -> None:
-    for point, position in enumerate(positions):
-        for tap in range(2):
-            target = int(np.floor(position)) + tap
-            targets[point, tap] = target % size if periodic else min(max(target, 0), size - 1)
-            weights[point, tap] = 1 - abs(position - target)
 
 
 @kernel

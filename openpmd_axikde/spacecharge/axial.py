@@ -91,10 +91,7 @@ def _sweep(
 
 @kernel
 def sharpened(values: Floats, amount: float) -> Floats:
-    """Take `amount` times the second difference off (batch, nz, modes), mirrored at the ends of z.
-
-    Linear binning and linear interpolation each add a twelfth of it.
-    """
+    """Take `amount` times the second difference off (batch, nz, modes), mirrored at the ends."""
     result, last = np.empty_like(values), values.shape[1] - 1
     for k in range(len(values)):
         for j in range(last + 1):

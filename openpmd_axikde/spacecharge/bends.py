@@ -22,7 +22,7 @@ _BENT = 1.4
 _HOPELESS = 8.0  # here it is 10% off
 _MOST_CUTS = 6  # each into two
 _PARTICLES_A_SLICE = 6  # on average over the whole mesh, of which the bunch fills a third
-_FEWEST = 64  # particles; in fewer, noise alone can make the slices look thin
+_FEWEST = 128  # particles; in fewer, noise alone can make the slices look thin
 _OVERLAP = 0.5  # rms sizes, to each side of a cut. A sharper cut makes Ez noisier.
 _NO_WIDTH = 0.01  # rms sizes: a sheet is not bent by the rounding of its positions
 

@@ -128,7 +128,7 @@ def _require_convergence(field: BunchField, options: Options) -> None:
     if part > _UNCONVERGED**2 * whole:
         raise ValueError(
             "the field of this beam would be over 10% off: it has finer structure around its "
-            f"centroid than {MODES[-1]} azimuthal modes hold, as particles on a few spokes have. "
+            f"centroid than {MODES[-1]} azimuthal modes hold, as an array of thin beamlets has. "
             "Give modes=64 for more, or modes=1 to average over the angle"
         )
 

@@ -6,8 +6,12 @@ is still diagonal in plane waves exp(ik·X) of direction ψ:
 
     (k²·|A e_ψ|² − ∂²/∂z²/γ²)·φ̂ = ρ̂/ε₀.
 
-A Hankel transform takes each mode to k, and a sum over the modes to ψ. Each wave is solved exactly
-along z, and the same steps in reverse give the modes of −∇φ.
+A Hankel transform takes each mode to k, and a sum over the modes to ψ:
+
+    ρ̂(k, ψ) = Σ_m (−i)^m·(cos mψ or sin mψ)·∫ ρ_m(r)·J_m(kr)·2πr dr.
+
+Each wave is solved exactly along z, and the same steps in reverse give the modes of −∇φ. As φ is
+real, half a turn of ψ is enough, and the real and imaginary parts are kept side by side.
 """
 
 import math
@@ -32,6 +36,8 @@ _LOWEST = 1e-14
 _LONGEST = 50.0
 # At each of these aspect ratios the field needs two more modes.
 _OVALITIES = (1.02, 1.3, 2.2, 5.0)
+# Linear binning, and likewise linear interpolation, adds this much of the second difference.
+_BLUR = 1 / 12
 
 
 class Quadrature(NamedTuple):
@@ -78,20 +84,20 @@ class BunchSolver:
         stretch = 1.0 if length else gamma * self._length * grid.dz
         self._k = stretch * np.outer(k[:kept], np.tile(np.abs(wave), 2)).ravel()
 
+        # From the modes to the directions, and back to the modes of the three slopes.
         m = orders(self.components)
         phases = 1j ** m[:, None] * harmonics(angles, self.components)
         scale = stretch**2 / (epsilon_0 * long * short * self._length)
         self._to_angles = scale * np.hstack([phases.real, -phases.imag])[:components]
         back = np.array([-1j * wave.real, -1j * wave.imag, np.ones(len(psi))])[:, None] * phases
         back *= steps * np.where(m, 2, 1)[:, None] / (2 * np.pi**2)
-        self._from_angles = np.concatenate([back.real, -back.imag], axis=2).reshape(
-            -1, 2 * len(psi)
-        )
+        back = back.reshape(-1, len(psi))
+        self._from_angles = np.hstack([back.real, -back.imag])
 
     def __call__(self, density: Floats) -> list[Floats]:
         """−∇φ in V/m, (3, components, nr, nz), of the bunch and then of any image."""
         grid = self._grid
-        waves = sharpened(density.transpose(0, 2, 1) @ self._to_waves, 1 / 6)
+        waves = sharpened(density.transpose(0, 2, 1) @ self._to_waves, 2 * _BLUR)
         source = (waves.reshape(len(waves), -1).T @ self._to_angles).reshape(grid.nz, -1)
         if self._coasting:
             return [self._field(source / self._k**2)]
@@ -110,7 +116,7 @@ class BunchSolver:
         source = (waves.reshape(len(self._from_angles), -1).T @ self._from_angles).reshape(nz, -1)
         potential = source / self._k**2 if self._coasting else solve_open(source, self._k, 0.0)[0]
         waves = self._to_angles @ potential.reshape(-1, self._to_angles.shape[1]).T
-        waves = sharpened(waves.reshape(len(waves), nz, -1), 1 / 6)
+        waves = sharpened(waves.reshape(len(waves), nz, -1), 2 * _BLUR)
         return self._to_waves @ waves.transpose(0, 2, 1)
 
     def _field(self, potential: Floats) -> Floats:
@@ -163,6 +169,7 @@ def _hankel(nr: int, r_max: float, sources: int, fields: int) -> tuple[Floats, F
 
 @lru_cache(maxsize=16)
 def _wavenumbers(nr: int, r_max: float) -> tuple[Floats, Floats]:
+    """Nodes and weights for ∫ dk: the trapezoidal rule in t, where k ∝ ln(1 + exp t)."""
     step = np.pi / r_max
     t = _LOG_STEP * np.arange(nr - 1, math.log(_LOWEST) / _LOG_STEP, -1)
     k = step / _LOG_STEP * np.logaddexp(0, t)
@@ -180,6 +187,6 @@ def _bessel(k: Floats, nr: int, r_max: float, highest: int) -> Floats:
         small = x <= m
         values[m] = 2 * (m - 1) / np.where(small, 1, x) * values[m - 1] - values[m - 2]
         values[m, small] = special.jv(m, x[small])
-    values = sharpened(values, 1 / 12)[:, 1:-1]
+    values = sharpened(values, _BLUR)[:, 1:-1]
     values[1:, 0] = 0
     return np.where(np.abs(values) > 1e-18, values, 0.0)  # denormal products are slow

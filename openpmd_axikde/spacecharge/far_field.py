@@ -22,6 +22,7 @@ from .bunch import Bunch
 _LOG_STEP = 0.5  # Δln s
 _WIDTHS = 128  # they span 28 decades
 _WIDEST = 30.0  # wider Gaussians than this many distances add nothing to the field
+_FAINT = 12.0  # a Gaussian whose exponent is below minus this adds nothing either
 _TABLE_STEP = 0.03  # of Λ_s, in asinh(z/σz)
 _POINT_LIKE = 100.0  # beyond so many rms sizes the bunch is a point charge
 
@@ -79,7 +80,7 @@ def _sum_gaussians(
         fx = fy = fz = 0.0
         for s in range(min(int(widest), _WIDTHS - 1), -1, -1):
             exponent = (x * x * per_a[s] + y * y * per_b[s]) / 2
-            if exponent > 12:
+            if exponent > _FAINT:
                 break
             line, slope = total, 0.0
             if size:

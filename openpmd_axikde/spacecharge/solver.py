@@ -78,22 +78,16 @@ class FieldSolver:
         gamma = float(gamma)
 
         components = rho.reshape(-1, *grid.shape)
-        eigenmodes = radial_modes(
-            grid.nr, grid.centering[0], self._wall(gamma), len(components) // 2 + 1
-        )
+        count, m = len(components) // 2 + 1, orders(len(components))
+        eigenmodes = radial_modes(grid.nr, grid.centering[0], self._wall(gamma), count)
         stretch = gamma * grid.dz / grid.dr
         scale = (grid.areas * stretch**2 / epsilon_0)[:, None]
         solve = self._periodic if grid.periodic_z else self._bounded
-        solutions = [
-            solve(
-                product((component * scale).T, eigenmodes[m][1]),
-                eigenmodes[m][0] * stretch,
-                eigenmodes[m][1],
-            )
-            for m, component in zip(orders(len(components)), components, strict=True)
-        ]
+        solutions = []
+        for component, (k, shapes) in zip(components, (eigenmodes[i] for i in m), strict=True):
+            solutions.append(solve(product((component * scale).T, shapes), k * stretch, shapes))
         phi, slope, *image = (
-            np.array(part) if len(part) > 1 else part[0][None]
+            np.array(part) if len(part) > 1 else part[0][None]  # one component needs no copy
             for part in zip(*solutions, strict=True)
         )
         if grid.periodic_z and self._pipe == math.inf:  # no zero of potential at infinity

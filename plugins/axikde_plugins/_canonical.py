@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
-from numpy.typing import NDArray
 from scipy.constants import c
 
 import openpmd_axikde as ak
+from openpmd_axikde.arrays import Floats
 from openpmd_axikde.jit import kernel
-
-Floats = NDArray[np.float64]
 
 
 @register_jitable

@@ -15,12 +15,10 @@ from importlib.metadata import version
 from typing import NoReturn, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.constants import c, e, epsilon_0, m_e
 
 import openpmd_axikde as ak
-
-Floats = NDArray[np.float64]
+from openpmd_axikde.arrays import Floats
 
 _MODELS = "wake_t.physics_models.plasma_wakefields."
 _DEPOSIT = "deposit_bunch_charge"
@@ -156,10 +154,8 @@ def _check_layout() -> None:
     }
     if holders != {_DEFINED_IN, *_CALLED_IN}:
         raise unknown(f"{_DEPOSIT} is used in {sorted(holders)}")
-    if (
-        list(inspect.signature(native).parameters)
-        != list(inspect.signature(Hook._deposit).parameters)[1:]
-    ):
+    _, *ours = inspect.signature(Hook._deposit).parameters
+    if list(inspect.signature(native).parameters) != ours:
         raise unknown(f"{_DEPOSIT} has other arguments")
 
     # One unit of charge on the point i = 2, j = 3 of a mesh with unit steps.

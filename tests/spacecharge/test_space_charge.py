@@ -351,3 +351,7 @@ def test_beams_without_a_usable_field_are_refused_with_the_cause():
     coil = np.array([0.01 * x + np.cos(12 * z), 0.01 * y + np.sin(12 * z), z]) * MM
     with pytest.raises(ValueError, match="over 10% off: it has finer structure"):
         ak.SpaceCharge().fields(electrons(coil, 1000.0))
+    row, place = np.divmod(np.arange(len(x)) % 25, 5)
+    pencils = np.array([row + 0.02 * x, place + 0.02 * y, 2 * z]) * MM / 2
+    with pytest.raises(ValueError, match="32 azimuthal modes"):
+        ak.SpaceCharge().fields(electrons(pencils, 5.0))

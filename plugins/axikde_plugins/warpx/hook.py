@@ -36,11 +36,8 @@ def install(
         pywarpx.geometry.dims = "RZ"  # callbacks need the library, which is chosen by geometry
     check_build(library.libwarpx_so.Config)
     if species is not None:
-        species = (
-            [species]
-            if isinstance(species, str) or not isinstance(species, Iterable)
-            else list(species)
-        )
+        single = isinstance(species, str) or not isinstance(species, Iterable)
+        species = [species] if single else list(species)
         if not species:
             raise ValueError("species is empty: leave it out to deposit every species")
 

@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import openpmd_axikde as ak
+from openpmd_axikde.arrays import Floats
 from openpmd_axikde.constants import c
 
-Floats = NDArray[np.float64]
 Key = tuple[int, int]  # of a tile: its box, and its place in that box
 
 # The charge of an ionisable particle is its species' charge times this attribute.
@@ -78,7 +78,9 @@ class StandIns:
         tiles = self._container.get_particles(0)
         arrays = [tile.get_struct_of_arrays() for tile in tiles.values() if tile.size]
         grid = self._depositor.grid
-        r, z, weight = self._joined(arrays)
+        r, z, weight = self._joined(arrays, ("r", "z", "w"))
+        if arrays and self._level is not None:
+            weight *= np.concatenate([tile.get_int_data(self._level) for tile in arrays])
         # WarpX keeps every particle inside, but the ends of a moving window drift by rounding.
         z -= z_min
         np.clip(z, 0, grid.z_max, out=z)
@@ -105,17 +107,15 @@ class StandIns:
             ours, theirs = self._swapped.pop()
             ours.swap(theirs)
 
-    def _joined(self, tiles: list[Any]) -> Floats:
-        """A copy of r, z and the weights, (3, n): one deposit is quicker than one for each tile."""
+    def _joined(self, tiles: list[Any], names: tuple[str, ...]) -> Floats:
+        """Three columns of all tiles, (3, n), until the next call. One deposit serves them all."""
         count = sum(tile.size for tile in tiles)
         if count > self._buffer.shape[1]:  # fresh memory would cost more than the deposit
             self._buffer = np.empty((3, count + count // 8))
         joined = self._buffer[:, :count]
         if tiles:
-            for row, name in zip(joined, ("r", "z", "w"), strict=True):
+            for row, name in zip(joined, names, strict=True):
                 np.concatenate([self._view(tile, name) for tile in tiles], out=row)
-            if self._level is not None:
-                joined[2] *= np.concatenate([tile.get_int_data(self._level) for tile in tiles])
         return joined
 
     def _view(self, tile: Any, name: str) -> Floats:
@@ -123,13 +123,9 @@ class StandIns:
 
     def _mean_momentum(self, tiles: list[Any]) -> Floats:
         """γv, m/s, (3,), of the relativistic solver's frame: the mean velocity, without weights."""
-        total = np.zeros(3)
-        if tiles:
-            u = self._buffer[:, : sum(tile.size for tile in tiles)]
-            for row, name in zip(u, _MOMENTA, strict=True):
-                np.concatenate([self._view(tile, name) for tile in tiles], out=row)
-            # Not BLAS, whose threads would compete with WarpX's.
-            total = np.einsum("in,n->i", u, 1 / np.sqrt(c**2 + np.einsum("in,in->n", u, u)))
+        u = self._joined(tiles, _MOMENTA)
+        # Not BLAS, whose threads would compete with WarpX's.
+        total = np.einsum("in,n->i", u, 1 / np.sqrt(c**2 + np.einsum("in,in->n", u, u)))
         beta = self._over_ranks(total) / self._depositor.report.count
         return c * beta / math.sqrt(1 - beta @ beta)
 
