@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats
+from ..mesh.noise import array_smooth_step
 from .particles import WEIGHT, Z
 
 _GROUP = 12  # neighbouring particles whose span measures the line density
@@ -10,8 +11,11 @@ _CONTRAST = 30.0  # of the peaks on both sides over a valley; chance alone gives
 _MOST_BUNCHES = 64  # a longer train is treated as one modulated bunch
 
 
-def gaps_between_bunches(z: Floats) -> Floats:
-    """The deep valleys in the line density of a sample of z: middles and widths, (2, gaps)."""
+def gaps_between_bunches(z: Floats, resolution: float) -> Floats:
+    """The deep valleys in the line density of a sample of z: middles and widths, (2, gaps).
+
+    Those narrower than the `resolution` are not to be shown, and part nothing.
+    """
     gaps: list[tuple[float, float]] = []
     pending = [np.unique(z)]
     while pending and len(gaps) < _MOST_BUNCHES:
@@ -20,7 +24,7 @@ def gaps_between_bunches(z: Floats) -> Floats:
         if len(spans) < 3:
             continue
         behind, ahead = np.minimum.accumulate(spans), np.minimum.accumulate(spans[::-1])[::-1]
-        contrast = spans / np.maximum(behind, ahead)
+        contrast = (spans > resolution) * spans / np.maximum(behind, ahead)
         if contrast[valley := int(np.argmax(contrast))] > _CONTRAST:
             start = _GROUP * valley
             after = start + 1 + np.argmax(np.diff(z[start : start + _GROUP + 1]))
@@ -48,7 +52,6 @@ def parted(block: Floats, gaps: Floats) -> list[Floats]:
     for bunch in range(len(middles) + 1):
         inside = np.abs(places - bunch) < 1
         part = block.compress(inside, axis=1)
-        share = 1 - np.abs(places[inside] - bunch)
-        part[WEIGHT] *= share * share * (3 - 2 * share)
+        part[WEIGHT] *= array_smooth_step(1 - np.abs(places[inside] - bunch), (0, 1))
         parts.append(part)
     return parts

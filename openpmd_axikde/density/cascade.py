@@ -3,14 +3,20 @@
 A smooth first guess is compared with the counts at every combination of scales, one for each
 axis. Where the two differ by more than shot noise, the guess is multiplied by their smoothed
 ratio. So it never turns negative, and it is sharp only where, and only along the axes that, the
-particles demand.
+particles demand. With n and μ the particles that are seen and expected under a spline,
+
+    μ ← μ·[1 + g·(n/μ − 1)],    g = max(0, 1 − χ₀²/χ²),    χ² = Σ 4·(√(n + ⅜) − √(μ + ⅜))².
+
+That is James and Stein's shrinkage, on Anscombe's transform of the counts. χ² is summed over a
+window of knots, and χ₀² is what shot noise could give there.
 
 The first axis is r, from zero. The others have an odd number of points, with zero in the middle.
-A coarse lattice has a few ghost rows at r < 0, which hold the image of the beam through the axis.
+A scale is a grid of cubic B-splines, whose knots lie some mesh steps apart. It has a few ghost rows
+at r < 0, which hold the image of the beam through the axis.
 """
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import lru_cache
 from itertools import product
 from operator import truediv
@@ -23,22 +29,22 @@ from ..arrays import Floats
 from ..jit import kernel
 from .guess import marginal
 
-Steps = tuple[int, ...]  # of a lattice, along each axis, in steps of the mesh
+Steps = tuple[int, ...]  # between knots, along each axis, in steps of the mesh
 
 _SELF_OVERLAP = 151 / 315  # ∫B² for the cubic B-spline: the variance of a smoothed count, over it
 _NEIGHBOUR_OVERLAP = 1.5  # Σρ² along an axis, for the correlations ρ of smoothed counts
-_WINDOW = 2.0  # lattice steps over which evidence is pooled
+_SPARSE = 1.3  # under pure noise, a term of χ² has a mean of about 1 − exp(−this·μ)
+_WINDOW = 2.0  # knots over which evidence is pooled
 _MARGIN = 0.5  # standard deviations of evidence that are put down to chance ...
 _AXIS_MARGIN = 3.0  # ... and more at the axis, as far as it is a small part of the beam
 _OVERALL_MARGIN = 1.7  # standard deviations, for the sum over the whole beam
 _LOCAL_ONLY = 4.0  # a squared score above this is no evidence about other places
 _CLIPPED_LOSS = 3.0  # how much of a signal's power that limit and the margin take away
 _EDGE_POWER = 4  # of the gain: a correction counts as an edge or a peak only near a gain of one
-_REPEATS = 2
-_ROUND_TRIP = 0.8  # the width of two splines in a row, in lattice steps
-_NEGLIGIBLE = 1.0  # a correction's square, in variances of the noise
+_REPEATS = 2  # of the deconvolution
+_ROUND_TRIP = 0.8  # the width of two splines in a row, in knots
 _GHOSTS = 1 + math.ceil(2.5 * _WINDOW)
-_FINE = 0.3  # lattice steps below this many beam sizes
+_FINE = 0.3  # a scale is fine below this many beam sizes
 _FEWEST = 3.0  # particles under a kernel, below which nothing can stand out
 
 
@@ -59,13 +65,13 @@ def refine(
 ) -> tuple[Floats, Floats]:
     """The expected counts, given a positive `guess` of them, Σw as `counts` and Σw² as `squares`.
 
-    The beam's image has the axes `mirrored` reversed. `excess` holds the `excess_noise` of some
+    The beam's image has the axes `mirrored` reversed. `excess` holds the `excess_by_scale` of some
     axes. The second result is the outline: the guess with only the corrections that are far above
-    the noise, such as edges and peaks. Lattice steps above `coarsest` are left out.
+    the noise, such as edges and peaks. Scales of over `coarsest` steps are left out.
     """
     typical_weight = squares.sum() / counts.sum()
     meshes = counts, squares, guess.copy(), guess.copy()
-    seen, noise, expected, outline = (_Pyramid(mesh, mirrored) for mesh in meshes)
+    seen, noise, expected, outline = (_SplineSums(mesh, mirrored) for mesh in meshes)
     widths = _widths(counts)
     too_fine: list[Steps] = []
     corrected: set[Steps] = set()
@@ -77,10 +83,7 @@ def refine(
         observed, ghosts = seen.at(steps), _ghosts(len(counts), steps[0])
         # The weight of one particle nearby, shrunk to the typical one where there are few.
         unit = (noise.at(steps) + typical_weight**2 / 4) / (observed + typical_weight / 4)
-        times = (each[: steps[axis].bit_length()][-1] for axis, each in excess.items())
-        unit *= max(times) * _SELF_OVERLAP ** len(steps)
-        centre = (n // 2 if axis in mirrored else slice(None) for axis, n in enumerate(unit.shape))
-        unit[(ghosts, *list(centre)[1:])] *= 2  # a particle and its image fall under one kernel
+        unit *= _excess_at(steps, excess) * _SELF_OVERLAP ** len(steps)
         particles = observed / unit
         if particles.max() < _FEWEST:
             too_fine.append(steps)
@@ -88,12 +91,10 @@ def refine(
         model = np.maximum(expected.at(steps), 1e-100)
         if (gain := _gain(particles, model / unit, ghosts)) is None:
             continue
-        change = gain * (observed / model - 1)
-        if np.sum(change * change * model / unit) > _NEGLIGIBLE:
-            factors = _sharpened(1 + change, gain, observed, model)
-            expected.multiply(factors, steps)
-            outline.multiply(1 + (factors - 1) * gain**_EDGE_POWER, steps)
-            corrected.add(steps)
+        factors = _corrections(gain, observed, model)
+        expected.multiply(factors, steps)
+        outline.multiply(1 + (factors - 1) * gain**_EDGE_POWER, steps)
+        corrected.add(steps)
     return expected.values, outline.values
 
 
@@ -102,6 +103,11 @@ def blur(values: Floats, width: float) -> Floats:
     for length in values.shape:
         values = _apply(_window(length, width), values)
     return values
+
+
+def _excess_at(steps: Steps, excess: Mapping[int, Floats]) -> float:
+    """The noise over Poisson's at this scale, along the axis that has most."""
+    return max(each[min(steps[axis].bit_length(), len(each)) - 1] for axis, each in excess.items())
 
 
 def _widths(counts: Floats) -> list[float]:
@@ -115,7 +121,7 @@ def _widths(counts: Floats) -> list[float]:
 
 
 def _ladder(shape: Sequence[int], widths: Sequence[float]) -> list[Steps]:
-    """All combinations of lattice steps, in the order of their finest scale, coarsest first."""
+    """All combinations of scales, in the order of their finest one, coarsest first."""
     halves = shape[0] - 1, *(length // 2 for length in shape[1:])
     steps = [[2**level for level in range(half.bit_length() + 1)] for half in halves]
     return sorted(
@@ -131,33 +137,31 @@ def _is_promising(steps: Steps, widths: Sequence[float], corrected: Set[Steps]) 
 
 
 def _gain(observed: Floats, expected: Floats, ghosts: int) -> Floats | None:
-    """The share of the difference between two numbers of particles that is not noise, 0 to 1.
-
-    It is James and Stein's shrinkage 1 − threshold/χ², with χ² summed over a window. None stands
-    for zero everywhere.
-    """
-    scores = 4 * (np.sqrt(observed + 0.375) - np.sqrt(expected + 0.375)) ** 2  # Anscombe's, squared
-    chance = 1 - np.exp(-0.65 * np.minimum(observed + expected, 50))  # their mean under pure noise
+    """g, from the numbers of particles n and μ. None stands for zero everywhere."""
+    scores = 4 * (np.sqrt(observed + 3 / 8) - np.sqrt(expected + 3 / 8)) ** 2
+    particles = (observed + expected) / 2
+    chance = 1 - np.exp(-_SPARSE * np.minimum(particles, 25))  # the mean score under pure noise
     places = chance[ghosts:].sum() - chance[ghosts].sum() / 2
-    scatter = (
-        3 * (_NEIGHBOUR_OVERLAP / math.sqrt(2)) ** observed.ndim
-    )  # variance of χ² over its mean
+    scatter = 3 * (_NEIGHBOUR_OVERLAP / math.sqrt(2)) ** scores.ndim  # χ²'s variance over its mean
     gain, nearby = (blur(each, _WINDOW).reshape(len(chance), -1) for each in (scores, chance))
     if not _shrink(gain, nearby, places, scatter, ghosts):
         return None
+    signal = expected * _mean_contrast(scores[ghosts:], chance[ghosts:], particles[ghosts:])
+    return np.maximum(gain.reshape(scores.shape), signal / (1 + signal))
 
-    # Detail that fills the beam is likely to go on where particles are too few to prove it, as near
-    # the axis. Its mean contrast gives Wiener's gain S/(1 + S) there.
-    particles = (observed + expected)[ghosts:] / 2
+
+def _mean_contrast(scores: Floats, chance: Floats, particles: Floats) -> float:
+    """The mean of (n/μ − 1)² over the whole beam that is not noise.
+
+    Detail that fills the beam is likely to go on where particles are too few to prove it, as near
+    the axis. Times μ, this is the S of Wiener's gain S/(1 + S).
+    """
     weight = np.sqrt(particles)
-    excess = np.sum(weight * (np.minimum(scores, _LOCAL_ONLY) - chance)[ghosts:])
-    excess -= _OVERALL_MARGIN * math.sqrt(
-        2 * _NEIGHBOUR_OVERLAP**observed.ndim * np.sum(particles * chance[ghosts:])
+    surplus = np.sum(weight * (np.minimum(scores, _LOCAL_ONLY) - chance))
+    deviation = math.sqrt(2 * _NEIGHBOUR_OVERLAP**scores.ndim * np.sum(particles * chance))
+    return (
+        _CLIPPED_LOSS * max(surplus - _OVERALL_MARGIN * deviation, 0) / np.sum(weight * particles)
     )
-    signal = (observed + expected) * (
-        _CLIPPED_LOSS / 2 * max(excess, 0) / np.sum(weight * particles)
-    )
-    return np.maximum(gain.reshape(observed.shape), signal / (1 + signal))
 
 
 @kernel
@@ -179,8 +183,12 @@ def _shrink(scores: Floats, nearby: Floats, places: float, scatter: float, ghost
     return found
 
 
-def _sharpened(factors: Floats, gain: Floats, observed: Floats, model: Floats) -> Floats:
-    """Richardson–Lucy steps, since factors are blurred once into the mesh and once out of it."""
+def _corrections(gain: Floats, observed: Floats, model: Floats) -> Floats:
+    """The factors 1 + g·(n/μ − 1), sharpened by steps of Richardson and Lucy's deconvolution.
+
+    That makes up for their being blurred once into the mesh and once out of it.
+    """
+    factors = 1 + gain * (observed / model - 1)
     weights = blur(model, _ROUND_TRIP)
     for _ in range(_REPEATS):
         achieved = model * (blur(model * factors, _ROUND_TRIP) / weights)
@@ -192,8 +200,8 @@ def _ghosts(length: int, step: int) -> int:
     return min(_GHOSTS, math.ceil((length - 1) / step) + 1)
 
 
-class _Pyramid:
-    """A mesh and its sums on coarse lattices."""
+class _SplineSums:
+    """A mesh and its sums under the splines of any scale."""
 
     def __init__(self, values: Floats, mirrored: tuple[int, ...]) -> None:
         self.values = values
@@ -252,32 +260,33 @@ def _banded(first: NDArray[np.intp], weights: Floats, values: Floats) -> Floats:
 
 @lru_cache(maxsize=256)
 def _splines(length: int, step: int, radial: bool) -> tuple[_Band, _Band]:
-    """The bands from a mesh to a lattice of cubic B-splines `step` apart, and back."""
+    """The bands from a mesh to cubic B-splines `step` apart, and back."""
     zero = 0 if radial else length // 2
     reach = math.ceil((length - 1 - zero) / step) + 1
     knots = zero + step * np.arange(-_ghosts(length, step) if radial else -reach, reach + 1)
-    points = np.arange(length)
 
-    def spline(offsets: NDArray[np.intp]) -> Floats:
-        distance = np.abs(offsets) / step
-        outer, inner = np.maximum(2 - distance, 0), np.maximum(1 - distance, 0)
+    def spline(offsets: Floats) -> Floats:
+        outer, inner = np.maximum(2 - np.abs(offsets), 0), np.maximum(1 - np.abs(offsets), 0)
         return (outer * outer * outer - 4 * inner * inner * inner) / 6
 
-    taps = min(4 * step - 1, length)
-    under = np.clip(knots - 2 * step + 1, 0, length - taps)[:, None] + np.arange(taps)
-    first = np.clip((points - knots[0]) // step - 1, 0, len(knots) - 4)
-    over = first[:, None] + np.arange(4)
     return (
-        _Band(under[:, 0].copy(), spline(under - knots[:, None])),
-        _Band(first, spline(knots[over] - points[:, None])),
+        _band(knots, length, 4 * step - 1, lambda offsets: spline(offsets / step)),
+        _band((np.arange(length) - knots[0]) / step, len(knots), 4, spline),
     )
 
 
 @lru_cache(maxsize=256)
 def _window(length: int, width: float) -> _Band:
     reach = math.ceil(2.5 * width)
-    taps, points = min(2 * reach + 1, length), np.arange(length)[:, None]
-    index = np.clip(points - reach, 0, length - taps) + np.arange(taps)
-    offsets = index - points
-    weights = np.exp(-0.5 * (offsets / width) ** 2) * (np.abs(offsets) <= reach)
-    return _Band(index[:, 0].copy(), weights)
+
+    def gaussian(offsets: Floats) -> Floats:
+        return np.exp(-0.5 * (offsets / width) ** 2) * (np.abs(offsets) <= reach)
+
+    return _band(np.arange(length), length, 2 * reach + 1, gaussian)
+
+
+def _band(centres: NDArray, length: int, taps: int, profile: Callable[[Floats], Floats]) -> _Band:
+    """Rows that hold profile(column − centre) on so many of `length` columns about each centre."""
+    first = np.floor(centres).astype(np.intp) - (taps - 1) // 2
+    first = first.clip(0, max(length - taps, 0))
+    return _Band(first, profile((first - centres)[:, None] + np.arange(min(taps, length))))

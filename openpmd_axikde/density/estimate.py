@@ -20,7 +20,7 @@ from .particles import ROWS, RP, TANGENTIAL, R, Source, Z, beam_columns, moves_f
 _FAR = 1e75  # beyond any beam, and safe to multiply
 
 Bandwidth = str | float | Sequence[float]
-Particles = Beam | Source | Mapping[str, ArrayLike | None]
+DensityInput = Beam | Source | Mapping[str, ArrayLike | None]
 
 _SPACES = [("r",), ("r", "rp"), ("r", "rp", "thetap")]
 _SPACES += [(*space, "z") for space in _SPACES]
@@ -55,7 +55,7 @@ class Density:
 
     def __init__(
         self,
-        particles: Particles,
+        particles: DensityInput,
         coordinates: str | Sequence[str] = "r",
         bandwidth: Bandwidth = "auto",
         *,
@@ -151,7 +151,7 @@ def checked_bandwidth(bandwidth: Any, coordinates: Sequence[str]) -> str | tuple
 
 
 def as_source(
-    particles: Particles, coordinates: Sequence[str], momenta: bool | None
+    particles: DensityInput, coordinates: Sequence[str], momenta: bool | None
 ) -> tuple[Source, bool]:
     """The particles as a source for these coordinates, and whether its velocities are momenta."""
     if isinstance(particles, Source):
@@ -185,11 +185,11 @@ def _scott(
     source: Source, rows: Sequence[int], dimensions: int, least: Mapping[int, float]
 ) -> tuple[float, ...]:
     """σ·n^(−1/(d + 4)), with Cartesian sizes σ; r counts twice among the d dimensions."""
-    mean, variance, totals = moments(source)
+    mean, variance, count = moments(source)
     squares = variance + mean**2
     speed = squares[RP] + squares[TANGENTIAL]
     sizes = np.sqrt([squares[R] / 2, speed / 2, speed / 2, variance[Z]])
-    widths = sizes * totals.effective_count ** (-1 / (dimensions + 4))
+    widths = sizes * count ** (-1 / (dimensions + 4))
     for row in rows:
         if not widths[row] and row not in least:
             raise NoSpread(row)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel
+from .binning import line_binning
 from .moments import ring_limits
 from .particles import RP, VELOCITIES, WEIGHT, R, Source, Z
 from .rings import MAX_TURNS, arcs_and_turns, new_rings, turn
@@ -106,9 +107,9 @@ class ExactEstimate:
             self._in_bandwidths(block)
             _add_rings(block, self._velocities, self._rows, first, shape, points, sums)
 
-        parts, totals = source.accumulate(lambda: np.zeros(shape.prod()), add)
+        parts, weight = source.accumulate(lambda: np.zeros(shape.prod()), add)
         sums = reduce(np.ndarray.__iadd__, parts)
-        sums /= totals.weight
+        sums /= weight
         return sums
 
     def _blurred(self, first: Floats, shape: NDArray[np.intp]) -> Floats:
@@ -130,15 +131,16 @@ class ExactEstimate:
 
     def _pooled(self, top: float) -> Source:
         """Far fewer particles with the same radial density out to `top` bandwidths."""
-        step, first = _POOL_STEP / self._per_width[R], np.array([-1.0])
-        shape = np.array([math.ceil((top + _REACH) / _POOL_STEP)])
+        step, nodes = _POOL_STEP / self._per_width[R], math.ceil((top + _REACH) / _POOL_STEP)
+        pools = line_binning(R, 0.0, step, nodes + 1)
 
         def add(sums: Floats, block: Floats) -> None:
-            bin_cubic(block, block.shape[1], self._rows, step, first, shape, sums)
+            np.minimum(block[R], step * (nodes - 0.5), out=block[R])  # the rest count, out of reach
+            pools.add(sums, block)
 
-        parts, _ = self._source.accumulate(lambda: np.zeros(shape), add)
-        weights = np.sum(parts, axis=0).clip(0)
-        return Source.of(x=(np.arange(len(weights)) + first) * step, y=0.0, weights=weights)
+        parts, _ = self._source.accumulate(pools.new_sums, add)
+        weights = np.sum([pools.totals(part)[0] for part in parts], axis=0)
+        return Source.of(x=step * np.arange(nodes + 1), y=0.0, weights=weights)
 
     def _direct_sums(self, points: Floats) -> Floats:
         order = np.argsort(points[0])

@@ -39,7 +39,7 @@ class NoSpread(ValueError):
         return f"the particles have no spread in {name}, so give a bandwidth or a resolution"
 
 
-class Frame(NamedTuple):
+class BeamFrame(NamedTuple):
     """The map from a polar block to squeezed coordinates. Arrays are indexed by the block's row."""
 
     scales: Floats  # (4,): the linear range, on the axis; 0 for a row that is not used
@@ -64,6 +64,11 @@ def squeeze(x: Any) -> Any:
     return x / (2.0 * root * (1.0 + root))
 
 
+def unsqueeze(s: Floats) -> Floats:
+    """x, where s = squeeze(x)."""
+    return s / squeeze_ratio(s)
+
+
 def squeeze_ratio(s: Floats) -> Floats:
     """s/x, where s = squeeze(x)."""
     return (1 - s * s) ** 2 / (4 * (1 + s * s))
@@ -75,6 +80,12 @@ def squeeze_slope(s: Floats) -> Floats:
     return (1 - square) ** 3 / (4 * (1 + square * (6 + square)))
 
 
+# The r and the z, in their linear ranges, at which a ridge is tabulated.
+_TABLE_POINTS = unsqueeze(
+    np.linspace([0, -1], 1, _TABLE_STEPS + 1).T[:, np.r_[: _TABLE_STEPS + 1, -1]] * (1 - 1e-9)
+)
+
+
 @inline
 def _look_up(table: Floats, fraction: float) -> float:
     position = fraction * _TABLE_STEPS
@@ -83,7 +94,7 @@ def _look_up(table: Floats, fraction: float) -> float:
 
 
 @kernel
-def to_frame(frame: Frame, block: Floats) -> None:
+def to_frame(frame: BeamFrame, block: Floats) -> None:
     """Turn a polar block, with r ≥ 0, into squeezed coordinates in place."""
     r, z = block[R], block[Z]
     per_r, has_z = 1 / frame.scales[R], frame.scales[Z] > 0
@@ -106,7 +117,9 @@ def to_frame(frame: Frame, block: Floats) -> None:
             velocity[k] = squeeze(velocity[k] / (scale * np.sqrt(1.0 + (radii[k] * flare) ** 2)))
 
 
-def fit_frame(pilot: Floats, steps: Mapping[int, float], resolution: Mapping[int, float]) -> Frame:
+def fit_frame(
+    pilot: Floats, steps: Mapping[int, float], resolution: Mapping[int, float]
+) -> BeamFrame:
     """The frame of a pilot block, for a mesh with `steps` a unit along each of the rows in use.
 
     Where the beam is thinner than its row's `resolution`, that becomes the length of a step.
@@ -128,7 +141,7 @@ def fit_frame(pilot: Floats, steps: Mapping[int, float], resolution: Mapping[int
         set_scale(Z, _core_size(np.abs(offsets), weight, _LINEAR_QUANTILES))
         z = offsets / scales[Z]
     for row in set(steps) & set(VELOCITIES):
-        residual, ridges[row] = _tabulate_ridge(r / scales[R], z, pilot[row], weight)
+        residual, ridges[row] = fit_ridge(r / scales[R], z, pilot[row], weight, _TABLE_POINTS)
         ridges[row] /= scales[R]
         speed = math.sqrt(quantiles(pilot[RP] ** 2 + pilot[TANGENTIAL] ** 2, weight, 0.9))
         if _is_cold(r, residual, speed):
@@ -138,7 +151,7 @@ def fit_frame(pilot: Floats, steps: Mapping[int, float], resolution: Mapping[int
         size = _core_size(np.abs(residual) / np.hypot(1, r * flare), weight, _LINEAR_QUANTILES)
         set_scale(row, size)
         flares[row] = flare * min(CORE * size / scales[row], 1.0)
-    return Frame(scales, z_centre, flares, ridges)
+    return BeamFrame(scales, z_centre, flares, ridges)
 
 
 def _evened(weight: Floats) -> Floats:
@@ -155,22 +168,6 @@ def _core_size(distances: Floats, weight: Floats, gaussian_quantiles: Floats) ->
         return math.sqrt(dot(weight, distances**2))
     # Among few particles, or with some exactly at the centre, the lowest quantile means nothing.
     return float(sizes[sizes > sizes[-1] * max(30 / len(distances), 1e-3)].min(initial=sizes[-1]))
-
-
-def _tabulate_ridge(
-    r: Floats, z: Floats | None, velocity: Floats, weight: Floats
-) -> tuple[Floats, Floats]:
-    """The ridge's two tables, and the residuals that they leave; r and z are in their scales."""
-    fractions = np.arange(_TABLE_STEPS + 2) / _TABLE_STEPS
-    tables, residual = np.zeros((2, len(fractions))), velocity
-    slopes = fit_ridge(r, z, velocity, weight)
-    for index, (values, start) in enumerate([(r, 0)] if z is None else [(r, 0), (z, -1)]):
-        squeezed = start + (1 - start) * fractions
-        inside = np.clip(squeezed, -1 + 1e-9, 1 - 1e-9)
-        tables[index] = slopes[index](inside / squeeze_ratio(inside))
-        places = np.tanh(np.arcsinh(values) / 4)
-        residual = residual - r * np.interp(places, squeezed, tables[index])
-    return residual, tables
 
 
 def _is_cold(r: Floats, residual: Floats, speed: float) -> bool:

@@ -7,13 +7,13 @@ from functools import reduce
 import numpy as np
 
 from ..arrays import Floats
-from .frame import squeeze_ratio, squeeze_slope
+from .frame import squeeze_ratio, squeeze_slope, unsqueeze
 
 # A Gaussian and five ever flatter tops, exp(−|x|^p), then three heavy tails, (1 + x²/ν)^−ν.
 _POWERS, _TAILS = np.array([2, 2.7, 4, 7, 16, 60, 2, 2, 2]), np.array([8, 3, 1.6])
 _PRIORS = np.array([1.0] + [0.1] * 8)
 _FAR = 30.0  # beam sizes, beyond which a particle counts no more towards a mean
-_POOLS_AN_E_FOLD = 48
+_POOLS_AN_E_FOLD = 32
 _TABLE_SIZE = 600
 _SEARCH_SPANS = 2.0, 0.67, 0.22, 0.074, 0.025, 0.008, 0.003  # of the log of the scale, in turn
 
@@ -25,7 +25,7 @@ def first_guess(counts: Floats, axes: Sequence[Floats], areas: Floats, particles
     by how likely each makes the `counts` of so many `particles`.
     """
     shares = counts / counts.sum()
-    xs = [s / squeeze_ratio(s) for s in axes]
+    xs = [unsqueeze(s) for s in axes]
     cells = [areas, *(np.ones(len(s)) for s in axes[1:])]
     sizes = [cell / squeeze_slope(s) for cell, s in zip(cells, axes, strict=True)]
     sizes[0] /= squeeze_ratio(axes[0])

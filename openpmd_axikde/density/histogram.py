@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
-from .estimate import Particles, as_source, checked_axes, checked_coordinates, require_few_points
+from .estimate import DensityInput, as_source, checked_axes, checked_coordinates, require_few_points
 from .frame import NoSpread
 from .moments import moments
 from .particles import ROWS, TANGENTIAL, WEIGHT, R, Source
 
 
 def histogram_density(
-    particles: Particles,
+    particles: DensityInput,
     *,
     bin_widths: Sequence[float] | None = None,
     momenta: bool | None = None,
@@ -52,16 +52,16 @@ def histogram_density(
         weights = np.divide(block[WEIGHT], block[R], np.zeros(block.shape[1]), where=block[R] > 0)
         sums += np.histogramdd(np.floor(block[rows].T / widths), edges, weights=weights)[0]
 
-    parts, totals = source.accumulate(lambda: np.zeros(shape), add)
+    parts, weight = source.accumulate(lambda: np.zeros(shape), add)
     holding = tuple(
         np.searchsorted(axis, index) - 1 for axis, index in zip(edges, bins, strict=True)
     )
-    return np.sum(parts, axis=0)[holding] / (2 * np.pi * totals.weight * widths.prod())
+    return np.sum(parts, axis=0)[holding] / (2 * np.pi * weight * widths.prod())
 
 
 def _scott_widths(source: Source, rows: Sequence[int]) -> Floats:
-    _, variance, totals = moments(source)
+    _, variance, count = moments(source)
     sizes = np.sqrt(variance[rows])
     if not sizes.all():
         raise NoSpread(rows[int(np.argmin(sizes))])
-    return 3.5 * sizes * totals.effective_count ** (-1 / (len(rows) + 2))
+    return 3.5 * sizes * count ** (-1 / (len(rows) + 2))

@@ -4,17 +4,18 @@ import numpy as np
 
 from ..arrays import Floats
 from ..jit import kernel
-from .particles import RP, TANGENTIAL, WEIGHT, R, Source, Totals, Z
+from .particles import RP, TANGENTIAL, WEIGHT, R, Source, Z
 
 
-def moments(source: Source) -> tuple[Floats, Floats, Totals]:
-    """The weighted means and variances, each (4,)."""
-    origin = source.pilot[:WEIGHT, 0].copy()  # keeps the digits of a short bunch far downstream
-    parts, totals = source.accumulate(
-        lambda: np.zeros((2, WEIGHT)), lambda sums, block: _add_moments(block, origin, sums)
+def moments(source: Source) -> tuple[Floats, Floats, float]:
+    """The weighted means and variances, each (4,), and the effective count (Σw)²/Σw²."""
+    # The origin keeps the digits of a short bunch far downstream. That of the weights is zero.
+    origin = np.append(source.pilot[:WEIGHT, 0], 0.0)
+    parts, weight = source.accumulate(
+        lambda: np.zeros((2, len(origin))), lambda sums, block: _add_moments(block, origin, sums)
     )
-    mean, square = np.sum(parts, axis=0) / totals.weight
-    return origin + mean, np.maximum(square - mean**2, 0), totals
+    mean, square = np.sum(parts, axis=0) / weight
+    return (origin + mean)[:WEIGHT], (square - mean**2)[:WEIGHT].clip(0), weight / mean[WEIGHT]
 
 
 def ring_limits(source: Source) -> Floats:
@@ -33,7 +34,7 @@ def ring_limits(source: Source) -> Floats:
 
 @kernel
 def _add_moments(block: Floats, origin: Floats, sums: Floats) -> None:
-    for row in range(WEIGHT):
+    for row in range(len(origin)):
         first = second = 0.0
         for k in range(block.shape[1]):
             offset = block[row, k] - origin[row]

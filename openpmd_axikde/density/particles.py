@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from itertools import pairwise
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, as_columns, plain, require_finite
 from ..beam import Beam
-from ..jit import kernel, parallel_map
+from ..jit import equal_chunks, kernel, parallel_map
+from ..mesh.lattices import even_picks
 
 # The rows of a polar block: radius, radial velocity, tangential velocity r·θ′, z and weight.
 R, RP, TANGENTIAL, Z, WEIGHT = range(5)
@@ -23,27 +23,13 @@ Columns = dict[str, NDArray]  # x and y, and any of xp, yp, pz, z and weights; e
 
 # Particles in a polar block. It stays in the cache, if its rows are not a power of two apart.
 _SLICE = 2**15 + 72
-_PILOT_SIZE = 2**14
+PILOT_SIZE = 2**14
 _PILOT_CANDIDATES = 2**17
 # The fewest particles that are worth a thread. Radii alone cost no more than reading them.
 _TASK_SIZE, _RADIAL_TASK_SIZE = 2**17, 2**18
 _MAX_TASKS = 16
 _TASK_MEMORY = 2**27  # bytes, for the private sums of all tasks
 _FORWARD_SHARE = 0.95
-_GOLDEN = (math.sqrt(5) - 1) / 2
-
-
-@dataclass(frozen=True)
-class Totals:
-    """Sums over the particles, with weights in units of `Source.unit_weight`."""
-
-    weight: float
-    squared_weight: float
-
-    @property
-    def effective_count(self) -> float:
-        """The number of equal particles that would have the same noise."""
-        return self.weight**2 / self.squared_weight
 
 
 @dataclass(frozen=True)
@@ -72,8 +58,8 @@ class Source:
         if not count:
             raise ValueError("there are no particles, so there is no density")
         weights = self.sample.get("weights", np.broadcast_to(1.0, count))
-        most = _PILOT_CANDIDATES if "weights" in self.sample else _PILOT_SIZE
-        picks = (_spread_evenly(most) * count).astype(np.intp) if count > most else np.arange(count)
+        most = _PILOT_CANDIDATES if "weights" in self.sample else PILOT_SIZE
+        picks = even_picks(count, most)
         if not weights[picks].any():
             picks = np.arange(count)
         weights = weights[picks].astype(float, copy=False)
@@ -93,10 +79,11 @@ class Source:
     def pilot_columns(self) -> Columns:
         """A few particles, with their weights, that stand for the whole beam."""
         picks, weights = self._candidates
-        if np.count_nonzero(weights) > _PILOT_SIZE:
+        if np.count_nonzero(weights) > PILOT_SIZE:
             # Drawing in proportion to weight finds the few that matter, if few do.
             cumulative = np.cumsum(np.abs(weights / self.unit_weight))
-            drawn = np.searchsorted(cumulative, _spread_evenly(_PILOT_SIZE) * cumulative[-1])
+            levels = (even_picks(2**32, PILOT_SIZE) + 0.5) / 2**32
+            drawn = np.searchsorted(cumulative, levels * cumulative[-1])
             drawn, repeats = np.unique(drawn, return_counts=True)
             picks, weights = picks[drawn], repeats.astype(float) * self.unit_weight
         return {name: column[picks] for name, column in self.sample.items()} | {"weights": weights}
@@ -112,58 +99,54 @@ class Source:
 
     @cached_property
     def effective_count(self) -> float:
-        """An estimate of `Totals.effective_count` that needs no pass over the particles."""
+        """(Σw)²/Σw², the number of equal particles with the same noise, as the sample suggests."""
         weights = self._candidates[1] / self.unit_weight
         return float(self.count * weights.mean() ** 2 / np.mean(weights**2))
 
     def accumulate(
         self, new_sums: Callable[[], Any], add: Callable[[Any, Floats], object]
-    ) -> tuple[list[Any], Totals]:
+    ) -> tuple[list[Any], float]:
         """Pass all the particles as polar blocks to `add(sums, block)`, which may overwrite them.
 
         Rows that the columns do not give hold arbitrary finite values. Returns the private sums of
-        each task: an array, or a list of them. The split into tasks depends on the input alone, so
-        any number of threads gives the same bits.
+        each task, an array or a list of them, and Σw in units of `unit_weight`. The split into
+        tasks depends on the input alone, so any number of threads gives the same bits.
         """
         sums = [new_sums()]
         size = sum(map(np.size, sums[0])) if isinstance(sums[0], list) else sums[0].size
         affordable = min(_TASK_MEMORY // (8 * size), self.count // size, _MAX_TASKS)
-        totals = np.zeros(2)
+        weight = 0.0
         scratch: list[Floats] = []
 
-        def task(chunk: Columns, share: tuple[int, tuple[int, int]]) -> Floats:
-            index, (first, last) = share
-            tallies = np.zeros(2)
-            for start in range(first, last, _SLICE):
-                size = min(_SLICE, last - start)
+        def task(chunk: Columns, share: tuple[int, slice]) -> float:
+            (index, part), total = share, 0.0
+            for start in range(part.start, part.stop, _SLICE):
+                size = min(_SLICE, part.stop - start)
                 block = scratch[index][: 5 * size].reshape(5, size)
-                tallies += self._to_polar(chunk, slice(start, start + size), block, chunk)
+                total += self._to_polar(chunk, slice(start, start + size), block, chunk)
                 add(sums[index], block)
-            return tallies
+            return total
 
         for chunk in self.chunks():
             count = len(chunk["x"])
             worth = count // (_TASK_SIZE if {"xp", "z"} & set(chunk) else _RADIAL_TASK_SIZE)
-            tasks = 2 ** int(math.log2(max(min(worth, affordable), 1)))
-            sums += [new_sums() for _ in range(tasks - len(sums))]
-            scratch += [np.zeros(5 * _SLICE) for _ in range(tasks - len(scratch))]
-            shares = enumerate(pairwise(count * k // tasks for k in range(tasks + 1)))
-            totals += np.sum(parallel_map(partial(task, chunk), list(shares)), axis=0)
-        return sums, Totals(*map(float, totals))
+            parts = equal_chunks(count, min(worth, affordable))
+            sums += [new_sums() for _ in parts[len(sums) :]]
+            scratch += [np.zeros(5 * _SLICE) for _ in parts[len(scratch) :]]
+            weight += sum(parallel_map(partial(task, chunk), list(enumerate(parts))))
+        return sums, weight
 
-    def _to_polar(
-        self, columns: Columns, part: slice, block: Floats, whole: Columns
-    ) -> tuple[float, float]:
-        """Fill `block`; return Σw and Σw². A value that is not finite is looked up in `whole`."""
+    def _to_polar(self, columns: Columns, part: slice, block: Floats, whole: Columns) -> float:
+        """Fill `block` and return Σw. A value that is not finite is looked up in `whole`."""
         names = "x", "y", "xp", "yp", "pz", "z", "weights"
         arrays = (plain(columns[name][part]) if name in columns else _ABSENT for name in names)
-        weight, squares, negative, check = _to_polar(1 / self.unit_weight, block, *arrays)
-        if not math.isfinite(check + squares):
+        weight, negative, check = _to_polar(1 / self.unit_weight, block, *arrays)
+        if not math.isfinite(check):
             require_finite(**whole)
             raise ValueError("the coordinates or weights are too large: their squares overflow")
         if negative:
             raise ValueError("the weights have both signs, but a density needs them to have one")
-        return weight, squares
+        return weight
 
 
 def beam_columns(beam: Beam, coordinates: Iterable[str], momenta: bool) -> Columns:
@@ -186,14 +169,6 @@ def moves_forwards(beam: Beam) -> bool:
     return bool(np.abs(weight).sum(where=forwards) >= _FORWARD_SHARE * np.abs(weight).sum())
 
 
-@cache
-def _spread_evenly(count: int) -> Floats:
-    """One number in each of `count` equal parts of (0, 1), placed so that no period aliases."""
-    parts = np.arange(count)
-    offsets = (parts + 1) * _GOLDEN
-    return (parts + offsets - np.floor(offsets)) / count
-
-
 _ABSENT = plain(np.empty(0))
 
 
@@ -208,10 +183,10 @@ def _to_polar(
     pz: Floats,
     z: Floats,
     weights: Floats,
-) -> tuple[float, float, int, float]:
-    """Return Σw, Σw², the number of negative weights, and a sum that is finite if all input is."""
+) -> tuple[float, int, float]:
+    """Return Σw, the number of negative weights, and a sum that is finite if all input is."""
     r, radial, tangential, w = block[R], block[RP], block[TANGENTIAL], block[WEIGHT]
-    check = total = squares = 0.0
+    check = total = 0.0
     negative = 0
     for k in range(len(x)):
         r[k] = np.sqrt(x[k] * x[k] + y[k] * y[k])
@@ -234,6 +209,6 @@ def _to_polar(
         check += z[k] * z[k]
     for k in range(len(x)):
         total += w[k]
-        squares += w[k] * w[k]
+        check += w[k] * w[k]
         negative += w[k] < 0.0
-    return total, squares, negative, check
+    return total, negative, check

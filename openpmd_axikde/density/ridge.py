@@ -1,7 +1,6 @@
 """Fitting the line along which a beam lies in (r, velocity), and how its thickness grows."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,6 @@ from ..arrays import Floats
 from ..blas import product
 from .quantiles import quantiles
 
-Function = Callable[[Floats], Floats]
-
 _MAX_TERMS = 10
 _SOFTENING = 5.0  # beam sizes, beyond which the polynomial in r² levels off
 _EXTRAPOLATION = 1.4  # how far past the particles' radius the ridge keeps bending
@@ -20,27 +17,26 @@ _REWEIGHTINGS = 3
 _FLARE_RADII = np.array([math.inf, 4.0, 2.0, 1.0, 0.5, 0.25, 0.12])  # in beam sizes
 
 
-def fit_ridge(r: Floats, z: Floats | None, velocity: Floats, weight: Floats) -> list[Function]:
-    """Fit velocity ≈ r·(P(r) + Q(z)) robustly, and return P and, with z, Q. All arrays are (n,)."""
+def fit_ridge(
+    r: Floats, z: Floats | None, velocity: Floats, weight: Floats, table_points: Floats
+) -> tuple[Floats, Floats]:
+    """Fit velocity ≈ r·(P(r) + Q(z)) by least squares with Cauchy's robust weights.
+
+    The particles' arrays are (n,). Returns their residuals, and P and Q at the r and the z in
+    `table_points`, (2, m). Both are polynomials, in z and in r²/(r² + softening²).
+    """
     degree = min(int(math.sqrt(len(r)) / 4), _MAX_TERMS - 1)
     median, top = quantiles(r, weight, [0.5, 0.999])
     softening = _SOFTENING * (median or 1.0)
-
-    def radial_terms(r: Floats) -> Floats:
-        square = np.minimum(r, _EXTRAPOLATION * top) ** 2
-        level = square / (square + softening**2) * (1 + (softening / (top or 1.0)) ** 2)
-        return chebvander(2 * level - 1, degree)
-
-    terms: list[Function] = [radial_terms]
-    bases = [radial_terms(r).T * r]
+    square = np.minimum(np.append(r, table_points[0]), _EXTRAPOLATION * top) ** 2
+    variables = [square / (square + softening**2) * (1 + (softening / (top or 1.0)) ** 2)]
     if z is not None:
         low, high = quantiles(z, weight, [0.001, 0.999])
-        terms.append(
-            lambda z: chebvander(2 * (z.clip(low, high) - low) / (high - low or 1) - 1, degree)
-        )
-        bases.append(terms[1](z).T * r)
+        variables.append((np.append(z, table_points[1]).clip(low, high) - low) / (high - low or 1))
+    terms = [chebvander(2 * variable - 1, degree).T for variable in variables]
+    bases = [each[:, : len(r)] * r for each in terms]
 
-    coefficients, fitted = np.zeros((len(bases), degree + 1)), np.zeros((len(bases), len(r)))
+    tables, fitted = np.zeros_like(table_points), np.zeros((len(bases), len(r)))
     leverage = weight / (1 + np.minimum(r / softening, 1e30) ** 4)
     residual = velocity
     for _ in range(_REWEIGHTINGS):
@@ -48,10 +44,11 @@ def fit_ridge(r: Floats, z: Floats | None, velocity: Floats, weight: Floats) -> 
         trust = leverage / (1 + (residual / (4 * spread)) ** 2) if spread else leverage
         for index, basis in enumerate(bases):
             target = residual + fitted[index]
-            coefficients[index] = _fit_fewest_terms(basis, target, trust)
-            fitted[index] = dot(basis.T, coefficients[index])
+            coefficients = _fit_fewest_terms(basis, target, trust)
+            tables[index] = dot(terms[index][:, len(r) :].T, coefficients)
+            fitted[index] = dot(basis.T, coefficients)
             residual = target - fitted[index]
-    return [_series(*pair) for pair in zip(terms, coefficients, strict=True)]
+    return residual, tables
 
 
 def fit_flare(r: Floats, residual: Floats, weight: Floats) -> float:
@@ -70,10 +67,6 @@ def fit_flare(r: Floats, residual: Floats, weight: Floats) -> float:
 def dot(left: Floats, right: Floats) -> Any:
     """Σ over the last axis. BLAS's threads would stall it tenfold on a busy machine."""
     return np.einsum("...k,...k->...", left, right)
-
-
-def _series(terms: Function, coefficients: Floats) -> Function:
-    return lambda values: dot(terms(values), coefficients)
 
 
 def _fit_fewest_terms(basis: Floats, target: Floats, weight: Floats) -> Floats:

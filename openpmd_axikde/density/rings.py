@@ -141,8 +141,4 @@ def _sine(x: Any) -> Any:
 def _decay(x: Any) -> Any:
     """exp(−x) to 5e-6 for x ≥ 0. Unlike the library's, it vectorises."""
     x = (x if x < 24.0 else 24.0) / 16
-    value = 1 - x * (1 - x / 2 * (1 - x / 3 * (1 - x / 4)))
-    value *= value
-    value *= value
-    value *= value
-    return value * value
+    return (1 - x * (1 - x / 2 * (1 - x / 3 * (1 - x / 4)))) ** 16

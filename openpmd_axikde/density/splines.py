@@ -3,16 +3,22 @@
 from typing import Any
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..jit import kernel
-from ..mesh.vectors import VECTOR, Emitter, intrinsic
+from ..jit import inline, kernel
+from ..mesh.vectors import add_to, lanes, vector
 from .particles import WEIGHT
 
 # The shares of four neighbouring nodes, as coefficients of f³, f², f and 1 for the fraction f.
 _POLYNOMIALS = np.array([(-1, 3, -3, 1), (3, -6, 3, 0), (-3, 0, 3, 0), (1, 4, 1, 0)]) / 6
+_CUBIC, _SQUARE, _LINEAR, _CONSTANT = map(tuple, _POLYNOMIALS.tolist())
+
+
+@inline
+def _spline(f: float) -> Any:
+    """The vector of those four shares."""
+    return ((vector(_CUBIC) * f + vector(_SQUARE)) * f + vector(_LINEAR)) * f + vector(_CONSTANT)
 
 
 @kernel
@@ -43,12 +49,9 @@ def bin_cubic(
             corners[k] = corners[k] * length + np.int32(node)
             fraction[k] = node - np.floor(node)
     inner, outer = fractions[axes - 1], fractions[max(axes - 2, 0)]
-    if axes == 1:
-        for k in range(count):
-            _add_row(sums, corners[k], inner[k], weights[k])
-        return
+    stride = shape[-1] if axes > 1 else 0  # with one axis, the four rows of a patch are one
     # Axes before the last two are walked here, one combination of their nodes at a time.
-    for combination in range(4 ** (axes - 2)):
+    for combination in range(4 ** max(axes - 2, 0)):
         offset, shares = 0, weights
         for axis in range(axes - 2):
             tap = combination >> 2 * axis & 3
@@ -56,9 +59,13 @@ def bin_cubic(
             a, b, c, d = _POLYNOMIALS[:, tap]
             f = fractions[axis]
             shares = shares * (((a * f + b) * f + c) * f + d)
-        stride = shape[-1]
         for k in range(count):
-            _add_patch(sums, offset + corners[k], stride, outer[k], inner[k], shares[k])
+            across, corner = _spline(inner[k]) * shares[k], offset + corners[k]
+            a, b, c, d = lanes(_spline(outer[k]))
+            add_to(sums, corner, across * a)
+            add_to(sums, corner + stride, across * b)
+            add_to(sums, corner + 2 * stride, across * c)
+            add_to(sums, corner + 3 * stride, across * d)
 
 
 def read_cubic(coefficients: Floats, nodes: Floats) -> Floats:
@@ -78,10 +85,9 @@ def _read(coefficients: Floats, shape: NDArray[np.intp], nodes: Floats) -> Float
         shares[0], places[0], count = 1.0, 0, 1
         for axis, length in enumerate(shape):
             node = min(max(nodes[axis, k], -3.0), length + 2.0)
-            f = node - np.floor(node)
+            taps = lanes(_spline(node - np.floor(node)))
             for tap in range(3, -1, -1):  # backwards, since tap 0 overwrites what the others read
-                index, terms = int(np.floor(node)) + tap - 1, _POLYNOMIALS[:, tap]
-                share = ((terms[0] * f + terms[1]) * f + terms[2]) * f + terms[3]
+                index, share = int(np.floor(node)) + tap - 1, taps[tap]
                 if not (0 <= index < length and share > 0):
                     index, share = 0, 0.0
                 for earlier in range(count):
@@ -91,34 +97,3 @@ def _read(coefficients: Floats, shape: NDArray[np.intp], nodes: Floats) -> Float
         for corner in range(count):
             values[k] += shares[corner] * coefficients[places[corner]]
     return values
-
-
-def _spline(emit: Emitter, fraction: Any) -> Any:
-    """The shares of four neighbouring nodes."""
-    shares, *lower = (VECTOR(row) for row in _POLYNOMIALS.tolist())
-    for coefficients in lower:
-        shares = emit.multiply_add(shares, emit.repeat(fraction), coefficients)
-    return shares
-
-
-@intrinsic
-def _add_row(typing: Any, sums: Any, corner: Any, fraction: Any, weight: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, corner, fraction, weight = arguments
-        emit = Emitter(context, builder, sums, array)
-        emit.add(corner, _spline(emit, fraction), emit.repeat(weight))
-
-    return types.void(sums, types.intp, types.float64, types.float64), generate
-
-
-@intrinsic
-def _add_patch(typing: Any, sums: Any, corner: Any, stride: Any, f: Any, g: Any, w: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, corner, stride, f, g, w = arguments
-        emit = Emitter(context, builder, sums, array)
-        down, across = _spline(emit, f), builder.fmul(_spline(emit, g), emit.repeat(w))
-        for row in range(4):
-            emit.add(corner, emit.lane(down, row), across)
-            corner = builder.add(corner, stride)
-
-    return types.void(sums, types.intp, types.intp, *[types.float64] * 3), generate

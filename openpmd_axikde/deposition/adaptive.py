@@ -14,12 +14,12 @@ from ..jit import kernel
 from ..mesh.binning import Binned
 from ..mesh.shares import collect
 from ..mesh.tiles import Tiles, untiled
-from .filters import Axis
+from .filters import AxisPoints
 from .floor import SHORTEST_WAVE, restore_long_waves, restore_spectral_lines
 from .gains import NOISE_WIDTH, WEIGHTS, Weights
 from .lattice import lattice_density
 from .pyramid import band_at_points
-from .shrinkage import Frame, Shrunk, frame_of, shrink
+from .shrinkage import Bands, Shrunk, bands_of, shot_noise, shrink
 from .smoothed import Smoothed
 from .support import confined, marginals
 
@@ -39,8 +39,8 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
         return Smoothed(binned.rho, (0.0, 0.0), None, wavelength)
     if binned.lattice:
         return lattice_density(binned, binned.lattice)
-    radial, axial = Axis.pair(grid)
-    frame = frame_of(radial, axial)
+    radial, axial = AxisPoints.pair(grid)
+    frame = bands_of(radial, axial)
     rings = _rings_in_use(binned.squares)  # the density is zero beyond them
     charge, squares = (_distinct(sums[:rings], axial) for sums in binned.sums)
     unit = (binned.positive - binned.negative) / binned.effective_count  # a typical particle, C
@@ -50,9 +50,10 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
     size = charge if sign else squares / unit
     by_ring, by_slice = marginals(size, squares)
     units = _slice_units(by_slice, unit)
+    poisson = shot_noise(squares, size, unit, frame)
 
     def shrunk_charge(sums: Floats) -> tuple[Shrunk, Floats]:
-        shrunk = shrink(sums, squares, size, unit, frame, weights)
+        shrunk = shrink(sums, poisson, unit, frame, weights)
         return shrunk, _charges(shrunk.density, frame.r_roots[:rings], frame.z_roots, unit)
 
     shrunk, rippled = shrunk_charge(size)
@@ -60,8 +61,6 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
     estimate = weight = confined(rippled, size, *limits)
     if not sign:
         shrunk, estimate = shrunk_charge(charge)
-    elif not linear:  # cutting off ripples has moved charge, which would change the field
-        restore_long_waves(estimate, rippled, weight, units, axial)
     if linear:
         restore_long_waves(estimate, charge, weight, units, axial)
     else:
@@ -94,7 +93,7 @@ def _rings_in_use(squares: Floats) -> int:
     return 1
 
 
-def _distinct(sums: Floats, axial: Axis) -> Floats:
+def _distinct(sums: Floats, axial: AxisPoints) -> Floats:
     """The two end nodes of a periodic mesh as one point."""
     if sums.shape[1] == axial.points:
         return sums
@@ -132,9 +131,9 @@ def _density(estimate: Floats, charge: Floats, tubes: Floats, z_roots: Floats, n
     return rho
 
 
-def _local_bandwidth(patch_gains: Tiles, frame: Frame, grid: Grid) -> tuple[Floats, Floats]:
+def _local_bandwidth(patch_gains: Tiles, frame: Bands, grid: Grid) -> tuple[Floats, Floats]:
     """h_r and h_z in m at each point, each (nr, nz). They mean little outside the beam."""
-    radial, axial = Axis.pair(grid)
+    radial, axial = AxisPoints.pair(grid)
     across, along = frame.across.patches.noise_shares, frame.along.patches.noise_shares
     gains, shape = untiled(patch_gains).astype(float), (radial.points, axial.points)
     in_r, in_z = np.zeros((*shape, len(across))), np.zeros((*shape, len(along)))

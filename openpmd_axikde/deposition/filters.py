@@ -43,7 +43,7 @@ class Filter(NamedTuple):
 SHORT, SHARP = Filter(4, 2.9, 12, 15), Filter(8, 3.65, 20, 23)
 
 
-class Axis(NamedTuple):
+class AxisPoints(NamedTuple):
     """The distinct points of one axis, `offset` steps from its start."""
 
     kind: str  # "radial", "bounded" or "periodic"
@@ -68,16 +68,16 @@ class Axis(NamedTuple):
         return grid.areas / np.pi if self.kind == "radial" else grid.lengths
 
     @classmethod
-    def pair(cls, grid: Grid) -> tuple["Axis", "Axis"]:
+    def pair(cls, grid: Grid) -> tuple["AxisPoints", "AxisPoints"]:
         """The radial and the longitudinal axis of a grid."""
         along = cls("periodic" if grid.periodic_z else "bounded", grid.z_period, grid.offsets[1])
         return cls("radial", grid.nr - (not grid.offsets[0]), grid.offsets[0]), along
 
-    def coarser(self, factor: float = 2) -> "Axis":
-        return Axis(self.kind, int(np.ceil(self.steps / factor)), 0.5)
+    def coarser(self, factor: float = 2) -> "AxisPoints":
+        return AxisPoints(self.kind, int(np.ceil(self.steps / factor)), 0.5)
 
 
-def matrices(axis: Axis, pair: Filter) -> tuple[Entries, Entries, Entries]:
+def matrices(axis: AxisPoints, pair: Filter) -> tuple[Entries, Entries, Entries]:
     """H; L, on to the coarser axis; and L back from there. Each is exact for a uniform density."""
     coarse = axis.coarser()
     matrix = _radial_filter if axis.kind == "radial" else _axial_filter
@@ -97,14 +97,16 @@ def matrices(axis: Axis, pair: Filter) -> tuple[Entries, Entries, Entries]:
     )
 
 
-def _window(source: Axis, target: Axis, reach: int) -> tuple[np.ndarray, Floats]:
+def _window(source: AxisPoints, target: AxisPoints, reach: int) -> tuple[np.ndarray, Floats]:
     """The source points in reach of each target point, unfolded, and their distances in steps."""
     centres = target.positions[:, None] * source.steps - source.offset
     index = np.floor(centres + 1e-9).astype(np.intp) + np.arange(-reach, reach + 2)
     return index, np.where(np.abs(index - centres) < reach + 0.75, np.abs(index - centres), np.inf)
 
 
-def _axial_filter(source: Axis, target: Axis, response: Response, reach: int) -> Entries:
+def _axial_filter(
+    source: AxisPoints, target: AxisPoints, response: Response, reach: int
+) -> Entries:
     index, distances = _window(source, target, reach)
     values = np.interp(distances, *_impulse_response(response), right=0)
     columns = fold(index, source.steps, source.offset, source.kind == "periodic")
@@ -125,7 +127,9 @@ def _impulse_response(response: Response) -> tuple[Floats, Floats]:
     return np.arange(count) / fineness, weights[:count] * fineness
 
 
-def _radial_filter(source: Axis, target: Axis, response: Response, reach: int) -> Entries:
+def _radial_filter(
+    source: AxisPoints, target: AxisPoints, response: Response, reach: int
+) -> Entries:
     """Mode for mode a coarser mesh has the same shapes, so its points sample the band."""
     index, distances = _window(source, target, reach)
     gains = response(np.pi * np.arange(target.points) / source.steps)
@@ -135,7 +139,7 @@ def _radial_filter(source: Axis, target: Axis, response: Response, reach: int) -
 
 
 @lru_cache(maxsize=2)
-def _radial_modes(axis: Axis) -> Floats:
+def _radial_modes(axis: AxisPoints) -> Floats:
     """Orthonormal eigenvectors of the finite-volume Laplacian with closed ends, in columns."""
     r, areas = axis.positions, axis.sizes
     faces = r[1:] + r[:-1]

@@ -14,15 +14,14 @@ Arrays of the mesh hold the charge of its distinct points, (nr, nz), in any one 
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel
-from .filters import Axis
-from .noise import smooth_step
+from ..mesh.noise import array_smooth_step, smooth_step
+from .filters import AxisPoints
 from .ring_kernel import fold
 
 _MOMENTS = 3
@@ -37,20 +36,10 @@ _MOST_CHANGE = 0.28
 _LINE = (7.0, 12.0)  # power over shot noise at which a spectral line is noise, and surely is not
 _SHAPE_NOISE = 2.0  # the least for the higher moments, in which quiet starts have lines of 5σ
 _REST = (1.0, 3.0)  # the same, for the rest of a line that is known to be real
-_step = smooth_step.py_func  # type: ignore[attr-defined]  # on arrays it needs no compiling
-
-
-class Slices(NamedTuple):
-    """The radial polynomials of each slice, and the moments that the estimate lacks."""
-
-    t: NDArray[np.float32]  # (nr, nz)
-    basis: Floats  # (m, power of t, nz): the coefficients of φ_m
-    totals: Floats  # (nz,): the charge of each slice
-    residuals: Floats  # (m, nz)
 
 
 def restore_long_waves(
-    estimate: Floats, charge: Floats, weight: Floats, unit: Floats, axis: Axis
+    estimate: Floats, charge: Floats, weight: Floats, unit: Floats, axis: AxisPoints
 ) -> None:
     """Add the floor to `estimate`, with the fixed low-pass filters F_m.
 
@@ -61,17 +50,17 @@ def restore_long_waves(
 
 
 def restore_spectral_lines(
-    estimate: Floats, charge: Floats, weight: Floats, unit: Floats, axis: Axis, noise: float
+    estimate: Floats, charge: Floats, weight: Floats, unit: Floats, axis: AxisPoints, noise: float
 ) -> None:
     """The same, with filters that pass the waves that stand above the whole beam's shot `noise`.
 
     That is Σq², in the square of the unit of charge.
     """
-    slices = Slices(*_slices(estimate, charge, weight))
+    t, basis, totals, lacking = _slices(estimate, charge, weight)
     period = axis.steps * (1 if axis.kind == "periodic" else 2)
     index = fold(np.arange(period), axis.steps, axis.offset, axis.kind == "periodic")
     lengths = axis.sizes * axis.steps
-    rows = np.vstack([charge.sum(axis=0), slices.residuals]) / lengths
+    rows = np.vstack([charge.sum(axis=0), lacking]) / lengths
     current, *residuals = np.fft.rfft(rows[:, index])
     binning = (2 + np.cos(2 * np.pi * np.fft.rfftfreq(period))) / 3
     power = np.abs([current, *residuals]) ** 2 / (noise * binning * period / axis.steps)
@@ -79,18 +68,20 @@ def restore_spectral_lines(
         power = np.array([np.convolve(row, [0.25, 0.5, 0.25])[1:-1] for row in power])
     # Stray particles can make a higher moment noisier than the beam's core does.
     power[2:] /= np.maximum(np.median(power[2:], axis=1, keepdims=True) / math.log(2), _SHAPE_NOISE)
-    lines = _step(power[1:], _LINE)
+    lines = array_smooth_step(power[1:], _LINE)
     # A wave that shrinkage has kept in part still stands out in the current itself.
-    lines[0] = np.maximum(lines[0], _step(power[0], _LINE) * _step(power[1], _REST))
+    lines[0] = np.maximum(
+        lines[0], array_smooth_step(power[0], _LINE) * array_smooth_step(power[1], _REST)
+    )
     # A wave in a bunch is as wide a line as the spectrum of the bunch.
-    overlap = np.fft.irfft(np.abs(np.fft.rfft(slices.totals, period)) ** 2, period)
+    overlap = np.fft.irfft(np.abs(np.fft.rfft(totals, period)) ** 2, period)
     widened = np.fft.rfft(np.fft.irfft(lines, period) * overlap / overlap[0]).real
     passed = np.fft.irfft(np.clip(lines + 2 * widened, 0, 1) * residuals, period)
-    _add(estimate, weight, unit, *slices[:3], passed[:, : axis.points] * lengths)
+    _add(estimate, weight, unit, t, basis, totals, passed[:, : axis.points] * lengths)
 
 
 @lru_cache(maxsize=8)
-def _long_wave_filters(axis: Axis) -> tuple[Floats, NDArray[np.intp], Floats]:
+def _long_wave_filters(axis: AxisPoints) -> tuple[Floats, NDArray[np.intp], Floats]:
     """Each filter's weights; the points that they fall on, past both ends; the points' lengths."""
     cuts = np.array(_CUTS)[:, None]
     reach = round(_REACH / cuts.min())
@@ -131,19 +122,14 @@ def _restore_long_waves(
 
 @kernel
 def _slices(estimate: Floats, charge: Floats, weight: Floats) -> tuple:
-    """The fields of `Slices`."""
+    """The radial polynomials of each slice, and the moments that the estimate lacks.
+
+    Returns t, (nr, nz); the coefficients of φ_m, (m, power of t, nz); the charge of each slice,
+    (nz,); and Σ_r φ_m·(binned charge − estimate), (m, nz).
+    """
     nr, nz = weight.shape
-    totals, zeroth, second, fourth = np.zeros(nz), 0.0, 0.0, 0.0
-    for i in range(nr):
-        ring, square = 0.0, (i + 0.25) ** 2
-        for j in range(nz):
-            totals[j] += weight[i, j]
-            ring += weight[i, j]
-        zeroth, second, fourth = zeroth + ring, second + ring * square, fourth + ring * square**2
-    tails = np.float32(smooth_step(fourth / second * (zeroth / second), _KURTOSIS))
+    totals, tails = _totals_and_tails(weight)
     t, share = np.empty((nr, nz), np.float32), np.empty(nz)
-    for j in range(nz):
-        totals[j] = totals[j] or 1e-200  # an empty slice stays empty
     outside, per_total = np.ones(nz), 1 / totals
     powers, lacking = np.zeros((2 * _MOMENTS - 1, nz)), np.zeros((_MOMENTS, nz))
     for i in range(nr):
@@ -169,6 +155,21 @@ def _slices(estimate: Floats, charge: Floats, weight: Floats) -> tuple:
             for j in range(nz):
                 residuals[m, j] += basis[m, power, j] * lacking[power, j]
     return t, basis, totals, residuals
+
+
+@kernel
+def _totals_and_tails(weight: Floats) -> tuple[Floats, np.float32]:
+    """The charge of each slice, and a number from 0 for a flat-topped beam to 1 for a Gaussian."""
+    totals, zeroth, second, fourth = np.zeros(weight.shape[1]), 0.0, 0.0, 0.0
+    for i in range(len(weight)):
+        ring, square = 0.0, (i + 0.25) ** 2
+        for j in range(len(totals)):
+            totals[j] += weight[i, j]
+            ring += weight[i, j]
+        zeroth, second, fourth = zeroth + ring, second + ring * square, fourth + ring * square**2
+    for j in range(len(totals)):
+        totals[j] = totals[j] or 1e-200  # an empty slice stays empty
+    return totals, np.float32(smooth_step(fourth / second * (zeroth / second), _KURTOSIS))
 
 
 @kernel
@@ -201,6 +202,7 @@ def _add(
     totals: Floats,
     moments: Floats,
 ) -> None:
+    """Add w·Σ_m φ_m·moments[m] to `estimate`, as far as `_MOST_CHANGE` allows."""
     nr, nz = estimate.shape
     terms, change, limits = np.zeros((_MOMENTS, nz)), np.empty(nz), np.empty(nz)
     for j in range(nz):

@@ -4,7 +4,7 @@ Repeating the split of `filters` gives a pyramid whose last band is the mean alo
 products of radial and axial bands form a tight frame, with about four samples a mesh point.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..mesh.shares import Shares, hats
 from ..mesh.tiles import Entries, SparseMap, dense, sparse_map, work_rows
-from .filters import SHARP, SHORT, Axis, Filter, matrices
+from .filters import SHARP, SHORT, AxisPoints, Filter, matrices
 from .ring_kernel import fold
 
 _NEGLIGIBLE = 0.02  # of a patch's largest weight
@@ -44,7 +44,7 @@ class Pyramid(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def pyramid(axis: Axis) -> Pyramid:
+def pyramid(axis: AxisPoints) -> Pyramid:
     """The maps for this axis."""
     levels = [axis]
     while levels[-1].points > 1:
@@ -53,67 +53,38 @@ def pyramid(axis: Axis) -> Pyramid:
     splits = list(map(matrices, levels, pairs))
     highs, lows, backs = ([split[k] for split in splits] for k in range(3))
     highs.append(Entries.of(0, 0, [1.0]))  # the last band is its level
-    counts = [level.points for level in levels]
-    samples = work_rows(0, counts)
     centres = list(map(_patch_centres, levels))
+    # Where the samples and the patches of each band start.
+    samples = work_rows(0, [level.points for level in levels])
     patches = np.cumsum([0, *map(len, centres)]).tolist()
 
-    def descending(steps: list[Entries], ends: list[Entries], at: list[int]) -> SparseMap:
-        """Take the points down the levels by `steps`, and each level to the output by `ends`."""
-        *rows, start = 0, *work_rows(axis.points, counts[1:])
-        parts = [step.shifted(rows[j + 1], rows[j]) for j, step in enumerate(steps)]
-        parts += [end.shifted(start + at[j], rows[j]) for j, end in enumerate(ends)]
-        return sparse_map(parts, axis.points, at[-1], start)
-
-    def by_band(parts: list[Entries], rows: list[int], columns: list[int]) -> SparseMap:
-        shifted = [part.shifted(rows[j], columns[j]) for j, part in enumerate(parts)]
-        return sparse_map(shifted, columns[-1], rows[-1])
-
-    rows = work_rows(samples[-1], counts[:0:-1])[::-1]
-    rising = [high.transposed().shifted(rows[j], samples[j]) for j, high in enumerate(highs)]
-    rising += [back.shifted(rows[j], rows[j + 1]) for j, back in enumerate(backs)]
-
-    def between(source: Floats, target: Floats) -> Entries:
-        return _interpolation(axis, source, target)
-
+    between = partial(_interpolation, axis)
     unpools = list(map(between, centres, (level.positions for level in levels)))
     pools = [_mean(unpool.transposed()) for unpool in unpools]
+    parents = list(map(between, [*centres[1:], centres[-1]], centres))
+    neighbours = [_neighbours(len(each), axis.kind == "periodic") for each in centres]
+
+    split, pool = _descending(levels, lows, highs, samples), _by_band(pools, patches, samples)
+
     shares = _noise_shares(levels, pairs, highs)
-    noises = [
-        pool.transposed().scaled(share).transposed()
-        for pool, share in zip(pools, shares, strict=True)
+    one_particle = [
+        (mean @ share) / (mean @ level.sizes)
+        for mean, share, level in zip(pools, shares, levels, strict=True)
     ]
-    split, pool = descending(lows, highs, samples), by_band(pools, patches, samples)
     if axis.kind == "radial":
         noise = _radial_noise(split, pool, axis, samples, shares)
-    else:  # a band's samples hear about the mean over their cells
-        means = [
-            _mean(between(coarse.positions, fine.positions).scaled(fine.sizes).transposed())
-            for fine, coarse in pairwise(levels)
-        ]
-        noise = descending(means, noises, patches)
-    one_particle = [
-        (noise @ np.ones(level.points)) / (pool @ level.sizes)
-        for noise, pool, level in zip(noises, pools, levels, strict=True)
-    ]
-    neighbours = [
-        Entries.of(index[:, None], beside, [0.25, 0.5, 0.25])
-        for index in (np.arange(len(each)) for each in centres)
-        for beside in [
-            fold(index[:, None] + np.arange(-1, 2), len(index), 0.5, axis.kind == "periodic")
-        ]
-    ]
-    parents = list(map(between, [*centres[1:], centres[-1]], centres))
+    else:
+        noise = _axial_noise(levels, pools, patches, shares)
     passed = np.array([share.sum() for share in shares])
     return Pyramid(
-        split,
-        sparse_map(rising, samples[-1], axis.points, rows[0]),
-        pool,
-        by_band(unpools, samples, patches),
-        noise,
-        Patches(
-            by_band(neighbours, patches, patches),
-            by_band(parents, patches, [*patches[1:-1], *patches[-2:]]),
+        split=split,
+        merge=_rising(levels, backs, highs, samples),
+        pool=pool,
+        unpool=_by_band(unpools, samples, patches),
+        noise=noise,
+        patches=Patches(
+            _by_band(neighbours, patches, patches),
+            _by_band(parents, patches, [*patches[1:-1], *patches[-2:]]),
             np.array(patches),
             np.concatenate(one_particle).astype(np.float32),
             np.concatenate(list(map(_samples, pools))).astype(np.float32),
@@ -122,7 +93,33 @@ def pyramid(axis: Axis) -> Pyramid:
     )
 
 
-def band_at_points(axis: Axis, band: int) -> Shares:
+def _descending(
+    levels: list[AxisPoints], steps: list[Entries], ends: list[Entries], starts: list[int]
+) -> SparseMap:
+    """Go down the levels by `steps`, and from each by `ends` to the output rows at `starts`."""
+    *rows, output = 0, *work_rows(levels[0].points, [level.points for level in levels[1:]])
+    parts = [step.shifted(rows[j + 1], rows[j]) for j, step in enumerate(steps)]
+    parts += [end.shifted(output + starts[j], rows[j]) for j, end in enumerate(ends)]
+    return sparse_map(parts, levels[0].points, starts[-1], output)
+
+
+def _rising(
+    levels: list[AxisPoints], steps: list[Entries], ends: list[Entries], starts: list[int]
+) -> SparseMap:
+    """The reverse of `_descending`, with `steps` that go up."""
+    rows = work_rows(starts[-1], [level.points for level in levels[:0:-1]])[::-1]
+    parts = [end.transposed().shifted(rows[j], starts[j]) for j, end in enumerate(ends)]
+    parts += [step.shifted(rows[j], rows[j + 1]) for j, step in enumerate(steps)]
+    return sparse_map(parts, starts[-1], levels[0].points, rows[0])
+
+
+def _by_band(parts: list[Entries], rows: list[int], columns: list[int]) -> SparseMap:
+    """The matrix with one block for each band, which start at these rows and columns."""
+    shifted = [part.shifted(rows[j], columns[j]) for j, part in enumerate(parts)]
+    return sparse_map(shifted, columns[-1], rows[-1])
+
+
+def band_at_points(axis: AxisPoints, band: int) -> Shares:
     """How the points of the axis read the patches of one band."""
     level = axis
     for _ in range(band):
@@ -132,7 +129,7 @@ def band_at_points(axis: Axis, band: int) -> Shares:
     return Shares(columns.reshape(-1, 2) + starts[band], weights.reshape(-1, 2), starts[-1])
 
 
-def _patch_centres(level: Axis) -> Floats:
+def _patch_centres(level: AxisPoints) -> Floats:
     """As fractions of the axis."""
     centres = level.coarser(_PATCH).positions
     # The first ring has so small a volume that detail which is real beside it may be noise there.
@@ -140,7 +137,7 @@ def _patch_centres(level: Axis) -> Floats:
     return np.append(level.positions[0], centres) if has_axis else centres
 
 
-def _interpolation(axis: Axis, source: Floats, target: Floats) -> Entries:
+def _interpolation(axis: AxisPoints, source: Floats, target: Floats) -> Entries:
     """Linear, between two sets of positions along the axis."""
     if axis.kind == "periodic":
         places = (target - source[0]) * len(source)
@@ -160,10 +157,35 @@ def _samples(pool: Entries) -> Floats:
     return 1 / largest
 
 
-def _radial_noise(
-    split: SparseMap, pool: SparseMap, axis: Axis, starts: list[int], shares: list[Floats]
+def _neighbours(count: int, periodic: bool) -> Entries:
+    """The 1-2-1 mean over so many patches."""
+    index = np.arange(count)[:, None]
+    return Entries.of(
+        index, fold(index + np.arange(-1, 2), count, 0.5, periodic), [1 / 4, 1 / 2, 1 / 4]
+    )
+
+
+def _axial_noise(
+    levels: list[AxisPoints], pools: list[Entries], starts: list[int], shares: list[Floats]
 ) -> SparseMap:
-    """The map to the patches' variance from the squared weights themselves.
+    """The map to the patches' variance. A sample has its share of the mean noise over its cell."""
+    means = [
+        _mean(
+            _interpolation(fine, coarse.positions, fine.positions).scaled(fine.sizes).transposed()
+        )
+        for fine, coarse in pairwise(levels)
+    ]
+    noises = [
+        pool._replace(values=pool.values * share[pool.columns])
+        for pool, share in zip(pools, shares, strict=True)
+    ]
+    return _descending(levels, means, noises, starts)
+
+
+def _radial_noise(
+    split: SparseMap, pool: SparseMap, axis: AxisPoints, starts: list[int], shares: list[Floats]
+) -> SparseMap:
+    """The same, from the squared weights of the filters themselves.
 
     They peak on the axis, so a mean over the cell would miss the noise of a narrow beam.
     """
@@ -176,7 +198,9 @@ def _radial_noise(
     return sparse_map([Entries(rows, columns, weights[rows, columns])], axis.points, len(weights))
 
 
-def _noise_shares(levels: list[Axis], pairs: list[Filter], highs: list[Entries]) -> list[Floats]:
+def _noise_shares(
+    levels: list[AxisPoints], pairs: list[Filter], highs: list[Entries]
+) -> list[Floats]:
     """The variance of each sample of each band, for shot noise of unit variance before binning."""
     wavenumbers = np.pi * (np.arange(64) + 0.5) / 64
     power, shares = (2 + np.cos(wavenumbers)) / 3, []  # the spectrum that linear binning leaves

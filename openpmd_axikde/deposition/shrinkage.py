@@ -12,9 +12,10 @@ import numpy as np
 from ..arrays import Floats
 from ..jit import kernel, parallel_map
 from ..mesh import tiles
+from ..mesh.noise import PatchValues, f32
 from ..mesh.scratch import scratch
 from ..mesh.tiles import WIDTH, SparseMap, Tiles
-from .filters import Axis
+from .filters import AxisPoints
 from .gains import Weights, patch_gains
 from .pyramid import Pyramid, pyramid
 
@@ -30,7 +31,7 @@ class Shrunk(NamedTuple):
     copies: float  # of each particle
 
 
-class Frame(NamedTuple):
+class Bands(NamedTuple):
     """The bands of both axes, and √size of each of their points."""
 
     across: Pyramid
@@ -40,20 +41,35 @@ class Frame(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def frame_of(radial: Axis, axial: Axis) -> Frame:
-    return Frame(pyramid(radial), pyramid(axial), np.sqrt(radial.sizes), np.sqrt(axial.sizes))
+def bands_of(radial: AxisPoints, axial: AxisPoints) -> Bands:
+    return Bands(pyramid(radial), pyramid(axial), np.sqrt(radial.sizes), np.sqrt(axial.sizes))
+
+
+def shot_noise(
+    squares: Floats, size: Floats, unit: float, frame: Bands
+) -> tuple[PatchValues, PatchValues]:
+    """For each patch, the particles in a sample, and the variance that one of them would give.
+
+    The arguments are Σq² and ±Σ|q| of the distinct points, each (nr, nz), and a typical |q|.
+    """
+    across, along = frame.across, frame.along
+    one_particle = across.patches.one_particle, along.patches.one_particle
+    return _shot_noise(squares, size, unit, across.noise, along.noise, *frame[2:], *one_particle)
 
 
 def shrink(
-    charge: Floats, squares: Floats, size: Floats, unit: float, frame: Frame, weights: Weights
+    charge: Floats,
+    noise: tuple[PatchValues, PatchValues],
+    unit: float,
+    frame: Bands,
+    weights: Weights,
 ) -> Shrunk:
-    """From Σq, Σq² and ±Σ|q| of the distinct points, each (nr, nz), and a typical |q|.
+    """Shrink Σq of the distinct points, (nr, nz), given its `shot_noise` and a typical |q|.
 
     Empty outer rings may be left off. The result is in units of that q.
     """
     across, along = frame.across, frame.along
     values = tiles.tiled(charge, 1 / (frame.r_roots * unit), 1 / frame.z_roots)
-    poisson, crowd = _noise(squares, size, unit, across.noise, along.noise, *frame[2:])
     tasks = min(len(frame.r_roots) * len(frame.z_roots) // _POINTS_A_TASK, _MOST_TASKS) or 1
 
     def shared(
@@ -70,9 +86,7 @@ def shrink(
     details = scratch("details", (len(bands), along.split.outputs, WIDTH), np.float32)
     pooled = shared("pooled", _split, along.pool, bands, along.split, details)
     energy = tiles.transposed(tiles.mapped(across.pool, pooled))
-    gains, bandwidth, copies = patch_gains(
-        energy, poisson, crowd, across.patches, along.patches, weights
-    )
+    gains, bandwidth, copies = patch_gains(energy, *noise, across.patches, along.patches, weights)
     kept = shared(
         "bands", _merge, along.merge, tiles.mapped(across.unpool, gains), along.unpool, details
     )
@@ -81,7 +95,7 @@ def shrink(
 
 
 @kernel
-def _noise(
+def _shot_noise(
     squares: Floats,
     size: Floats,
     unit: float,
@@ -89,11 +103,20 @@ def _noise(
     along: SparseMap,
     r_roots: Floats,
     z_roots: Floats,
-) -> tuple[Tiles, Tiles]:
-    """The Poisson variance of each patch, and the same sum of q in place of q²."""
+    one_across: PatchValues,
+    one_along: PatchValues,
+) -> tuple[PatchValues, PatchValues]:
     per_r, per_z = 1 / (r_roots * r_roots * unit), 1 / (z_roots * z_roots)
-    variance, density = tiles.tiled(squares, per_r / unit, per_z), tiles.tiled(size, per_r, per_z)
-    return tiles.both_ways(across, along, variance), tiles.both_ways(across, along, density)
+    poisson, crowd = tiles.tiled(squares, per_r / unit, per_z), tiles.tiled(size, per_r, per_z)
+    poisson = tiles.untiled(tiles.both_ways(across, along, poisson))
+    crowd = tiles.untiled(tiles.both_ways(across, along, crowd))
+    count, one_particle = np.zeros_like(poisson), np.zeros_like(poisson)
+    for i in range(len(one_across)):
+        for j in range(len(one_along)):
+            charge = (poisson[i, j] + f32(1e-12)) / (abs(crowd[i, j]) + f32(1e-12))  # Σq²/Σ|q|
+            one_particle[i, j] = charge * charge * one_across[i] * one_along[j]
+            count[i, j] = poisson[i, j] / one_particle[i, j]
+    return count, one_particle
 
 
 @kernel

@@ -4,12 +4,14 @@ A kernel without bias has negative lobes, which leave ripples in empty space. Ar
 of the mesh's distinct points, (nr, nz), in one unit. (Σq)²/Σq² counts particles of any weights.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel
-from .noise import smooth_step
+from ..mesh.noise import smooth_step
 
 _TRACE = 1e-6  # of the binned charge is added, so that no particle lies where the density is zero
 _OUTERMOST = 0.25  # the share of a particle from which a ring or a slice is inside the beam
@@ -21,6 +23,15 @@ _LOST = (0.08, 0.2)  # the share of their charge at which particles count as los
 _INNER, _OUTER = 16.0, 128.0
 _STEEP, _DEEP = (1.7, 2.3), (0.15, 0.3)
 _INNERMOST = (0.5, 2.0)  # particles within a radius that is inside the hole, and surely is not
+
+
+class _Neighbourhoods(NamedTuple):
+    """Overlapping stretches of one axis, among which its points are shared linearly."""
+
+    before: NDArray[np.intp]  # (points,): the neighbourhood before each point
+    shares: Floats  # (points, 2): the point's share in that one and in the next
+    inside: Floats  # (points,): 1 within the beam, and 0 beyond it or in its hole
+    sizes: Floats  # (neighbourhoods,): the area or the length of each that is inside
 
 
 @kernel
@@ -38,67 +49,73 @@ def confined(
 
     `by_ring` and `by_slice` are the `marginals` of the binned `charge`.
     `areas`, (nr,), are those of the rings in any unit, and `bandwidth` is (h_r, h_z) in cells.
-    Cutting off the negative ripples alone would widen the beam. So each neighbourhood is scaled
-    down to the charge that it had with them, as far as its particles bear that out. Particles that
-    the kernel has spread too thinly, such as a small satellite, get their charge back.
     """
     nr, nz = rippled.shape
-    rings, ring_shares = _neighbourhoods(nr, bandwidth[0])
-    slices, slice_shares = _neighbourhoods(nz, bandwidth[1])
-    filled = _outside_hole(rippled, by_ring, areas[:nr])
-    _trim(filled, by_ring, -1)
-    ends = np.ones(nz)
+    rings, slices = _outside_hole(rippled, by_ring, areas[:nr]), np.ones(nz)
+    _trim(rings, by_ring, -1)
     if not periodic:
-        _trim(ends, by_slice, 1)
-        _trim(ends, by_slice, -1)
-    lines = np.zeros((rings[-1] + 2, 3, nz))  # the charge: cut off, rippled and binned
-    ring_sizes = np.zeros(len(lines))
-    for i in range(nr):
-        for side, share in enumerate((1 - ring_shares[i], ring_shares[i])):
-            line = lines[rings[i] + side]
-            ring_sizes[rings[i] + side] += share * areas[i] * filled[i]
-            for j in range(nz):
-                value = sign * share * rippled[i, j]
-                line[0, j] += max(value, 0.0) * filled[i] * ends[j]
-                line[1, j] += value
-                line[2, j] += sign * share * charge[i, j]
-
-    factors, sums = np.empty((len(lines), 2, nz)), np.empty((slices[-1] + 2, 3))
-    slice_sizes = np.full(len(sums), 1e-3)
-    for j in range(nz):
-        slice_sizes[slices[j]] += (1 - slice_shares[j]) * ends[j]
-        slice_sizes[slices[j] + 1] += slice_shares[j] * ends[j]
-    for ring in range(len(lines)):
-        sums[:] = 0.0
-        for j in range(nz):
-            for kind in range(3):
-                sums[slices[j], kind] += (1 - slice_shares[j]) * lines[ring, kind, j]
-                sums[slices[j] + 1, kind] += slice_shares[j] * lines[ring, kind, j]
-        for k in range(len(sums)):
-            cut_off, whole, binned = sums[k, 0], sums[k, 1], sums[k, 2]
-            wanted = min(max(whole, binned / _LEEWAY), binned * _LEEWAY)
-            sums[k, 0] = min(wanted / cut_off, 1.0) if cut_off > 0 else 1.0
-            lost = (
-                (binned - cut_off) * (1 - smooth_step(cut_off / binned, _LOST)) if binned else 0.0
-            )
-            sums[k, 1] = lost / slice_sizes[k]
-            sums[k, 1] /= max(ring_sizes[ring], areas[0])
-        for j in range(nz):
-            for kind in range(2):
-                left, right = sums[slices[j], kind], sums[slices[j] + 1, kind]
-                factors[ring, kind, j] = (left + slice_shares[j] * (right - left)) * ends[j]
+        _trim(slices, by_slice, 1)
+        _trim(slices, by_slice, -1)
+    across = _neighbourhoods(rings, areas, bandwidth[0])
+    along = _neighbourhoods(slices, np.ones(nz), bandwidth[1])
+    lines = _radial_sums(rippled, charge, sign, across, along)
+    for ring, line in enumerate(lines):
+        _to_corrections(line, along, max(across.sizes[ring], areas[0]))
 
     estimate = np.empty((nr, nz))
     for i in range(nr):
-        inner, outer = factors[rings[i]], factors[rings[i] + 1]
-        inner_share, outer_share = filled[i] * (1 - ring_shares[i]), filled[i] * ring_shares[i]
-        area = areas[i]
+        inner, outer, area = lines[across.before[i]], lines[across.before[i] + 1], areas[i]
+        inner_share, outer_share = rings[i] * across.shares[i, 0], rings[i] * across.shares[i, 1]
         for j in range(nz):
             factor = inner_share * inner[0, j] + outer_share * outer[0, j]
             lost = (inner_share * inner[1, j] + outer_share * outer[1, j]) * area
             kept = factor * max(sign * rippled[i, j], 0.0)
             estimate[i, j] = sign * (kept + lost) + _TRACE * charge[i, j]
     return estimate
+
+
+@kernel
+def _radial_sums(
+    rippled: Floats, charge: Floats, sign: float, across: _Neighbourhoods, along: _Neighbourhoods
+) -> Floats:
+    """The charge without ripples, with them, and as binned: (radial neighbourhoods, 3, nz)."""
+    lines, slices = np.zeros((len(across.sizes), 3, len(along.inside))), along.inside
+    for i in range(len(rippled)):
+        for side in range(2):
+            line, inside = lines[across.before[i] + side], across.inside[i]
+            share = sign * across.shares[i, side]
+            for j in range(len(slices)):
+                line[0, j] += max(share * rippled[i, j], 0.0) * inside * slices[j]
+                line[1, j] += share * rippled[i, j]
+                line[2, j] += share * charge[i, j]
+    return lines
+
+
+@kernel
+def _to_corrections(line: Floats, along: _Neighbourhoods, area: float) -> None:
+    """Overwrite the first two of the `_radial_sums` with a factor and a density to be added.
+
+    Cutting off the negative ripples alone would widen the beam. So each neighbourhood is scaled
+    down to the charge that it had with them, as far as its particles bear that out. Particles that
+    the kernel has spread too thinly, such as a small satellite, get their charge back.
+    """
+    before, shares, inside, lengths = along
+    sums = np.zeros((len(lengths), 3))
+    for j, k in enumerate(before):
+        for kind in range(3):
+            sums[k, kind] += shares[j, 0] * line[kind, j]
+            sums[k + 1, kind] += shares[j, 1] * line[kind, j]
+    factors, lost = np.ones(len(sums)), np.zeros(len(sums))
+    for k in range(len(sums)):
+        cut_off, whole, binned = sums[k, 0], sums[k, 1], sums[k, 2]
+        if cut_off > 0:
+            factors[k] = min(min(max(whole, binned / _LEEWAY), binned * _LEEWAY) / cut_off, 1.0)
+        if binned:
+            lost[k] = (binned - cut_off) * (1 - smooth_step(cut_off / binned, _LOST))
+            lost[k] /= area * (lengths[k] + 1e-3)
+    for j, k in enumerate(before):
+        line[0, j] = (shares[j, 0] * factors[k] + shares[j, 1] * factors[k + 1]) * inside[j]
+        line[1, j] = (shares[j, 0] * lost[k] + shares[j, 1] * lost[k + 1]) * inside[j]
 
 
 @kernel
@@ -129,14 +146,17 @@ def _trim(factors: Floats, sums: Floats, direction: int) -> None:
 
 
 @kernel
-def _neighbourhoods(points: int, bandwidth: float) -> tuple[NDArray[np.intp], Floats]:
-    """The neighbourhood before each point, and the point's share in the one after that."""
-    before, shares = np.empty(points, np.intp), np.empty(points)
+def _neighbourhoods(inside: Floats, sizes: Floats, bandwidth: float) -> _Neighbourhoods:
+    """For points with these `sizes`, and a bandwidth in cells."""
+    points, width = len(inside), _NEIGHBOURHOOD * bandwidth
+    before, shares = np.empty(points, np.intp), np.empty((points, 2))
+    totals = np.zeros(int(points / width) + 2)
     for k in range(points):
-        place = k / (_NEIGHBOURHOOD * bandwidth)
-        before[k] = int(place)
-        shares[k] = place - before[k]
-    return before, shares
+        before[k] = int(k / width)
+        for side in range(2):
+            shares[k, side] = max(1 - abs(k / width - before[k] - side), 0.0)
+            totals[before[k] + side] += shares[k, side] * sizes[k] * inside[k]
+    return _Neighbourhoods(before, shares, inside, totals)
 
 
 @kernel

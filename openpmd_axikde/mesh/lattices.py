@@ -1,23 +1,35 @@
-"""Telling whether particles were loaded on a regular lattice.
+"""Telling whether particles were loaded on a regular lattice, and finding its cells.
 
 A lattice beats with the mesh. The pattern is coherent, so on the mesh it looks like a real wave.
-The particles give it away: they share a few values of r or z.
+The particles give it away: they lie in layers, which share a value of r, x, y or z.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..jit import inline, kernel
+
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples alias with no period
 
 _GLANCE, _SAMPLE = 128, 4096  # particles for a first look at every beam, and for a close one
 _SUSPECT = 6  # repeated values in the first look
-_LEAST_LAYERS = 4  # fewer planes or shells are a beam's real shape
+_FEWEST_LAYERS = 4  # fewer planes or shells are a beam's real shape
 _LEAST_SHARING = 24  # particles in each, which is more than symmetrised beams have
 _ROUNDING = 1e-6  # of a radius that comes from x and y in single precision
-_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples alias with no period
+_THICKNESS = 1e-4  # of a regular layer, over the interquartile range of the values
+_REGULAR = 0.2  # the median change of the logarithm from one spacing to the next, at most
+_EMPTY = 1.9  # a gap that is so many times wider than the next is empty space
+
+
+@lru_cache(maxsize=8)
+def even_picks(count: int, most: int) -> NDArray[np.intp]:
+    """At most so many indices below `count`, one from each equal stretch, that match no period."""
+    parts = min(count, most)
+    edges = np.arange(parts + 1) * count // max(parts, 1)
+    return edges[:-1] + (np.arange(1, parts + 1) * GOLDEN % 1 * np.diff(edges)).astype(np.intp)
 
 
 def lattice_steps(x: NDArray, y: NDArray, z: NDArray) -> tuple[float, float] | None:
@@ -25,46 +37,51 @@ def lattice_steps(x: NDArray, y: NDArray, z: NDArray) -> tuple[float, float] | N
 
     The step is zero along an axis that has no layers.
     """
-    count = len(x)
-    if count < _LEAST_LAYERS * _LEAST_SHARING:
-        return None
-
-    picks = (
-        (np.arange(_SAMPLE) * _GOLDEN % 1 * count).astype(np.intp)
-        if count > 3 * _SAMPLE
-        else slice(None)
-    )
-    x, y, z = (np.array(column[picks], float) for column in (x, y, z))
-    steps = _step(np.hypot(x, y), _ROUNDING, count), _step(z, 0.0, count)
+    for size in (_GLANCE, _SAMPLE):
+        picks = even_picks(len(x), size)
+        radii, planes = np.sort(np.hypot(x[picks], y[picks])), np.sort(z[picks])
+        apart = radii[1:] > radii[:-1] * (1 + _ROUNDING), planes[1:] > planes[:-1]
+        if len(picks) - min(map(np.count_nonzero, apart)) <= _SUSPECT:
+            return None
+    most = min(len(x) / _LEAST_SHARING, len(picks) / 2)
+    steps = _typical_gap(radii, apart[0], most), _typical_gap(planes, apart[1], most)
     return steps if any(steps) else None
 
 
-def _step(values: Floats, tolerance: float, count: int) -> float:
+def _typical_gap(values: Floats, apart: NDArray[np.bool_], most_layers: float) -> float:
     """The gap between layers that the median particle has, or zero if there are no layers."""
-    values = np.sort(values)
-    gaps = np.diff(values)
-    (ends,) = np.nonzero(gaps > tolerance * np.abs(values[1:]))
-    if not _LEAST_LAYERS <= len(ends) + 1 <= min(count / _LEAST_SHARING, len(values) / 2):
+    layers = values[np.append(True, apart)].astype(float)
+    if not _FEWEST_LAYERS <= len(layers) <= most_layers:
         return 0.0
-    return float(np.median(np.repeat(gaps[ends], np.diff(ends, prepend=-1))))
+    return float(np.median(np.interp(values, layers[:-1], np.diff(layers))))
 
 
-@kernel
-def may_be_lattice(x: Floats, y: Floats, z: Floats) -> bool:
-    """Whether several of a few particles share their r or their z: a test for every call."""
-    radii, planes = np.full(512, np.nan), np.full(512, np.nan)
-    in_r = in_z = 0
-    for pick in range(min(_GLANCE, len(x))):
-        k = int((pick * _GOLDEN - int(pick * _GOLDEN)) * len(x)) if len(x) > 3 * _GLANCE else pick
-        square = np.float64(x[k] * x[k] + y[k] * y[k])
-        in_r += _seen(radii, np.float64(square.view(np.int64) >> 33))  # six digits of it
-        in_z += _seen(planes, z[k])
-    return max(in_r, in_z) >= _SUSPECT
+def regular_layers(values: Floats, least_sharing: float = 1) -> Floats | None:
+    """The distinct values, if their spacing changes smoothly and so many share each on average."""
+    values = np.sort(values).astype(float, copy=False)
+    # The quartiles, since one far stray must not make everything else look like rounding.
+    spread = values[3 * len(values) // 4] - values[len(values) // 4]
+    layers = values[np.append(True, np.diff(values) > _THICKNESS * spread)]
+    if not _FEWEST_LAYERS < len(layers) <= len(values) / least_sharing:
+        return None
+    return layers if np.median(np.abs(np.diff(np.log(np.diff(layers))))) <= _REGULAR else None
 
 
-@inline
-def _seen(table: Floats, value: float) -> bool:
-    """Put the value into a hash table, and say whether it was there."""
-    slot = np.float64(value).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(55)
-    found, table[slot] = table[slot] == value, value
-    return found
+def cell_edges(layers: Floats, radial: bool) -> tuple[Floats, Floats]:
+    """The lower and the upper edge of the cell that each layer stands for."""
+    gaps = np.diff(layers, prepend=-np.inf, append=np.inf)
+    below, above = gaps[:-1], gaps[1:]
+    low = layers - np.where(below > _EMPTY * above, above, below) / 2
+    high = layers + np.where(above > _EMPTY * below, below, above) / 2
+    if radial and low[0] < above[0]:
+        low[0] = 0
+    return low, high
+
+
+def pitch_of(values: Floats) -> float:
+    """The spacing of the layers, if nine in ten have it to 1%; else 0."""
+    if (layers := regular_layers(values)) is None:
+        return 0.0
+    gaps = np.diff(layers)
+    pitch = float(np.median(gaps))
+    return pitch if np.mean(np.abs(gaps - pitch) < pitch / 100) > 0.9 else 0.0

@@ -19,7 +19,6 @@ from ..density.particles import (
     Columns,
     R,
     Source,
-    Totals,
     Z,
     beam_columns,
     moves_forwards,
@@ -248,7 +247,7 @@ class _Watched(Source):
 
     def accumulate(
         self, new_sums: Callable[[], Floats], add: Callable[[Floats, Floats], object]
-    ) -> tuple[list[Floats], Totals]:
+    ) -> tuple[list[Floats], float]:
         def watch_and_add(sums: Floats, block: Floats) -> None:
             self.tallies.append(_tally(block, self.box))
             add(sums, block)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
+from ..mesh.lattices import pitch_of
 
 KERNEL_REACH = 4  # bandwidths of room around the beam
 
@@ -102,7 +103,7 @@ class Spread(NamedTuple):
         holds_bunch = marks[start + third] - middle <= longest and weight @ near > running[-1] / 2
         if holds_bunch and max(middle - low, high - middle) > longest:
             return cls.of(values[near], weight[near], axis)
-        return cls((low, high), (first, last), detail, _pitch(values))
+        return cls((low, high), (first, last), detail, pitch_of(values))
 
     def admits(self, values: Floats) -> NDArray[np.bool_]:
         """Which values are no outliers."""
@@ -115,15 +116,6 @@ class Spread(NamedTuple):
             low = max(low - _UNSEEN * max(self.core[0] - low, 0), self.fence[0])
             high = min(high + _UNSEEN * max(high - self.core[1], 0), self.fence[1])
         return low, high
-
-
-def _pitch(values: Floats) -> float:
-    """The spacing of sorted values that lie on a lattice, else 0."""
-    gaps = np.diff(values)
-    gaps = gaps[gaps > gaps.max() / 100]
-    pitch = float(gaps[len(gaps) // 2])
-    even = np.count_nonzero(np.abs(gaps - pitch) < pitch / 100)
-    return pitch if even > max(0.9 * len(gaps), 4) else 0.0
 
 
 def inliers(points: Points, axes: Sequence[Axis]) -> tuple[list[Spread], NDArray[np.bool_]]:

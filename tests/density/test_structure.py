@@ -34,11 +34,11 @@ def on_a_line(r, z, **more):
 
 @pytest.mark.parametrize("shape", ["gaussian", "cylinder"])
 @pytest.mark.parametrize(
-    ("k_r", "k_z"), [(0, 3), (0, 10), (0, 20), (0, 150), (10, 0), (20, 0), (8, 8)]
+    ("k_r", "k_z"), [(0, 3), (0, 10), (0, 20), (0, 150), (10, 0), (20, 0), (60, 0), (8, 8)]
 )
 def test_a_wave_eight_deviations_above_the_shot_noise_is_kept(shape, k_r, k_z):
-    count, points = 100_000, np.ix_(midpoints(200, 0, 4), midpoints(1200, -4, 4))
-    volumes = 2 * np.pi * points[0] * (4 / 200) * (8 / 1200)
+    count, points = 100_000, np.ix_(midpoints(400, 0, 4), midpoints(1200, -4, 4))
+    volumes = 2 * np.pi * points[0] * (4 / 400) * (8 / 1200)
     kept = []
     for seed in range(3):
         rng = np.random.default_rng(seed)
@@ -130,6 +130,13 @@ def test_a_lattice_comes_out_no_worse_than_with_filtered_cic(kind):
         for part in (inner, ...):
             errors = [relative_error(each[part], truth[part]) for each in (found, filtered)]
             assert errors[0] < errors[1]
+
+
+def test_a_fine_lattice_of_weighted_rings_is_flat_up_to_the_axis():
+    """Its inner rings are so light that a sample drawn by weight misses them."""
+    r = np.tile(np.repeat(midpoints(200, 0, 2), 4), 300)
+    found = ak.radial_density(r, 0, np.linspace(0, 1.8, 181), weights=r)
+    assert_allclose(found, 1 / (4 * np.pi), rtol=0.01, atol=0)
 
 
 def test_a_diverging_lattice_stays_as_thin_as_it_is():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import openpmd_axikde as ak
 from openpmd_axikde import jit
-from openpmd_axikde.deposition.filters import Axis
+from openpmd_axikde.deposition.filters import AxisPoints
 from openpmd_axikde.deposition.pyramid import pyramid
 from openpmd_axikde.mesh import tiles
 
@@ -31,7 +31,7 @@ def test_a_sparse_map_is_a_matrix_product(rows, inner, columns):
 @pytest.mark.parametrize("offset", [0.0, 0.5])
 @pytest.mark.parametrize("kind", ["radial", "bounded", "periodic"])
 def test_the_bands_are_a_tight_frame(steps, offset, kind):
-    axis = Axis(kind, steps, offset)
+    axis = AxisPoints(kind, steps, offset)
     bands = pyramid(axis)
     values = np.random.default_rng(0).normal(size=(axis.points, 20))
     samples = apply(bands.split, values)
