@@ -20,7 +20,7 @@ _COORDINATES = [("x", "m"), ("x′", "rad"), ("y", "m"), ("y′", "rad"), ("z", 
 _STACK = 8  # profiles above one another
 _MAX_PANELS = 16
 _REACH = 6  # rms sizes that are shown
-_LINES, _LETTERS = 34, 88  # of text, that fit at full size
+_LINES, _LETTERS = 44, 88  # of text, that fit at full size
 _SAMPLES = 300_000
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..tomography.uncertainty import REPLICAS
+from ..tomography.uncertainty import REPLICAS, Uncertainty
 from .scan import Scan
 from .space_charge import ScanFit
 from .tables import is_number
@@ -22,19 +22,24 @@ class Replicas:
 
     def __init__(self, fitted: ScanFit) -> None:
         self.fitted, scan, result = fitted, fitted.scan, fitted.reconstruction
-        self._scans = list(variations(scan, fitted.steps, fitted.envelope is not None).values())
+        varied = variations(scan, fitted.steps, is_tracked=fitted.envelope is not None)
+        self._scans = list(varied.values())
         nominal = fitted.matrices(fitted.steps)
-        cases = [fitted.matrices(fitted.steps, varied) for varied in self._scans]
+        cases = [fitted.matrices(fitted.steps, one) for one in self._scans]
         cases += [nominal / one[:, None, None] for one in _scale_factors(scan, fitted.steps)]
         draws = np.random.default_rng([result.seed, 6]).standard_normal((REPLICAS, len(cases)))
-        self._draws = np.pad(draws[:, : len(self._scans)], ((1, 0), (0, 0)))
-        errors = result.uncertainty()
+        self._draws = np.pad(draws[:, : len(varied)], ((1, 0), (0, 0)))
+        changes = np.zeros((0, result.dimension, result.dimension))
         if cases:
-            roots = np.linalg.cholesky([errors.refitted(list(one)) for one in (nominal, *cases)])
-            unit = np.eye(result.dimension)
-            maps = unit + np.tensordot(draws, roots[1:] @ np.linalg.inv(roots[0]) - unit, 1)
-            errors = errors.mapped(lambda covariances: maps @ covariances @ maps.mT)
-        self.errors = errors.mapped(fitted.amplify) if fitted.amplify else errors
+            changes = _changes(result.uncertainty(), nominal, cases)
+
+        def widened(draws: Floats) -> Uncertainty:
+            maps = np.eye(result.dimension) + np.tensordot(draws, changes, 1)
+            return result.uncertainty().mapped(lambda covariances: maps @ covariances @ maps.mT)
+
+        self.errors = widened(draws).mapped(fitted.amplify)
+        draws[:, [i for i, name in enumerate(varied) if name in ("charge", "sigma_z")]] = 0
+        self.errors_without_space_charge = widened(draws)
         self.covariances = np.r_[[result.covariance], self.errors.covariances]
         beta_gamma = scan.settings.beam.beta_gamma
         growth = np.log([one.settings.beam.beta_gamma / beta_gamma for one in self._scans])
@@ -51,6 +56,12 @@ class Replicas:
         dimension = self.covariances.shape[1]
         matrices = self.matrices(step)[:, :dimension, :dimension]
         return matrices @ self.covariances @ matrices.mT
+
+
+def _changes(errors: Uncertainty, nominal: Floats, cases: list[Floats]) -> Floats:
+    """The maps from the fitted beam to the fits with other matrices, less 1, (cases, d, d)."""
+    roots = np.linalg.cholesky([errors.refitted(list(one)) for one in (nominal, *cases)])
+    return roots[1:] @ np.linalg.inv(roots[0]) - np.eye(roots.shape[-1])
 
 
 def variations(scan: Scan, steps: list[str], is_tracked: bool = False) -> dict[str, Scan]:

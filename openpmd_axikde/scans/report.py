@@ -180,7 +180,9 @@ def _coupled(replicas: Replicas) -> dict[str, Any]:
         values = [*geometric, *np.multiply(normalised, beta_gamma ** np.array([1, 1, 2]))]
         return _floats(dict(zip([*names, *(f"norm_{one}" for one in names)], values, strict=True)))
 
-    at_own_energy = errors.mapped(lambda covariances: covariances * energies / beta_gamma)
+    at_own_energy = errors
+    if np.ptp(energies):
+        at_own_energy = errors.mapped(lambda covariances: covariances * energies / beta_gamma)
     low, high = map(named, *(one.intrinsic_interval(CONFIDENCE) for one in (errors, at_own_energy)))
     fitted = [*pair, math.prod(pair)]
     return {
@@ -220,7 +222,7 @@ def _space_charge(replicas: Replicas) -> dict[str, Any]:
             plane
             for plane in "xy"
             if spread(replicas.errors, plane)
-            > max(_LOOSE, math.sqrt(2) * spread(fitted.reconstruction.uncertainty(), plane))
+            > max(_LOOSE, math.sqrt(2) * spread(replicas.errors_without_space_charge, plane))
         ]
     return report
 

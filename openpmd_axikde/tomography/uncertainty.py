@@ -147,13 +147,12 @@ class Uncertainty:
 
         Errors only ever split the two, so the intervals reach as far as a beam without coupling
         unless the scan rules that out. Where it does not fix the coupling, they span all that any
-        coupling allows: |εx − εy| ≤ ε₁ ≤ εx + εy, and ε₂ and ε₄D down to zero.
+        coupling allows: from zero to εx + εy, to the smaller of the two, and to their product.
         """
         replicas = self.covariances[:, :4, :4]
         if not self._known_couplings.all():
             x, y = (twiss_values(replicas, plane)[0] for plane in "xy")
-            low = np.array([central(np.abs(x - y), level)[0], 0, 0])
-            return low, central(np.array([x + y, np.minimum(x, y), x * y]), level)[1]
+            return np.zeros(3), central(np.array([x + y, np.minimum(x, y), x * y]), level)[1]
         readings = [replicas] if self.is_coupled() else [replicas, replicas * same_plane(4)]
         pairs = [intrinsic_emittances(one) for one in readings]
         ends = np.array([central(np.r_[pair, [pair.prod(axis=0)]], level) for pair in pairs])

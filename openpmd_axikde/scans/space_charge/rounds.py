@@ -39,7 +39,7 @@ class ScanFit:
     reconstruction: Reconstruction  # its fits are at the positions that were measured
     report: dict[str, Any]  # "model" says how space charge was treated
     compared: dict[str, Floats] = field(default_factory=dict)  # covariances "with" and "without" it
-    amplify: Callable[[Floats], Floats] | None = None  # what it does to the fit's replicas
+    amplify: Callable[[Floats], Floats] = lambda replicas: replicas  # what it does to the errors
     envelope: EnvelopeFit | None = None  # if the matrices hold it
     # By step, a sample of the beam there, (n, 6), as tracked and as its matrix takes it.
     samples: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)
