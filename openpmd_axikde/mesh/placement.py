@@ -62,9 +62,11 @@ class Placement(NamedTuple):
         shift = -grid.z_min * per_dz if own else 0.0
         own = own or Affine((0.0, 0.0, grid.z_min), (1, 0, 0), (0, 1, 0), (0, 0, 1))
         rows = zip(own[1:], (per_dr, per_dr, per_dz), strict=True)
-        affine = Affine(own.origin, *((x * by, y * by, z * by) for (x, y, z), by in rows))
-        limits = grid.r_max * per_dr, (grid.z_max - grid.z_min) * per_dz, grid.periodic_z
-        return cls(affine, shift, *grid.offsets, *limits, grid.nr, column_count(grid))
+        affine = Affine._make([own.origin, *((x * by, y * by, z * by) for (x, y, z), by in rows)])
+        r_offset, z_offset = grid.offsets
+        r_max, z_max = grid.r_max * per_dr, (grid.z_max - grid.z_min) * per_dz
+        shape = grid.nr, column_count(grid)
+        return cls(affine, shift, r_offset, z_offset, r_max, z_max, grid.periodic_z, *shape)
 
 
 def column_count(grid: Grid) -> int:

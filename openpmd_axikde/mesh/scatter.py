@@ -96,5 +96,5 @@ def _add_sample(sums: Floats, corner: int, stride: int, f: float, g: float, w: f
     """Add w and w² to four points, with the shares f of the next row and g of the next column."""
     columns = vector((-1.0, -1.0, 1.0, 1.0)) * g + vector((1.0, 1.0, 0.0, 0.0))
     row = columns * (vector((1.0, w, 1.0, w)) * w)
-    add_to(sums, corner, row * (1 - f))
+    add_to(sums, corner, row * (vector((1.0, 1.0, 1.0, 1.0)) - f))
     add_to(sums, corner + stride, row * f)

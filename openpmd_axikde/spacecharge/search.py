@@ -1,13 +1,12 @@
 """Finding a bunch among satellites, strays and other energy groups."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..arrays import Floats, plain
 from ..jit import chunks, kernel, parallel_map
+from ..mesh.lattices import even_picks
 from ..mesh.placement import Affine
 from .bunch import ANY_ENERGY, CORE, FLATTEST, REACH, THINNEST, Bunch, Window, membership
 
@@ -26,20 +25,13 @@ def sample(columns: list[Floats], count: int) -> list[Floats]:
     """About `count` of the particles, or all if few of those carry weight (the last column)."""
     if len(columns[0]) <= count:
         return columns
-    chosen = _spread_indices(len(columns[0]), count)
+    chosen = even_picks(len(columns[0]), count)
     picked = np.empty((len(columns), count))
     for column, row in zip(columns, picked, strict=True):
         column.take(chosen, out=row, mode="clip")
     picked.flags.writeable = False
     weight = np.abs(picked[-1])
     return list(picked) if weight.sum() > 4 * _FEWEST * weight.max() else columns
-
-
-@lru_cache(maxsize=8)
-def _spread_indices(total: int, count: int) -> NDArray[np.intp]:
-    """One index from each of `count` equal stretches, placed so as to match no lattice."""
-    inside = np.random.default_rng(0).random(count)
-    return ((np.arange(count) + inside) * (total / count)).astype(np.intp)
 
 
 def seek(particles: list[Floats], mc: float, upright: bool, whole: bool = False) -> Bunch:
