@@ -33,6 +33,7 @@ _GAUSSIAN_REACH = 0.45  # the squeezed coordinate at 5.5 σ
 _CRAMPED_REACH = 0.1  # how far past the pilot a mesh of three or four axes reaches
 _FEW = 200  # effective particles, below which the result is widened and holds no waves
 _DOUBT, _MOST_DOUBT = 1.6, 0.5  # that blur's width in beam sizes: times √particles, and at most
+_ROUGH_LINE = 2.0  # times the noise of the mesh, from which the radial line shows a lattice
 _LINE_NODES = {R: 2**10 + 1, Z: 2**12 + 1}
 _LINE_REACH, _LINE_MARGIN = 8.0, 0.2  # in linear ranges of the frame: at most, and past the pilot
 _RESOLUTION_BLUR = 0.5  # steps of a given resolution: it keeps 93% of a wave four steps long
@@ -135,7 +136,11 @@ class _Bunch:
         guess = first_guess(counts, axes, areas, count / copies)
         expected, outline = refine(guess, counts, squares, mirrored, excess)
         # Roughness along r betrays a lattice that has begun to move, whose comb is not wanted.
-        with_waves = count >= _FEW and excess[0][0] <= copies
+        roughness = excess[0][0]
+        for line, line_sums in zip(self._lines, sums[1:], strict=True):
+            if line.row == R:
+                roughness = max(roughness, excess_by_scale(*line_sums, 0)[0] / _ROUGH_LINE)
+        with_waves = count >= _FEW and roughness <= copies
         if with_waves:  # they are sought in the plane of the first and the last axis
             between = tuple(range(1, len(axes) - 1))
             plane = [unsqueeze(s) for s in (axes[0], *axes[1:][-1:])]
@@ -232,11 +237,10 @@ class _Line:
             return (values + 1e-9 * profile.mean()) * widths * areas
 
         outline, fitted = map(on_line, profiles)
-        excess = excess_by_scale(counts, squares, 0) if radial else np.array([copies])
-        line, edges = refine(fitted, counts, squares, (0,), {0: excess}, coarsest=4 / widths.min())
-        if excess[0] <= excess[-1]:
-            variance = excess[-1] * squares.sum()
-            line *= missing_waves(counts, outline * edges / fitted, line, variance, [self._x])
+        excess = {0: np.array([copies])}
+        line, edges = refine(fitted, counts, squares, (0,), excess, coarsest=4 / widths.min())
+        outline *= edges / fitted
+        line *= missing_waves(counts, outline, line, copies * squares.sum(), [self._x])
         self._factor = self._resolved(line) / fitted
 
     def read(self, points: Floats) -> Floats:

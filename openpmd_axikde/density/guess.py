@@ -86,8 +86,10 @@ def _fit(x: Floats, sizes: Floats, strays: Floats, shares: Floats, particles: fl
 
 def _shapes(x: Floats, log_scales: Floats) -> Floats:
     """Each shape at each of its scales, with a peak of one, (shapes, scales, len(x))."""
-    logs = np.log(np.maximum(x, 1e-12)) - log_scales[..., None]
-    exponents = np.exp(np.minimum(_POWERS[:, None, None] * logs, 200))
+    powers = np.exp((_POWERS[:, None] * np.log(np.maximum(x, 1e-12))).clip(-300, 300))
+    exponents = (
+        powers[:, None] * np.exp((-_POWERS[:, None] * log_scales).clip(-300, 300))[..., None]
+    )
     heavy, tails = exponents[-len(_TAILS) :], _TAILS[:, None, None]
     heavy[...] = tails * np.log1p(heavy / tails)
     return np.exp(-np.minimum(exponents, 200))

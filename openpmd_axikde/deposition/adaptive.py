@@ -41,15 +41,17 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
         return lattice_density(binned, binned.lattice)
     radial, axial = AxisPoints.pair(grid)
     frame = bands_of(radial, axial)
-    rings = _rings_in_use(binned.squares)  # the density is zero beyond them
-    charge, squares = (_distinct(sums[:rings], axial) for sums in binned.sums)
+    charge, squares = (_distinct(sums, axial) for sums in binned.sums)
     unit = (binned.positive - binned.negative) / binned.effective_count  # a typical particle, C
 
     sign = float(binned.sign)
     # Where particles have both signs the net charge does not say where they are, but Σq² does.
     size = charge if sign else squares / unit
     by_ring, by_slice = marginals(size, squares)
-    units = _slice_units(by_slice, unit)
+    rings = by_ring[:, 1].nonzero()[0][-1] + 1  # the density is zero beyond them
+    charge, squares, size = charge[:rings], squares[:rings], size[:rings]
+    # The size of a typical particle's charge in each slice; `unit` where there is none.
+    units = (by_slice[:, 1] + 1e-9 * unit**2) / (np.abs(by_slice[:, 0]) + 1e-9 * unit)
     poisson = shot_noise(squares, size, unit, frame)
 
     def shrunk_charge(sums: Floats) -> tuple[Shrunk, Floats]:
@@ -71,26 +73,6 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
     h_r, h_z = shrunk.bandwidth
     local = partial(_local_bandwidth, shrunk.gains, frame, grid)
     return Smoothed(rho, (h_r * grid.dr, h_z * grid.dz), local, wavelength)
-
-
-@kernel
-def _slice_units(by_slice: Floats, unit: float) -> Floats:
-    """The size of a typical particle's charge in each slice; `unit` where there is none."""
-    units = np.empty(by_slice.shape[1])
-    for j in range(len(units)):
-        units[j] = (by_slice[1, j] + 1e-9 * unit * unit) / (abs(by_slice[0, j]) + 1e-9 * unit)
-    return units
-
-
-@kernel
-def _rings_in_use(squares: Floats) -> int:
-    for ring in range(len(squares) - 1, 0, -1):
-        total = 0.0
-        for j in range(squares.shape[1]):
-            total += squares[ring, j]
-        if total:
-            return ring + 1
-    return 1
 
 
 def _distinct(sums: Floats, axial: AxisPoints) -> Floats:

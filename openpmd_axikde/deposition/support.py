@@ -120,16 +120,16 @@ def _to_corrections(line: Floats, along: _Neighbourhoods, area: float) -> None:
 
 @kernel
 def marginals(charge: Floats, squares: Floats) -> tuple[Floats, Floats]:
-    """Σq and Σq² of each ring, (2, nr), and of each slice, (2, nz)."""
-    by_ring, by_slice = np.empty((2, len(charge))), np.zeros((2, charge.shape[1]))
+    """Σq and Σq² of each ring, (nr, 2), and of each slice, (nz, 2)."""
+    by_ring, by_slice = np.empty((len(charge), 2)), np.zeros((2, charge.shape[1]))
     for kind, values in enumerate((charge, squares)):
         for i in range(len(values)):
             total = 0.0
             for j in range(values.shape[1]):
                 total += values[i, j]
                 by_slice[kind, j] += values[i, j]
-            by_ring[kind, i] = total
-    return by_ring, by_slice
+            by_ring[i, kind] = total
+    return by_ring, by_slice.T.copy()
 
 
 @kernel
@@ -138,8 +138,8 @@ def _trim(factors: Floats, sums: Floats, direction: int) -> None:
     first = second = 0.0
     for k in range(len(factors)):
         point = k if direction > 0 else len(factors) - 1 - k
-        first += sums[0, point]
-        second += sums[1, point]
+        first += sums[point, 0]
+        second += sums[point, 1]
         if first * first > _OUTERMOST * second:
             return
         factors[point] *= first * first / (_OUTERMOST * second) if second else 0.0
@@ -176,8 +176,8 @@ def _outside_hole(rippled: Floats, by_ring: Floats, areas: Floats) -> Floats:
         if reached >= _OUTER:
             within[i] = reached
             continue
-        ring = abs(by_ring[0, i])
-        second += by_ring[1, i]
+        ring = abs(by_ring[i, 0])
+        second += by_ring[i, 1]
         within[i] = max((first + ring) ** 2 / second if second else 0.0, reached)
         for k in range(2):
             if reached < counts[k] and within[i] > reached:

@@ -60,9 +60,12 @@ def regular_layers(values: Floats, least_sharing: float = 1) -> Floats | None:
     """The distinct values, if their spacing changes smoothly and so many share each on average."""
     values = np.sort(values).astype(float, copy=False)
     # The quartiles, since one far stray must not make everything else look like rounding.
-    spread = values[3 * len(values) // 4] - values[len(values) // 4]
-    layers = values[np.append(True, np.diff(values) > _THICKNESS * spread)]
+    thickness = _THICKNESS * (values[3 * len(values) // 4] - values[len(values) // 4])
+    gaps = np.diff(values)
+    layers = values[np.append(True, gaps > thickness)]
     if not _FEWEST_LAYERS < len(layers) <= len(values) / least_sharing:
+        return None
+    if gaps[gaps > thickness].min() < 3 * thickness:  # a layer has frayed, and would count twice
         return None
     return layers if np.median(np.abs(np.diff(np.log(np.diff(layers))))) <= _REGULAR else None
 

@@ -12,23 +12,12 @@ from ..arrays import Floats
 from ..beam import Beam, Particles
 from ..constants import c, e
 from ..density.estimate import Bandwidth, Density, checked_bandwidth, require_few_points
-from ..density.particles import (
-    ROWS,
-    RP,
-    WEIGHT,
-    Columns,
-    R,
-    Source,
-    Z,
-    beam_columns,
-    moves_forwards,
-)
+from ..density.particles import ROWS, WEIGHT, Columns, Source, beam_columns, moves_forwards
 from ..io import Mesh
-from ..jit import kernel
 from ..plot.density import density_picture
 from ..plot.panels import Picture, Quantity
 from ..plot.prefixes import quantity
-from .extent import KERNEL_REACH, Axis, Points, checked_axis, fit_mesh
+from .extent import KERNEL_REACH, Axis, Points, Span, checked_axis, fit_mesh, outside
 from .frames import Job, run
 from .inputs import Choice, Input, Snapshot
 from .placement import ALONG, Roundness, at_one_time, centred
@@ -203,26 +192,28 @@ def _density(settings: _Settings, snapshot: Snapshot) -> DensityMap:
     source = _Watched(sum(each.count for each in populations), sample, chunks)
     nominal = {"rp": _NOMINAL_MOMENTUM} if momenta else {}
     nominal |= {"z": ALONG["t"].nominal} if in_cathode else {}
-    rows, pilot = [ROWS[name] for name in names], source.pilot
-    for name, row in zip(names, rows, strict=True):
-        axis = replace(settings.axes[name], nominal=nominal.get(name, Axis.nominal))
+    pilot = source.pilot
+    for name in names:
+        axis, row = (
+            replace(settings.axes[name], nominal=nominal.get(name, Axis.nominal)),
+            ROWS[name],
+        )
         values = np.abs(pilot[row]) if axis.about_zero else pilot[row]
         whole = pilot.shape[1] == source.count
         ((low, high, _),) = fit_mesh([Points(values[None], pilot[WEIGHT])], [axis], whole)
-        source.box[row] = -high if row == RP else low, high
-    counts = [axis.points for axis in settings.axes.values()]
-    steps = np.diff(source.box[rows]).ravel() / np.subtract(counts, 1)
-    resolution = dict(zip(names, steps, strict=True))
+        source.mesh[name] = Span(-high if name == "rp" else low, high, axis.points)
+    resolution = {name: span.step for name, span in source.mesh.items()}
     density = Density(source, names, settings.bandwidth, momenta=momenta, resolution=resolution)
-    for name, row, width in zip(names, rows, density.bandwidth or (), strict=False):
+    for name, width in zip(names, density.bandwidth or (), strict=False):
         if settings.axes[name].limits is None:
-            source.box[row] += np.array([-(row != R), 1]) * KERNEL_REACH * width
+            (low, high, count), room = source.mesh[name], KERNEL_REACH * width
+            source.mesh[name] = Span(low if name == "r" else low - room, high + room, count)
     axes = {
-        "t" if in_cathode and name == "z" else name: np.linspace(low, high, count)
-        for name, (low, high), count in zip(names, source.box[rows], counts, strict=True)
+        "t" if in_cathode and name == "z" else name: span.values
+        for name, span in source.mesh.items()
     }
     values = density.on_grid(*axes.values())
-    count, outside, weight, outside_weight = map(math.fsum, zip(*source.tallies, strict=True))
+    counted, left_out, weight, outside_weight = map(math.fsum, zip(*source.tallies, strict=True))
     return DensityMap(
         snapshot.origin_of(populations),
         axes,
@@ -231,45 +222,29 @@ def _density(settings: _Settings, snapshot: Snapshot) -> DensityMap:
         bandwidth_rule(settings.bandwidth),
         density.bandwidth,
         weight * source.unit_weight,
-        int(count),
-        int(outside),
+        int(counted),
+        int(left_out),
         outside_weight / weight,
-        Roundness.of(samples, source.box[R, 1]),
+        Roundness.of(samples, source.mesh["r"].high),
     )
 
 
 @dataclass(frozen=True)
 class _Watched(Source):
-    """A source that tallies, in each pass, the particles outside a box."""
+    """A source that tallies its particles and those outside a mesh, by number and by weight."""
 
-    box: Floats = field(default_factory=lambda: np.tile([-math.inf, math.inf], (WEIGHT, 1)))
-    tallies: list[tuple[int, int, float, float]] = field(default_factory=list)
+    mesh: dict[str, Span] = field(default_factory=dict)
+    tallies: list[tuple[float, ...]] = field(default_factory=list)  # of each block of the last pass
 
     def accumulate(
         self, new_sums: Callable[[], Floats], add: Callable[[Floats, Floats], object]
     ) -> tuple[list[Floats], float]:
         def watch_and_add(sums: Floats, block: Floats) -> None:
-            self.tallies.append(_tally(block, self.box))
+            columns, weights = [block[ROWS[name]] for name in self.mesh], block[WEIGHT]
+            strays = weights[outside(columns, list(self.mesh.values()))]
+            counts = np.count_nonzero(weights > 0), np.count_nonzero(strays)
+            self.tallies.append((*counts, weights.sum(), strays.sum()))
             add(sums, block)
 
         self.tallies.clear()
         return super().accumulate(new_sums, watch_and_add)
-
-
-@kernel
-def _tally(block: Floats, box: Floats) -> tuple[int, int, float, float]:
-    """The number of particles that have weight and of those outside, and the same by weight."""
-    r, rp, z, weight = block[R], block[RP], block[Z], block[WEIGHT]
-    r_max, (rp_min, rp_max), (z_min, z_max) = box[R, 1], box[RP], box[Z]
-    radial_only = math.isinf(rp_max) and math.isinf(z_max)
-    count = outside_count = 0
-    total = outside_total = 0.0
-    for k in range(len(r)):
-        outside = r[k] > r_max
-        if not radial_only:
-            outside |= (rp[k] < rp_min) | (rp[k] > rp_max) | (z[k] < z_min) | (z[k] > z_max)
-        count += weight[k] > 0
-        outside_count += outside & (weight[k] > 0)
-        total += weight[k]
-        outside_total += weight[k] if outside else 0.0
-    return count, outside_count, total, outside_total

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
+from ..density.quantiles import quantiles
 from ..mesh.lattices import pitch_of
 
 KERNEL_REACH = 4  # bandwidths of room around the beam
@@ -75,24 +76,16 @@ class Spread(NamedTuple):
     @classmethod
     def of(cls, values: Floats, weight: Floats, axis: Axis) -> "Spread":
         """Outliers lie `_REACH` core widths out, or beyond any mesh that resolves the bunch."""
-        order = values.argsort()
-        values, weight = values[order], weight[order]
-        weight[[0, -1]] = weight.min()  # a heavy stray is still a stray
-        running = np.cumsum(weight)
-
-        def quantiles(levels: Floats | list[float]) -> Floats:
-            # The nudge keeps rounding from deciding between two particles.
-            found = running.searchsorted((np.asarray(levels) + 1e-9) * running[-1])
-            return values[np.minimum(found, len(values) - 1)]
-
-        if len(values) < _FEWEST or not running[-1]:
-            return cls((values[0], values[-1]), (-math.inf, math.inf))
+        weight = weight.copy()
+        weight[[values.argmin(), values.argmax()]] = weight.min()  # a heavy stray is still a stray
+        if len(values) < _FEWEST or not weight.any():
+            return cls((values.min(), values.max()), (-math.inf, math.inf))
         tail = max(axis.tail, 1.5 / len(values))
-        low, high = quantiles([tail, 1 - tail]).tolist()
+        found = quantiles(values, weight, [tail, 1 - tail, *_LEVELS])
+        (low, high), marks, third = found[:2].tolist(), found[2:], len(_LEVELS) // 3
         low = -high if axis.about_zero else low
         reach = _REACH * (high - low)
         first, last = low - reach, high + reach
-        marks, third = quantiles(_LEVELS), len(_LEVELS) // 3
         start = np.argmin(marks[third:] - marks[:-third])
         detail = float(marks[start + third] - marks[start])
         middle = 0.0 if axis.about_zero else float(marks[start + third // 2])
@@ -100,7 +93,7 @@ class Spread(NamedTuple):
             return cls((low, high), (first, last))
         longest = axis.most_points * detail / _FEWEST_STEPS / (1 if axis.about_zero else 2)
         near = np.abs(values - middle) <= longest
-        holds_bunch = marks[start + third] - middle <= longest and weight @ near > running[-1] / 2
+        holds_bunch = marks[start + third] - middle <= longest and weight @ near > weight.sum() / 2
         if holds_bunch and max(middle - low, high - middle) > longest:
             return cls.of(values[near], weight[near], axis)
         return cls((low, high), (first, last), detail, pitch_of(values))

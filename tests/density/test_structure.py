@@ -139,6 +139,14 @@ def test_a_fine_lattice_of_weighted_rings_is_flat_up_to_the_axis():
     assert_allclose(found, 1 / (4 * np.pi), rtol=0.01, atol=0)
 
 
+@pytest.mark.parametrize(("rings", "jitter"), [(30, 1e-3), (64, 3e-3), (200, 1e-2)])
+def test_rings_that_have_barely_moved_give_a_flat_disc(rings, jitter):
+    weights = np.tile(np.repeat(midpoints(rings, 0, 2), 4), 300)
+    r = np.random.default_rng(0).normal(weights, jitter * 2 / rings)
+    found = ak.radial_density(r, 0, np.linspace(0, 1.8, 300), weights=weights)
+    assert_allclose(found, 1 / (4 * np.pi), rtol=0.05, atol=0)
+
+
 def test_a_diverging_lattice_stays_as_thin_as_it_is():
     x, y, _, weights = lattice("rings")
     xp, yp = 3 * np.array([x, y]) + np.random.default_rng(0).normal(0, 1e-3, (2, len(x)))
