@@ -139,7 +139,9 @@ class _Bunch:
         roughness = excess[0][0]
         for line, line_sums in zip(self._lines, sums[1:], strict=True):
             if line.row == R:
-                roughness = max(roughness, excess_by_scale(*line_sums, 0)[0] / _ROUGH_LINE)
+                roughness = max(
+                    roughness, excess_by_scale(line_sums[0], line_sums[1], 0)[0] / _ROUGH_LINE
+                )
         with_waves = count >= _FEW and roughness <= copies
         if with_waves:  # they are sought in the plane of the first and the last axis
             between = tuple(range(1, len(axes) - 1))

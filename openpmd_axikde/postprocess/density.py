@@ -234,7 +234,7 @@ class _Watched(Source):
     """A source that tallies its particles and those outside a mesh, by number and by weight."""
 
     mesh: dict[str, Span] = field(default_factory=dict)
-    tallies: list[tuple[float, ...]] = field(default_factory=list)  # of each block of the last pass
+    tallies: list[tuple[Any, ...]] = field(default_factory=list)  # of each block of the last pass
 
     def accumulate(
         self, new_sums: Callable[[], Floats], add: Callable[[Floats, Floats], object]
