@@ -84,6 +84,8 @@ def refine(
         # The weight of one particle nearby, shrunk to the typical one where there are few.
         unit = (noise.at(steps) + typical_weight**2 / 4) / (observed + typical_weight / 4)
         unit *= _excess_at(steps, excess) * _SELF_OVERLAP ** len(steps)
+        centre = (n // 2 if axis in mirrored else slice(None) for axis, n in enumerate(unit.shape))
+        unit[(ghosts, *list(centre)[1:])] *= 2  # a particle and its image fall under one kernel
         particles = observed / unit
         if particles.max() < _FEWEST:
             too_fine.append(steps)

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel
-from .binning import line_binning
 from .moments import ring_limits
 from .particles import RP, VELOCITIES, WEIGHT, R, Source, Z
 from .rings import MAX_TURNS, arcs_and_turns, new_rings, turn
@@ -131,16 +130,15 @@ class ExactEstimate:
 
     def _pooled(self, top: float) -> Source:
         """Far fewer particles with the same radial density out to `top` bandwidths."""
-        step, nodes = _POOL_STEP / self._per_width[R], math.ceil((top + _REACH) / _POOL_STEP)
-        pools = line_binning(R, 0.0, step, nodes + 1)
+        step, first = _POOL_STEP / self._per_width[R], np.array([-1.0])
+        shape = np.array([math.ceil((top + _REACH) / _POOL_STEP)])
 
         def add(sums: Floats, block: Floats) -> None:
-            np.minimum(block[R], step * (nodes - 0.5), out=block[R])  # the rest count, out of reach
-            pools.add(sums, block)
+            bin_cubic(block, block.shape[1], self._rows, step, first, shape, sums)
 
-        parts, _ = self._source.accumulate(pools.new_sums, add)
-        weights = np.sum([pools.totals(part)[0] for part in parts], axis=0)
-        return Source.of(x=step * np.arange(nodes + 1), y=0.0, weights=weights)
+        parts, _ = self._source.accumulate(lambda: np.zeros(shape), add)
+        weights = np.sum(parts, axis=0).clip(0)
+        return Source.of(x=(np.arange(len(weights)) + first) * step, y=0.0, weights=weights)
 
     def _direct_sums(self, points: Floats) -> Floats:
         order = np.argsort(points[0])

@@ -49,9 +49,13 @@ def bin_cubic(
             corners[k] = corners[k] * length + np.int32(node)
             fraction[k] = node - np.floor(node)
     inner, outer = fractions[axes - 1], fractions[max(axes - 2, 0)]
-    stride = shape[-1] if axes > 1 else 0  # with one axis, the four rows of a patch are one
+    if axes == 1:
+        for k in range(count):
+            add_to(sums, corners[k], _spline(inner[k]) * weights[k])
+        return
+    stride = shape[-1]
     # Axes before the last two are walked here, one combination of their nodes at a time.
-    for combination in range(4 ** max(axes - 2, 0)):
+    for combination in range(4 ** (axes - 2)):
         offset, shares = 0, weights
         for axis in range(axes - 2):
             tap = combination >> 2 * axis & 3
