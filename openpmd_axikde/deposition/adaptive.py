@@ -15,7 +15,7 @@ from ..mesh.binning import Binned
 from ..mesh.shares import collect
 from ..mesh.tiles import Tiles, untiled
 from .filters import AxisPoints
-from .floor import SHORTEST_WAVE, restore_long_waves, restore_spectral_lines
+from .floor import SHORTEST_WAVE, long_wave_filters, restore_long_waves, restore_spectral_lines
 from .gains import NOISE_WIDTH, WEIGHTS, Weights
 from .lattice import lattice_density
 from .pyramid import band_at_points
@@ -41,17 +41,15 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
         return lattice_density(binned, binned.lattice)
     radial, axial = AxisPoints.pair(grid)
     frame = bands_of(radial, axial)
-    charge, squares = (_distinct(sums, axial) for sums in binned.sums)
+    charge, squares = _distinct(binned.charge, axial), _distinct(binned.squares, axial)
     unit = (binned.positive - binned.negative) / binned.effective_count  # a typical particle, C
 
     sign = float(binned.sign)
     # Where particles have both signs the net charge does not say where they are, but Σq² does.
     size = charge if sign else squares / unit
-    by_ring, by_slice = marginals(size, squares)
+    by_ring, by_slice, units = marginals(size, squares, unit)
     rings = by_ring[:, 1].nonzero()[0][-1] + 1  # the density is zero beyond them
     charge, squares, size = charge[:rings], squares[:rings], size[:rings]
-    # The size of a typical particle's charge in each slice; `unit` where there is none.
-    units = (by_slice[:, 1] + 1e-9 * unit**2) / (np.abs(by_slice[:, 0]) + 1e-9 * unit)
     poisson = shot_noise(squares, size, unit, frame)
 
     def shrunk_charge(sums: Floats) -> tuple[Shrunk, Floats]:
@@ -64,7 +62,7 @@ def adaptive_density(binned: Binned, linear: bool, weights: Weights = WEIGHTS) -
     if not sign:
         shrunk, estimate = shrunk_charge(charge)
     if linear:
-        restore_long_waves(estimate, charge, weight, units, axial)
+        restore_long_waves(estimate, charge, weight, units, long_wave_filters(axial))
     else:
         noise = shrunk.copies * unit**2 * binned.effective_count
         restore_spectral_lines(estimate, charge, weight, units, axial, noise)

@@ -75,7 +75,7 @@ class Depositor:
         self.bandwidth = checked_bandwidth(bandwidth)
         self.comm = comm
         self.modes = None if modes is None else checked_modes(modes, grid)
-        if np.shape(centre) != (2,) or not np.isfinite(centre).all():
+        if np.shape(centre) != (2,) or not all(map(math.isfinite, centre)):
             raise ValueError(f"centre must be a finite (x, y) in metres, not {centre!r}")
         self.centre = float(centre[0]), float(centre[1])
         self._shape = grid.shape if self.modes is None else (2 * self.modes - 1, *grid.shape)
@@ -189,7 +189,8 @@ class Depositor:
         self, x: ArrayLike, y: ArrayLike | None, z: ArrayLike, q: ArrayLike, scale: float
     ) -> Binned:
         assign = self._stages.assign
-        binned = bin_particles(x, y, z, q, self.grid, scale, nearest=assign == "nearest")
+        adaptive = self.scheme == "axikde" and self.bandwidth in ("auto", "snapshot")
+        binned = bin_particles(x, y, z, q, self.grid, scale, assign == "nearest", adaptive)
         if callable(assign) and binned.count:
             r, z, q = particles_inside(x, y, z, q, self.grid)
             charge = assign(r, z, q * scale, self.grid)

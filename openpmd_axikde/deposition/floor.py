@@ -24,6 +24,8 @@ from ..mesh.noise import array_smooth_step, smooth_step
 from .filters import AxisPoints
 from .ring_kernel import fold
 
+LowPass = tuple[Floats, NDArray[np.intp], Floats]
+
 _MOMENTS = 3
 SHORTEST_WAVE = 8  # cells: a wave of the current keeps 80% or more from this length up
 _CUTS, _STEEPNESS = (0.92, 0.53, 0.24), 12  # F_m = 1/(1 + (k/cut)^steepness); k in radians a cell
@@ -38,15 +40,28 @@ _SHAPE_NOISE = 2.0  # the least for the higher moments, in which quiet starts ha
 _REST = (1.0, 3.0)  # the same, for the rest of a line that is known to be real
 
 
+@kernel
 def restore_long_waves(
-    estimate: Floats, charge: Floats, weight: Floats, unit: Floats, axis: AxisPoints
+    estimate: Floats, charge: Floats, weight: Floats, unit: Floats, low_pass: LowPass
 ) -> None:
-    """Add the floor to `estimate`, with the fixed low-pass filters F_m.
+    """Add the floor to `estimate`, with the fixed `long_wave_filters` F_m.
 
     `weight` is a smooth charge of one sign where the particles are. It may be `estimate` itself.
     `unit`, (nz,), is the size of a typical particle's charge in each slice.
     """
-    _restore_long_waves(estimate, charge, weight, unit, *_long_wave_filters(axis))
+    filters, points, lengths = low_pass
+    t, basis, totals, residuals = _slices(estimate, charge, weight)
+    line = np.empty(len(points))
+    for m in range(_MOMENTS):
+        moment = residuals[m]
+        for k in range(len(points)):
+            line[k] = moment[points[k]] / lengths[points[k]]
+        for j in range(len(moment)):
+            total, window = 0.0, line[j:]
+            for k in range(filters.shape[1]):
+                total += filters[m, k] * window[k]
+            moment[j] = total * lengths[j]
+    _add(estimate, weight, unit, t, basis, totals, residuals)
 
 
 def restore_spectral_lines(
@@ -81,7 +96,7 @@ def restore_spectral_lines(
 
 
 @lru_cache(maxsize=8)
-def _long_wave_filters(axis: AxisPoints) -> tuple[Floats, NDArray[np.intp], Floats]:
+def long_wave_filters(axis: AxisPoints) -> LowPass:
     """Each filter's weights; the points that they fall on, past both ends; the points' lengths."""
     cuts = np.array(_CUTS)[:, None]
     reach = round(_REACH / cuts.min())
@@ -94,30 +109,6 @@ def _long_wave_filters(axis: AxisPoints) -> tuple[Floats, NDArray[np.intp], Floa
         fold(points, axis.steps, axis.offset, axis.kind == "periodic"),
         axis.sizes,
     )
-
-
-@kernel
-def _restore_long_waves(
-    estimate: Floats,
-    charge: Floats,
-    weight: Floats,
-    unit: Floats,
-    filters: Floats,
-    points: NDArray[np.intp],
-    lengths: Floats,
-) -> None:
-    t, basis, totals, residuals = _slices(estimate, charge, weight)
-    line = np.empty(len(points))
-    for m in range(_MOMENTS):
-        moment = residuals[m]
-        for k in range(len(points)):
-            line[k] = moment[points[k]] / lengths[points[k]]
-        for j in range(len(moment)):
-            total, window = 0.0, line[j:]
-            for k in range(filters.shape[1]):
-                total += filters[m, k] * window[k]
-            moment[j] = total * lengths[j]
-    _add(estimate, weight, unit, t, basis, totals, residuals)
 
 
 @kernel

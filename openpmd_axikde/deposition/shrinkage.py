@@ -70,7 +70,7 @@ def shrink(
     """
     across, along = frame.across, frame.along
     values = tiles.tiled(charge, 1 / (frame.r_roots * unit), 1 / frame.z_roots)
-    tasks = min(len(frame.r_roots) * len(frame.z_roots) // _POINTS_A_TASK, _MOST_TASKS) or 1
+    tasks = min(len(frame.r_roots) * len(frame.z_roots) // _POINTS_A_TASK, _MOST_TASKS)
 
     def shared(
         name: str, function: Callable, matrix: SparseMap, source: Tiles, *others: object
@@ -78,6 +78,9 @@ def shrink(
         """Run a kernel on the tiles of `source`. They are independent, so threads change no bit."""
         result = scratch(name, (matrix.outputs // WIDTH, len(source) * WIDTH, WIDTH), np.float32)
         result.fill(0)
+        if tasks < 2:
+            function(*others, matrix, source, result, 0, len(source))
+            return result
         spans = [(len(source) * k // tasks, len(source) * (k + 1) // tasks) for k in range(tasks)]
         parallel_map(lambda span: function(*others, matrix, source, result, *span), spans)
         return result

@@ -119,8 +119,8 @@ def _to_corrections(line: Floats, along: _Neighbourhoods, area: float) -> None:
 
 
 @kernel
-def marginals(charge: Floats, squares: Floats) -> tuple[Floats, Floats]:
-    """Σq and Σq² of each ring, (nr, 2), and of each slice, (nz, 2)."""
+def marginals(charge: Floats, squares: Floats, unit: float) -> tuple[Floats, Floats, Floats]:
+    """Σq and Σq² by ring, (nr, 2), and by slice, (nz, 2); each slice's typical |q|, or `unit`."""
     by_ring, by_slice = np.empty((len(charge), 2)), np.zeros((2, charge.shape[1]))
     for kind, values in enumerate((charge, squares)):
         for i in range(len(values)):
@@ -129,7 +129,8 @@ def marginals(charge: Floats, squares: Floats) -> tuple[Floats, Floats]:
                 total += values[i, j]
                 by_slice[kind, j] += values[i, j]
             by_ring[i, kind] = total
-    return by_ring, by_slice.T.copy()
+    units = (by_slice[1] + 1e-9 * unit**2) / (np.abs(by_slice[0]) + 1e-9 * unit)
+    return by_ring, by_slice.T.copy(), units
 
 
 @kernel

@@ -14,13 +14,15 @@ from numpy.typing import ArrayLike, NDArray
 from ..arrays import Floats, as_columns, plain, require_finite
 from ..grid import Grid
 from ..jit import chunks, equal_chunks, inline, kernel, parallel_map
-from .lattices import lattice_steps
+from .lattices import even_picks, lattice_steps
 from .scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
 
 _SLICE = 2**16  # particles converted to float64 at a time; also the least that is worth a thread
 _PARTICLES_A_POINT = 16  # below this, a private mesh costs more than its thread gains
 _MAX_TASKS = 64
 _MAX_CHARGE = 1e100  # its square must not overflow
+_GLANCE, _SUSPECT = 128, 6  # particles in a first look for a lattice, and repeats that suggest one
+_HASH = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio, for Knuth's multiplicative hashing
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,21 +92,24 @@ def bin_particles(
     grid: Grid,
     scale: float = 1.0,
     nearest: bool = False,
+    find_lattice: bool = True,
 ) -> Binned:
     """Share each charge q·scale linearly among its four nearest points, or give it to the nearest.
 
     x, y and z are in m and q·scale in C, each (n,) or a number. Without y, x is the radius.
+    With `find_lattice` the result also says whether the particles form one.
     """
     columns = as_columns(x=x, y=0.0 if y is None else y, z=z, q=q)
     total, mesh = len(columns[0]), _mesh_of(grid)
     direct = all(c.dtype == np.float64 and c.flags.c_contiguous for c in columns)
 
     def task(span: slice) -> tuple[Floats, Floats]:
-        count, tallies = span.stop - span.start, np.zeros(9)
+        count, tallies = span.stop - span.start, np.zeros(10)  # those of `_bin`, and lattice hints
         sums = new_sums(grid.nr, grid.nz + grid.periodic_z, count, "binning")
         for part in [slice(None)] if direct else chunks(count, _SLICE):
-            xs, ys, zs, qs = (plain(column[span][part]) for column in columns)
+            xs, ys, zs, qs = [plain(column[span][part]) for column in columns]
             _bin(xs, ys, zs, qs, float(scale), mesh, nearest, sums, tallies)
+            tallies[9] += find_lattice and _may_be_lattice(xs, ys, zs, even_picks(len(xs), _GLANCE))
         return unpacked(sums), tallies
 
     # The split depends on the input alone, so any number of threads gives the same bits.
@@ -131,8 +136,8 @@ def bin_particles(
         outside_charge,
         positive,
         negative,
-        tallies[4:],
-        lattice_steps(*columns[:3]),
+        tallies[4:9],
+        lattice_steps(*columns[:3]) if tallies[9] else None,
     )
 
 
@@ -182,6 +187,19 @@ def close_period(sums: Floats, grid: Grid) -> None:
     if grid.z_period < grid.nz:  # both end nodes are this point, and each has half its volume
         sums[..., 0] /= 2
         sums[..., grid.z_period] = sums[..., 0]
+
+
+@kernel
+def _may_be_lattice(x: Floats, y: Floats, z: Floats, picks: NDArray[np.intp]) -> bool:
+    """Whether several of these particles repeat an r, or several a z, by a hash table for each."""
+    seen, repeats = np.full((2, 512), np.nan), np.zeros(2, np.intp)
+    for k in picks:
+        square = np.float64(x[k] * x[k] + y[k] * y[k]).view(np.int64) >> 33  # six digits of r²
+        for axis, value in enumerate((np.float64(square), z[k])):
+            slot = np.float64(value).view(np.uint64) * np.uint64(_HASH) >> np.uint64(55)
+            repeats[axis] += seen[axis, slot] == value
+            seen[axis, slot] = value
+    return max(repeats[0], repeats[1]) >= _SUSPECT
 
 
 @inline

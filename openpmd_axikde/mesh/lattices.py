@@ -5,8 +5,7 @@ The particles give it away: they lie in layers, which share a value of r, x, y o
 """
 
 import math
-from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +14,7 @@ from ..arrays import Floats
 
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples alias with no period
 
-_GLANCE, _SAMPLE = 128, 4096  # particles for a first look at every beam, and for a close one
-_SUSPECT = 6  # repeated values in the first look
-_HASH = 0x9E3779B97F4A7C15  # 2⁶⁴·GOLDEN, for Knuth's multiplicative hashing
+_SAMPLE = 4096  # particles
 _FEWEST_LAYERS = 4  # fewer planes or shells are a beam's real shape
 _LEAST_SHARING = 24  # particles in each, which is more than symmetrised beams have
 _ROUNDING = 1e-6  # of a radius that comes from x and y in single precision
@@ -39,36 +36,11 @@ def lattice_steps(x: NDArray, y: NDArray, z: NDArray) -> tuple[float, float] | N
 
     The step is zero along an axis that has no layers.
     """
-
-    def sample(size: int) -> list[Floats]:
-        picks = even_picks(len(x), size)
-        return [np.asarray(column[picks], float) for column in (x, y, z)]
-
-    if _compiled_repeats()(*sample(_GLANCE)) < _SUSPECT:
-        return None
-    xs, ys, zs = sample(_SAMPLE)
+    picks = even_picks(len(x), _SAMPLE)
+    xs, ys, zs = (np.asarray(column[picks], float) for column in (x, y, z))
     most = min(len(x) / _LEAST_SHARING, len(xs) / 2)
     steps = _typical_gap(np.hypot(xs, ys), _ROUNDING, most), _typical_gap(zs, 0.0, most)
     return steps if any(steps) else None
-
-
-def _repeats(x: Floats, y: Floats, z: Floats) -> int:
-    """About how many particles repeat an r, or how many a z, by a hash table for each."""
-    seen, repeats = np.full((2, 512), np.nan), np.zeros(2, np.intp)
-    for k in range(len(x)):
-        square = np.float64(x[k] * x[k] + y[k] * y[k]).view(np.int64) >> 33  # six digits of r²
-        for axis, value in enumerate((np.float64(square), z[k])):
-            slot = np.float64(value).view(np.uint64) * np.uint64(_HASH) >> np.uint64(55)
-            repeats[axis] += seen[axis, slot] == value
-            seen[axis, slot] = value
-    return max(repeats[0], repeats[1])
-
-
-@cache
-def _compiled_repeats() -> Callable[[Floats, Floats, Floats], int]:
-    from ..jit import kernel  # numba is slow to import, and the slices do without it
-
-    return kernel(_repeats)
 
 
 def _typical_gap(values: Floats, tolerance: float, most_layers: float) -> float:

@@ -22,10 +22,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
 
 def scratch(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """An aligned array with arbitrary values, valid until this thread asks for that name again."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = vars(_held).get(name)
-    if memory is None or len(memory) < size:
-        memory = aligned_zeros((size,), np.uint8)
-        if size <= _LARGEST:
-            vars(_held)[name] = memory
-    return np.ndarray(shape, dtype, memory)
+    try:
+        return np.ndarray(shape, dtype, vars(_held)[name])
+    except (KeyError, TypeError):  # none is held, or it is too small
+        memory = aligned_zeros(shape, dtype)
+    if memory.nbytes <= _LARGEST:
+        vars(_held)[name] = memory
+    return memory

@@ -16,17 +16,9 @@ class Shares(NamedTuple):
     weights: Floats  # (n, taps)
     size: int  # the number of targets
 
-    def of(self, points: NDArray[np.intp]) -> "Shares":
-        """The shares of these points alone."""
-        return Shares(self.targets[points], self.weights[points], self.size)
-
-    def spread(self, values: Floats, square: bool = False) -> Floats:
-        """Add the points' values, (n, m), or their squares, to the targets: (size, m)."""
-        return _spread(*self, np.ascontiguousarray(values), square)
-
-    def collect(self, values: Floats) -> Floats:
-        """The transpose: read the targets' values, (size, m), at the points: (n, m)."""
-        return _collect(self.targets, self.weights, np.ascontiguousarray(values))
+    def spread(self, values: Floats) -> Floats:
+        """Add the points' values, (n, m), to the targets: (size, m)."""
+        return _spread(*self, np.ascontiguousarray(values))
 
 
 def hats(positions: Floats, size: int, periodic: bool = False) -> Shares:
@@ -36,27 +28,26 @@ def hats(positions: Floats, size: int, periodic: bool = False) -> Shares:
     return Shares(targets % size if periodic else targets.clip(0, size - 1), weights, size)
 
 
-def spread(across: Shares, along: Shares, values: Floats, square: bool = False) -> Floats:
+def spread(across: Shares, along: Shares, values: Floats) -> Floats:
     """Spread a 2D array along both axes."""
-    return np.ascontiguousarray(along.spread(across.spread(values, square).T).T)
+    return np.ascontiguousarray(along.spread(across.spread(values).T).T)
 
 
 def collect(across: Shares, along: Shares, values: Floats) -> Floats:
-    """Collect a 2D array along both axes."""
-    return across.collect(along.collect(values.T).T)
+    """The transpose of `spread`: read the targets' values at the points."""
+    for shares in (along, across):
+        values = _collect(shares.targets, shares.weights, np.ascontiguousarray(values.T))
+    return values
 
 
 @kernel
-def _spread(
-    targets: NDArray[np.intp], weights: Floats, size: int, values: Floats, square: bool
-) -> Floats:
+def _spread(targets: NDArray[np.intp], weights: Floats, size: int, values: Floats) -> Floats:
     sums = np.zeros((size, values.shape[1]))
     for point in range(len(targets)):
         for tap in range(targets.shape[1]):
             target, weight = targets[point, tap], weights[point, tap]
             for k in range(values.shape[1]):
-                value = values[point, k]
-                sums[np.uint64(target), k] += weight * (value * value if square else value)
+                sums[np.uint64(target), k] += weight * values[point, k]
     return sums
 
 
