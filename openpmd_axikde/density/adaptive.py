@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Floats
 from ..jit import parallel_map
 from ..mesh.noise import excess_by_scale
-from .binning import Binning, line_binning, ring_areas
+from .binning import Binning, ring_areas
 from .bunches import gaps_between_bunches, parted
 from .cascade import blur, refine
 from .frame import BeamFrame, fit_frame, squeeze_ratio, squeeze_slope, to_frame, unsqueeze
@@ -34,6 +34,8 @@ _CRAMPED_REACH = 0.1  # how far past the pilot a mesh of three or four axes reac
 _FEW = 200  # effective particles, below which the result is widened and holds no waves
 _DOUBT, _MOST_DOUBT = 1.6, 0.5  # that blur's width in beam sizes: times √particles, and at most
 _ROUGH_LINE = 2.0  # times the noise of the mesh, from which the radial line shows a lattice
+# The radial line assumes this many times the noise. At 1, it spoils one smooth beam in fifty.
+_SECOND_LOOK = 1.3
 _LINE_NODES = {R: 2**10 + 1, Z: 2**12 + 1}
 _LINE_REACH, _LINE_MARGIN = 8.0, 0.2  # in linear ranges of the frame: at most, and past the pilot
 _RESOLUTION_BLUR = 0.5  # steps of a given resolution: it keeps 93% of a wave four steps long
@@ -139,9 +141,8 @@ class _Bunch:
         roughness = excess[0][0]
         for line, line_sums in zip(self._lines, sums[1:], strict=True):
             if line.row == R:
-                roughness = max(
-                    roughness, excess_by_scale(line_sums[0], line_sums[1], 0)[0] / _ROUGH_LINE
-                )
+                finest = excess_by_scale(line_sums[0], line_sums[1], 0, scales=1)[0]
+                roughness = max(roughness, finest / _ROUGH_LINE)
         with_waves = count >= _FEW and roughness <= copies
         if with_waves:  # they are sought in the plane of the first and the last axis
             between = tuple(range(1, len(axes) - 1))
@@ -220,7 +221,8 @@ class _Line:
         self._x = np.linspace(low, high, nodes)  # in linear ranges of the frame
         self._factor, step = np.ones(nodes), self._scale * (self._x[1] - low)
         self._blur = _RESOLUTION_BLUR * resolution / step if row == Z else 0.0
-        self.binning = line_binning(row, self._centre + self._scale * low, step, len(self._x))
+        first = self._centre + self._scale * low
+        self.binning = Binning(*np.atleast_1d(row, first, 1 / step, nodes))
 
     def fit(self, sums: Floats, profiles: Sequence[Floats], steps: float, copies: float) -> None:
         """Refine two `profiles` of the mesh, which has so many `steps`: its outline and its fit."""
@@ -239,10 +241,11 @@ class _Line:
             return (values + 1e-9 * profile.mean()) * widths * areas
 
         outline, fitted = map(on_line, profiles)
-        excess = {0: np.array([copies])}
+        noise = copies * (_SECOND_LOOK if radial else 1.0)
+        excess = {0: np.array([noise])}
         line, edges = refine(fitted, counts, squares, (0,), excess, coarsest=4 / widths.min())
         outline *= edges / fitted
-        line *= missing_waves(counts, outline, line, copies * squares.sum(), [self._x])
+        line *= missing_waves(counts, outline, line, noise * squares.sum(), [self._x])
         self._factor = self._resolved(line) / fitted
 
     def read(self, points: Floats) -> Floats:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..jit import kernel
-from ..mesh.scatter import BLOCK, new_block, new_sums, place, scatter, unpacked
+from ..mesh.scatter import BLOCK, new_block, new_sums, place, row_shares, scatter, unpacked
+from ..mesh.vectors import add_to
 from .particles import WEIGHT
 
 
@@ -28,7 +29,10 @@ class Binning(NamedTuple):
         return new_sums(math.prod(self.shape[:-1].tolist()), int(self.shape[-1]))
 
     def add(self, sums: Floats, block: Floats) -> None:
-        _bin(*self, block, sums)
+        if len(self.rows) == 1:
+            _bin_line(block[self.rows[0]], block[WEIGHT], self.lows[0], self.steps[0], sums)
+        else:
+            _bin(*self, block, sums)
 
     def totals(self, sums: Floats) -> Floats:
         """Σw and Σw² at the nodes, (2, *shape)."""
@@ -37,14 +41,19 @@ class Binning(NamedTuple):
         return np.moveaxis(unpacked(sums).reshape(2, *self.shape[1:-1], self.shape[0], -1), -2, 1)
 
 
-def line_binning(row: int, low: float, step: float, nodes: int) -> Binning:
-    """The mesh along one row."""
-    return Binning(np.array([row]), np.array([low]), np.array([1 / step]), np.array([nodes]))
-
-
 def ring_areas(nodes: int) -> Floats:
     """∫ r dr under each node's share of linear binning, in steps."""
     return np.maximum(np.arange(nodes), 1 / 6)
+
+
+@kernel
+def _bin_line(values: Floats, weights: Floats, low: float, steps: float, sums: Floats) -> None:
+    """The same as `_bin` for a single axis, in half the time."""
+    for k in range(len(values)):
+        column = (values[k] - low) * steps
+        if 0 <= column <= sums.shape[1] - 1.0:
+            node = np.floor(column)
+            add_to(sums, np.intp(node) * sums.shape[2], row_shares(column - node, weights[k]))
 
 
 @kernel
@@ -58,7 +67,7 @@ def _bin(
 ) -> None:
     """The columns of `sums` are the last axis. Its rows are the middle axes, then the first."""
     scratch, layers, last = new_block(), np.zeros(BLOCK), len(rows) - 1
-    row_low, row_steps, last_row = lows[0], steps[0] if last else 0.0, shape[0] - 1.0
+    row_low, row_steps, last_row = lows[0], steps[0], shape[0] - 1.0
     column_low, column_steps, last_column = lows[last], steps[last], shape[last] - 1.0
     for start in range(0, block.shape[1], BLOCK):
         part = slice(start, start + BLOCK)

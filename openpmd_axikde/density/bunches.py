@@ -29,10 +29,8 @@ def gaps_between_bunches(z: Floats, resolution: float) -> Floats:
             start = _GROUP * valley
             after = start + 1 + np.argmax(np.diff(z[start : start + _GROUP + 1]))
             middle = (z[after - 1] + z[after]) / 2
-            peaks = z[
-                _GROUP * np.array([spans[:valley].argmin(), valley + spans[valley:].argmin()])
-            ]
-            gaps.append((middle, np.abs(peaks - middle).min() / 2))
+            densest = np.array([spans[:valley].argmin(), valley + spans[valley:].argmin()])
+            gaps.append((middle, np.abs(z[_GROUP * densest] - middle).min() / 2))
             pending += [z[:after], z[after:]]
     if pending or not gaps:
         return np.empty((2, 0))

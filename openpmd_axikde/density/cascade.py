@@ -43,6 +43,7 @@ _CLIPPED_LOSS = 3.0  # how much of a signal's power that limit and the margin ta
 _EDGE_POWER = 4  # of the gain: a correction counts as an edge or a peak only near a gain of one
 _REPEATS = 2  # of the deconvolution
 _ROUND_TRIP = 0.8  # the width of two splines in a row, in knots
+_NEGLIGIBLE = 1.0  # a correction's square, in variances of the noise, that is not worth its time
 _GHOSTS = 1 + math.ceil(2.5 * _WINDOW)
 _FINE = 0.3  # a scale is fine below this many beam sizes
 _FEWEST = 3.0  # particles under a kernel, below which nothing can stand out
@@ -70,6 +71,7 @@ def refine(
     the noise, such as edges and peaks. Scales of over `coarsest` steps are left out.
     """
     typical_weight = squares.sum() / counts.sum()
+    equal_weights = np.abs(squares - typical_weight * counts).max() < 1e-9 * squares.max()
     meshes = counts, squares, guess.copy(), guess.copy()
     seen, noise, expected, outline = (_SplineSums(mesh, mirrored) for mesh in meshes)
     widths = _widths(counts)
@@ -82,7 +84,10 @@ def refine(
             continue
         observed, ghosts = seen.at(steps), _ghosts(len(counts), steps[0])
         # The weight of one particle nearby, shrunk to the typical one where there are few.
-        unit = (noise.at(steps) + typical_weight**2 / 4) / (observed + typical_weight / 4)
+        if equal_weights:
+            unit: Floats = np.full(observed.shape, typical_weight)
+        else:
+            unit = (noise.at(steps) + typical_weight**2 / 4) / (observed + typical_weight / 4)
         unit *= _excess_at(steps, excess) * _SELF_OVERLAP ** len(steps)
         centre = (n // 2 if axis in mirrored else slice(None) for axis, n in enumerate(unit.shape))
         unit[(ghosts, *list(centre)[1:])] *= 2  # a particle and its image fall under one kernel
@@ -92,6 +97,8 @@ def refine(
             continue
         model = np.maximum(expected.at(steps), 1e-100)
         if (gain := _gain(particles, model / unit, ghosts)) is None:
+            continue
+        if np.sum((gain * (observed - model)) ** 2 / (model * unit)) < _NEGLIGIBLE:
             continue
         factors = _corrections(gain, observed, model)
         expected.multiply(factors, steps)
@@ -161,9 +168,8 @@ def _mean_contrast(scores: Floats, chance: Floats, particles: Floats) -> float:
     weight = np.sqrt(particles)
     surplus = np.sum(weight * (np.minimum(scores, _LOCAL_ONLY) - chance))
     deviation = math.sqrt(2 * _NEIGHBOUR_OVERLAP**scores.ndim * np.sum(particles * chance))
-    return (
-        _CLIPPED_LOSS * max(surplus - _OVERALL_MARGIN * deviation, 0) / np.sum(weight * particles)
-    )
+    proven = max(surplus - _OVERALL_MARGIN * deviation, 0)
+    return _CLIPPED_LOSS * proven / np.sum(weight * particles)
 
 
 @kernel

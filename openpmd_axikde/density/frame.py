@@ -108,13 +108,15 @@ def to_frame(frame: BeamFrame, block: Floats) -> None:
         if not frame.scales[row]:
             continue
         velocity, across, along = block[row], frame.ridges[row, 0], frame.ridges[row, 1]
-        scale, flare = frame.scales[row], frame.flares[row]
+        per_scale, flare = 1 / frame.scales[row], frame.flares[row]
         for k in range(len(r)):
             velocity[k] -= radii[k] * _look_up(across, r[k])
         for k in range(len(r) if has_z else 0):
             velocity[k] -= radii[k] * _look_up(along, 0.5 + 0.5 * z[k])
+        for k in range(len(r) if flare else 0):
+            velocity[k] /= np.sqrt(1.0 + (radii[k] * flare) ** 2)
         for k in range(len(r)):
-            velocity[k] = squeeze(velocity[k] / (scale * np.sqrt(1.0 + (radii[k] * flare) ** 2)))
+            velocity[k] = squeeze(velocity[k] * per_scale)
 
 
 def fit_frame(

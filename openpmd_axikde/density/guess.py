@@ -16,6 +16,7 @@ _FAR = 30.0  # beam sizes, beyond which a particle counts no more towards a mean
 _POOLS_AN_E_FOLD = 32
 _TABLE_SIZE = 600
 _SEARCH_SPANS = 2.0, 0.67, 0.22, 0.074, 0.025, 0.008, 0.003  # of the log of the scale, in turn
+_TRIALS = np.linspace(-1, 1, 7)  # in spans
 
 
 def first_guess(counts: Floats, axes: Sequence[Floats], areas: Floats, particles: float) -> Floats:
@@ -70,7 +71,7 @@ def _fit(x: Floats, sizes: Floats, strays: Floats, shares: Floats, particles: fl
 
     log_scales = np.full((len(_POWERS), 1), math.log(typical))
     for span in _SEARCH_SPANS:
-        tried = log_scales + np.linspace(-span, span, 7)
+        tried = log_scales + span * _TRIALS
         masses = _shapes(pooled_x, tried) * pooled_sizes
         totals = masses.sum(axis=-1, keepdims=True) / (1 - floor.sum())
         scores = np.log(masses / totals + pooled_floor) @ pooled_shares
@@ -87,9 +88,8 @@ def _fit(x: Floats, sizes: Floats, strays: Floats, shares: Floats, particles: fl
 def _shapes(x: Floats, log_scales: Floats) -> Floats:
     """Each shape at each of its scales, with a peak of one, (shapes, scales, len(x))."""
     powers = np.exp((_POWERS[:, None] * np.log(np.maximum(x, 1e-12))).clip(-300, 300))
-    exponents = (
-        powers[:, None] * np.exp((-_POWERS[:, None] * log_scales).clip(-300, 300))[..., None]
-    )
+    per_scale = np.exp((-_POWERS[:, None] * log_scales).clip(-300, 300))
+    exponents = powers[:, None] * per_scale[..., None]
     heavy, tails = exponents[-len(_TAILS) :], _TAILS[:, None, None]
     heavy[...] = tails * np.log1p(heavy / tails)
     return np.exp(-np.minimum(exponents, 200))

@@ -28,9 +28,8 @@ def filled_cells(source: Source) -> Source:
     sample = {name: column[picks] for name, column in source.sample.items()}
     if not (cells := _cells(sample)):
         return source
-    source.accumulate(
-        lambda: np.zeros(1), lambda sums, block: None
-    )  # checks the particles as given
+    # This pass only checks the particles as given.
+    source.accumulate(lambda: np.zeros(1), lambda sums, block: None)
     # Copies would repeat the noise of any coordinate that is not on the lattice.
     whole = "xp" not in sample and ("z" in cells or "z" not in sample) and set(cells) != {"z"}
     copies = math.ceil(_ENOUGH / source.count) if whole else 1

@@ -8,14 +8,12 @@ from numpy.polynomial.chebyshev import chebvander
 
 from ..arrays import Floats
 from ..blas import product
-from ..mesh.lattices import even_picks
 from .quantiles import quantiles
 
 _MAX_TERMS = 10
 _SOFTENING = 5.0  # beam sizes, beyond which the polynomial in r² levels off
 _EXTRAPOLATION = 1.4  # how far past the particles' radius the ridge keeps bending
 _REWEIGHTINGS = 3
-_FLARE_SAMPLE = 4096  # particles
 _FLARE_RADII = np.array([math.inf, 4.0, 2.0, 1.0, 0.5, 0.25, 0.12])  # in beam sizes
 
 
@@ -55,8 +53,6 @@ def fit_ridge(
 
 def fit_flare(r: Floats, residual: Floats, weight: Floats) -> float:
     """The likeliest 1/ℓ for a thickness ∝ √(1 + r²/ℓ²), as where slices have unequal slopes."""
-    picks = even_picks(len(r), _FLARE_SAMPLE)
-    r, residual, weight = r[picks], residual[picks], weight[picks] / weight[picks].sum()
     size = quantiles(r, weight, 0.5)
     if not size:
         return 0.0

@@ -117,22 +117,22 @@ def measure_copies(ratio: PatchValues, count: PatchValues) -> tuple[float, float
     return np.exp(log_copies), mean - log_copies
 
 
-def excess_by_scale(counts: Floats, squares: Floats, axis: int) -> Floats:
-    """m along an axis of a mesh of Σw and Σw², at 1, 2, 4, … times its step.
+def excess_by_scale(counts: Floats, squares: Floats, axis: int, scales: float = math.inf) -> Floats:
+    """m along an axis of a mesh of Σw and Σw², at up to so many `scales` of 1, 2, 4, … steps.
 
     The last entry holds for all coarser scales, and is the number of copies. A lattice that has
     begun to move raises m only below its spacing.
     """
     counts, squares = (_profiles(mesh, axis) for mesh in (counts, squares))
     factors: list[float] = []
-    while len(counts) > _ORDER and 1.0 not in factors:
+    while len(counts) > _ORDER:
         poisson = (sliding_window_view(squares, _ORDER + 1, axis=0) @ _NOISE_STENCIL).T
         ratios = np.diff(counts, _ORDER, axis=0).T[poisson > 0] ** 2 / poisson[poisson > 0]
         if len(ratios) < 2 * _PATCH_SAMPLES:
             break
         ratios = ratios[ratios <= _EDGE * np.median(ratios)]
-        ratio = sliding_window_view(ratios, _PATCH_SAMPLES)[::_PATCH_SAMPLES].mean(axis=1)
-        ratio = ratio[None].astype(f32)
+        ratios = ratios[: len(ratios) - len(ratios) % _PATCH_SAMPLES]
+        ratio = ratios.reshape(1, -1, _PATCH_SAMPLES).mean(axis=2).astype(f32)
         mean, _, patches = _log_excess(ratio, np.full_like(ratio, 100))
         mean += _LOG_BIAS
         doubt = _DOUBT * (patches**-0.5 + 1 / _PATCH_SAMPLES)
@@ -140,6 +140,8 @@ def excess_by_scale(counts: Floats, squares: Floats, axis: int) -> Floats:
             factors.append(min(factors[-1], math.exp(max(mean + doubt, 0))))
         else:
             factors.append(math.exp(mean) if mean > doubt else 1.0)
+        if factors[-1] == 1 or len(factors) == scales:
+            break
         halving = hats(np.arange(len(counts)) / 2, len(counts) // 2 + 1)
         counts, squares = halving.spread(counts), halving.spread(squares)
     return np.array(factors or [1.0])

@@ -92,9 +92,15 @@ def scatter(block: Any, count: int, sums: Floats, sources: Any) -> None:
 
 
 @inline
+def row_shares(g: float, w: float) -> Any:
+    """The vector of w and w² for a point, and for the next in its row, which has the share g."""
+    columns = vector((-1.0, -1.0, 1.0, 1.0)) * g + vector((1.0, 1.0, 0.0, 0.0))
+    return columns * (vector((1.0, w, 1.0, w)) * w)
+
+
+@inline
 def _add_sample(sums: Floats, corner: int, stride: int, f: float, g: float, w: float) -> None:
     """Add w and w² to four points, with the shares f of the next row and g of the next column."""
-    columns = vector((-1.0, -1.0, 1.0, 1.0)) * g + vector((1.0, 1.0, 0.0, 0.0))
-    row = columns * (vector((1.0, w, 1.0, w)) * w)
+    row = row_shares(g, w)
     add_to(sums, corner, row * (vector((1.0, 1.0, 1.0, 1.0)) - f))
     add_to(sums, corner + stride, row * f)

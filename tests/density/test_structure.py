@@ -5,7 +5,7 @@ The references are the analytic densities from which the particles are drawn.
 
 import numpy as np
 import pytest
-from density_beams import normal, relative_error
+from density_beams import BEAMS, normal, relative_error
 from numpy.testing import assert_allclose
 
 import openpmd_axikde as ak
@@ -52,6 +52,24 @@ def test_a_wave_eight_deviations_above_the_shot_noise_is_kept(shape, k_r, k_z):
         ours, smooth = (np.sum(d * wave(*points) * volumes) for d in (found, exact(shape, *points)))
         kept.append((ours - smooth) / (wave(r, z)[chosen].mean() - smooth))
     assert 0.8 < np.mean(kept) < 1.15
+
+
+@pytest.mark.parametrize("seed", [0, 1022])
+def test_chance_rings_in_a_smooth_beam_are_not_kept(seed):
+    """In these draws shot noise comes near to a ring or a wave, which would cost 3e-4 or more."""
+    beam = BEAMS["magnetised"]
+    found = ak.phase_space_density(*beam.sample(50_000, seed), beam.r, beam.rp)
+    assert relative_error(found, beam.phase_space()) < 1.5e-4
+
+
+def test_equal_weights_give_what_nearly_equal_ones_do():
+    rng, axes = np.random.default_rng(0), (midpoints(40, 0, 3), midpoints(40, -3, 3))
+    r, z = draw("cylinder", 5000, rng)
+    equal, nearly = (
+        ak.Density(on_a_line(r, z, weights=rng.normal(1, spread, len(r))), "r z").on_grid(*axes)
+        for spread in (0, 1e-7)
+    )
+    assert_allclose(equal, nearly, rtol=0, atol=1e-3 * equal.max())
 
 
 def test_strong_microbunching_is_resolved_unless_the_resolution_forbids_it():
