@@ -1,9 +1,10 @@
 """From scan files to a beam: accuracy under each fault, random and measured scans, and time.
 
-python benchmarks/scans.py [faults] [screens] [random] [measured] [ramps] [time]
+python benchmarks/scans.py [faults] [screens] [random] [measured] [ramps] [awa] [time]
 
 The measured scans need AXIKDE_TEST_DATA. The ramps need AXIKDE_SNS_RAMPS, the folder
-emittance_measurement_4D/_saved of the repository austin-hoover/emittance-measurement.
+emittance_measurement_4D/_saved of the repository austin-hoover/emittance-measurement. The
+measured screens need AXIKDE_AWA_SCAN, the file that awa_scan.py names.
 """
 
 import json
@@ -16,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from awa_scan import awa_scan
 from scan_models import FAULTS, KINDS, SCREEN_FAULTS, Model, fitted_twiss, random_model
 from sns_ramps import RAMPS, ramp
 from timing import best_times, print_table, published
@@ -86,19 +88,39 @@ def random(folder):
 
 def ramps(folder):
     def rows(name):
-        scans, stored = zip(*ramp(Path(os.environ["AXIKDE_SNS_RAMPS"]) / name, folder), strict=True)
-        ratios = np.array([fitted_twiss(scan)[:, 0, 0] for scan in scans]) / stored
-        for plane, own in zip("xy", ratios.T, strict=True):
-            step = np.abs(own[1:] / own[:-1] - 1).max()
-            yield name[:10], plane, " ".join(f"{ratio:.2f}" for ratio in own), f"{step:.0%}"
+        scans, plain = zip(*ramp(Path(os.environ["AXIKDE_SNS_RAMPS"]) / name, folder), strict=True)
+        ours = np.array([fitted_twiss(scan)[:, 0, 0] for scan in scans])
+        stored, summed = np.swapaxes(plain, 0, 1)
+        for plane in (0, 1):
+            ratios = [
+                (a / b)[:, plane] for a, b in ((ours, stored), (ours, summed), (summed, stored))
+            ]
+            steps = [f"{np.abs(one[1:] / one[:-1] - 1).max():.0%}" for one in ratios]
+            yield name[:10], "xy"[plane], " ".join(f"{ratio:.2f}" for ratio in ratios[0]), *steps
 
     print(
         "## Measured ramps\n\n`python benchmarks/scans.py ramps`: ten beams each from SNS (ORNL), "
-        "with 50 to 500 injected turns. The emittance is divided by that of the stored rms sizes, "
-        "which count less of the tails where the signal is weak."
+        "with 50 to 500 injected turns. The last columns give the largest step of a ratio of "
+        "emittances. The stored sizes count less of the tails where the signal is weak, so they "
+        "jump against direct sums of the samples above 1% of the peak as well."
     )
-    header = ["Ramp", "Plane", "Ratio, beam by beam", "Largest step"]
+    header = ["Ramp", "Plane", "Ours / stored", "Step", "Ours / sums", "Sums / stored"]
     print_table(header, (row for name in RAMPS for row in rows(name)))
+
+
+def awa(folder):
+    path, plain = awa_scan(os.environ["AXIKDE_AWA_SCAN"], folder, cuts=(0.01, 0))
+    unit = 1e6 * ak.read_scan(path).settings.beam.beta_gamma
+    rows = [
+        (plane, "{:.2f} ({:.2f} to {:.2f})".format(*unit * found[:, 0]), *unit * sums)
+        for plane, found, sums in zip("xy", fitted_twiss(path), plain, strict=True)
+    ]
+    print(
+        "## A measured screen scan\n\n`python benchmarks/scans.py awa`: a quadrupole scan from the "
+        "Argonne Wakefield Accelerator, with normalised emittances in µm. A faint glow surrounds "
+        "the beam, and may be the beam's or the screen's. The references are fits of direct sums."
+    )
+    print_table(["Plane", "Ours (90%)", "Pixels above 1%", "All pixels"], rows)
 
 
 def measured(folder):
@@ -180,9 +202,9 @@ def timings(folder):
 
 
 if __name__ == "__main__":
-    parts = {job.__name__: job for job in (faults, screens, random, measured, ramps)}
+    parts = {job.__name__: job for job in (faults, screens, random, measured, ramps, awa)}
     parts["time"] = timings
-    needs = {"measured": "AXIKDE_TEST_DATA", "ramps": "AXIKDE_SNS_RAMPS"}
+    needs = {"measured": "AXIKDE_TEST_DATA", "ramps": "AXIKDE_SNS_RAMPS", "awa": "AXIKDE_AWA_SCAN"}
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[1:] or parts:
             if part in needs and needs[part] not in os.environ:

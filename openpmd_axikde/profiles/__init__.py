@@ -1,26 +1,13 @@
 """The one model of a wire's trace or a screen's image: beam, halo, background and noise.
 
-reading = clip(gain · ((shape + halo) ⊗ response) + baseline + pedestal + noise)
-
-The shape is smooth and positive. The halo and the pedestals are told apart by all profiles at once.
+A `Readout` holds the samples. `fit_readouts` fits all those of one beam, and `model_of` turns each
+fit into a `ProfileModel`, whose `Target`s the tomography aims at.
 """
 
-from .images import ImageModel, fit_image
-from .mixture import Clipping
-from .samples import Readout, Samples
-from .tails import Tails, find_tails
+from .fit import Fit
+from .model import ProfileModel, fit_readouts, model_of
+from .noise import Threshold
+from .readout import Readout
 from .targets import Target
-from .wires import ProfileModel, fit_profile
 
-__all__ = [
-    "Clipping",
-    "ImageModel",
-    "ProfileModel",
-    "Readout",
-    "Samples",
-    "Tails",
-    "Target",
-    "find_tails",
-    "fit_image",
-    "fit_profile",
-]
+__all__ = ["Fit", "ProfileModel", "Readout", "Target", "Threshold", "fit_readouts", "model_of"]

@@ -3,20 +3,19 @@
 The beam is binned with the same splines, so both carry the same blur and the sizes have no bias.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
 
 from ..arrays import Floats
-from .noise import Mask, holds_beam
-from .samples import weighted_moments
-from .spline import LogSpline, gauss_legendre, spline_basis
+from .noise import Mask
+from .readout import mesh_points, weighted_moments
 
 BINNING_VARIANCE = 0.25  # of a quadratic B-spline, in steps²
-SCREEN_NODES = 48
-HALO_SHAPE_ERROR = 0.3  # of its density: no halo has quite the shape that is fitted
+CONTINUATION_ERROR = 0.5  # of a mass that is a continuation past the window
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,20 +26,57 @@ class Target:
     step: Floats  # (axes,)
     spread: Floats  # (axes,), the rms blur that the forward model must add to the beam
     mass: Floats  # sums to 1
+    modes: Floats  # (k, *mass.shape): the masses' error is a sum of these times normal numbers
     tolerance: Floats  # how far a mass may be off
     measured: Mask  # False where the mass is a continuation past the window
-    modes: Floats | None = None  # noise is modes @ normal numbers; without them it is `tolerance`
-    mean_error: float = 0.0  # m, from noise
-    variance_error: float = 0.0  # m², from noise; on two axes, of the cross moment
-    unseen_variance: float = 0.0  # m², what tails past the window could add
+
+    @classmethod
+    def of(cls, nodes: list[Floats], mass: Floats, modes: Floats, measured: Mask) -> "Target":
+        """On the even mesh with the axes `nodes`. The gain is free, so no mode changes the sum."""
+        origin, second = np.transpose([axis[:2] for axis in nodes])
+        modes = modes - np.multiply.outer(modes.reshape(len(modes), -1).sum(axis=1), mass)
+        tolerance = np.linalg.norm(modes, axis=0) + CONTINUATION_ERROR * mass * ~measured
+        return cls(origin, second - origin, 0 * origin, mass, modes, tolerance, measured)
+
+    def projected(self, axis: int) -> "Target":
+        """An image's projection on one of its axes."""
+        mass, modes = self.mass.sum(axis=1 - axis), self.modes.sum(axis=2 - axis)
+        measured = (self.mass * self.measured).sum(axis=1 - axis) > mass / 2
+        return Target.of([self.nodes(axis)], mass, modes, measured)
+
+    @property
+    def centroid(self) -> Floats:
+        return self._mean_and_covariance(self.mass)[0]
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        """Of each node from the centroid, m, (axes, *mass.shape)."""
+        return (self._positions().T - self.centroid).T.reshape(-1, *self.mass.shape)
+
+    @property
+    def mean_error(self) -> float:
+        """The 1σ of the first of the `moments`, m."""
+        return float(np.linalg.norm(np.tensordot(self.modes, self._offsets[0], self.mass.ndim)))
+
+    @property
+    def variance_error(self) -> float:
+        """The 1σ of the second of the `moments`, m²."""
+        products = self._offsets[0] * self._offsets[-1]
+        return float(np.linalg.norm(np.tensordot(self.modes, products, self.mass.ndim)))
+
+    @property
+    def unseen_variance(self) -> float:
+        """By how much other tails past the window would change that moment, m²."""
+        products = self._offsets[0] * self._offsets[-1]
+        levers = np.abs(products - np.sum(products * self.mass))
+        return CONTINUATION_ERROR * float(np.sum((levers * self.mass)[~self.measured]))
 
     def nodes(self, axis: int) -> Floats:
         return self.origin[axis] + self.step[axis] * np.arange(self.mass.shape[axis])
 
     def _positions(self) -> Floats:
         """Of all nodes, (axes, nodes)."""
-        indices = np.indices(self.mass.shape).reshape(self.mass.ndim, -1)
-        return self.origin[:, None] + self.step[:, None] * indices
+        return mesh_points([self.nodes(axis) for axis in range(self.mass.ndim)]).T
 
     def levers(self) -> Floats:
         """The derivatives by the masses, flattened, of the second moment inside the window."""
@@ -80,143 +116,21 @@ class Target:
 
     def moved(self, shift: Floats, stretch: Floats) -> "Target":
         """The target stretched about its mean and then shifted, along each axis."""
-        mean, _ = self._mean_and_covariance(self.mass)
-        origin = mean + shift + stretch * (self.origin - mean)
+        origin = self.centroid + shift + stretch * (self.origin - self.centroid)
         return replace(self, origin=origin, step=stretch * self.step)
 
     def noise(self, rng: np.random.Generator) -> Floats:
         """One draw of the error of the masses."""
-        if self.modes is None:
-            return self.tolerance * rng.standard_normal(self.mass.shape)
-        return self.modes @ rng.standard_normal(self.modes.shape[1])
+        return np.tensordot(rng.standard_normal(len(self.modes)), self.modes, 1)
 
-    def density(self, mass: Floats, *position: Floats) -> Floats:
-        """The density that has these masses, up to a factor, at one array of positions an axis."""
+    def reading(self, mass: Floats, axes: list[Floats], resolution: Floats) -> Floats:
+        """What a detector reads of the beam with these masses, up to a gain.
+
+        Its samples lie on the mesh with these `axes`, and collect over the rms `resolution`, m.
+        """
         # A spline of order 2, binned with splines of order 2, gives one of order 5 at the nodes.
-        coefficients = ndimage.spline_filter(mass, order=5)
-        index = [(u - self.origin[axis]) / self.step[axis] for axis, u in enumerate(position)]
-        return np.maximum(ndimage.map_coordinates(coefficients, index, order=2, prefilter=False), 0)
-
-
-def profile_target(
-    spline: LogSpline,
-    halo: Callable[[Floats], Floats],
-    share: float,
-    errors: Floats,
-    window: Floats,
-) -> tuple[Target, float]:
-    """Bin the density spline + share·halo, past the ends of the `window` too. Also its integral.
-
-    The errors of the spline's coefficients and, last, of the share are errors @ normal numbers.
-    """
-    reach = np.ceil(30 * spline.width / spline.step)
-    knots = spline.first + spline.step * np.arange(-reach, len(spline.coefficients) + reach)
-    density, _ = spline.evaluate(knots)
-    filled = knots[density + share * halo(knots) / 100 > 1e-7 * density.max()]
-    # Binning blurs by half a step, so features as narrow as the knots need a finer mesh.
-    sharpness = np.sqrt(4 * np.sum(np.diff(np.sqrt(density / density.sum())) ** 2))
-    step = spline.step / np.clip(np.ceil(2.5 * sharpness), 1, 3)
-    origin, count = filled.min() - 3 * step, int(np.ptp(filled) / step) + 8
-
-    offsets, weights = gauss_legendre(3)
-    knots = (np.arange(1, count - 1)[:, None] + offsets).ravel()
-    binning = spline_basis(knots, count).T * np.tile(step * weights, count - 2)
-    density, sensitivity = spline.evaluate(origin + step * knots)
-    wide = binning @ halo(origin + step * knots)
-    mass = binning @ density + share * wide
-    area = float(mass.sum())
-    modes = np.c_[binning @ (density[:, None] * sensitivity), wide] @ errors / area
-    mass /= area
-    modes -= np.outer(mass, modes.sum(axis=0))
-
-    nodes = origin + step * np.arange(count)
-    offset = nodes - nodes @ mass
-    variance = offset**2 @ mass
-    # Where the halo is all there is, its shape is mostly assumed.
-    wide *= share / area
-    unsure = HALO_SHAPE_ERROR * wide * (wide / (mass + 1e-300)) ** 4
-    tolerance = np.minimum(np.hypot(np.linalg.norm(modes, axis=1), unsure), mass)
-    measured = np.ones(count, bool)
-    unseen = 0.0
-    for end, outward in zip(window, (-1, 1), strict=True):
-        # The real tail may be anything from nothing to an exponential as long as the beam is wide.
-        beyond = outward * (nodes - end)
-        length = np.sqrt(variance)
-        tail = (
-            np.interp(end, nodes, mass - wide, 0, 0)
-            * np.exp(-np.maximum(beyond, 0) / length)
-            * (beyond > 0)
-        )
-        tolerance += tail
-        measured &= beyond <= 0
-        unseen += tail @ np.abs(offset**2 - variance) / 2
-    variance_error = float(np.linalg.norm(offset**2 @ modes))
-    if mass @ measured < 0.5:
-        raise ValueError(
-            "it is flat, or most of its beam lies outside its window: subtract any baseline, or "
-            "leave it out"
-        )
-    if variance < min(2 * variance_error, (spline.pitch / 2) ** 2):
-        raise ValueError(
-            f"it is a lone spike, and steps of {spline.pitch:.3g} m do not resolve its size: leave "
-            "it out, or scan in finer steps"
-        )
-    target = Target(
-        origin=np.array([origin]),
-        step=np.array([step]),
-        spread=np.zeros(1),
-        mass=mass,
-        tolerance=tolerance,
-        measured=measured,
-        modes=modes,
-        mean_error=float(np.linalg.norm(offset @ modes)),
-        variance_error=variance_error,
-        unseen_variance=float(unseen),
-    )
-    return target, area
-
-
-def screen_target(
-    axes: list[Floats], image: Floats, errors: Floats, seen: Mask, marginals: list[Target]
-) -> Target:
-    """Bin an image on a coarse mesh. The targets of its two marginals say where the beam is.
-
-    `axes` are the even positions of the pixels, of which only those `seen` were measured.
-    """
-    origin, step, binning = np.zeros(2), np.zeros(2), []
-    pixel = np.array([np.ptp(axis) / (len(axis) - 1) for axis in axes])
-    for axis, (position, marginal) in enumerate(zip(axes, marginals, strict=True)):
-        filled = marginal.nodes(0)[marginal.mass > 1e-4 * marginal.mass.max()]
-        step[axis] = pixel[axis] * max(np.ceil(np.ptp(filled) / SCREEN_NODES / pixel[axis]), 1)
-        origin[axis] = position[np.abs(position - filled[0]).argmin()] - 3 * step[axis]
-        count = int(np.ptp(filled) / step[axis]) + 8
-        knots = (position - origin[axis]) / step[axis]
-        covered = (knots >= 0.5) & (knots <= count - 1.5)
-        binning.append(spline_basis(knots, count).T * covered)
-    mass = binning[0] @ image @ binning[1].T
-    variance = binning[0] ** 2 @ errors**2 @ binning[1].T ** 2
-    lit = holds_beam(mass / mass.max(), variance / mass.max() ** 2)
-    lit = ndimage.binary_dilation(lit, iterations=2)
-
-    offsets = [
-        origin[axis] + step[axis] * np.arange(mass.shape[axis]) - marginal.moments(marginal.mass)[0]
-        for axis, marginal in enumerate(marginals)
-    ]
-    lever = binning[0].T @ (np.outer(*offsets) * lit) @ binning[1]
-    mass = np.maximum(mass, 0) * lit
-    total, noise = mass.sum(), np.sqrt(variance)
-    return Target(
-        origin=origin,
-        step=step,
-        spread=np.zeros(2),
-        mass=mass / total,
-        tolerance=noise / total,
-        measured=binning[0] @ ~seen @ binning[1].T < 0.5,
-        mean_error=marginals[0].mean_error,
-        variance_error=float(np.linalg.norm(lever * errors) / total),
-        unseen_variance=float(
-            np.abs(np.outer(*offsets)).ravel()
-            @ (noise * np.clip(1 - mass / (3 * noise + 1e-300), 0, 1) * lit).ravel()
-            / total
-        ),
-    )
+        coefficients, points = ndimage.spline_filter(mass, order=5), mesh_points(axes)
+        shifts = np.array(list(product((-1, 1), repeat=len(axes))))[:, None] * resolution
+        index = np.moveaxis((points + shifts - self.origin) / self.step, -1, 0)
+        density = ndimage.map_coordinates(coefficients, index, order=2, prefilter=False)
+        return np.maximum(density.mean(axis=0), 0).reshape(tuple(map(len, axes)))

@@ -45,8 +45,6 @@ def _upright_variances(
     detector = cleaned.scan.settings.detector
     sizes = [(one.step, one.plane, one.rms) for one in cleaned.profiles if one.plane != "u"]
     for screen in cleaned.screens:
-        sizes += [
-            (screen.step, p, m.rms) for p, m in zip("xy", screen.model.marginals, strict=True)
-        ]
+        sizes += [(screen.step, p, rms) for p, rms in zip("xy", screen.model.rms, strict=True)]
     for step, plane, rms in sizes:
         yield row_of(step, cleaned.scan.angle(plane)), rms**2 - detector.resolution**2

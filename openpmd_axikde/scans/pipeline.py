@@ -94,8 +94,8 @@ class ScanResult:
 
     def plot_cleaning(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """The raw against the cleaned data, on a scale that shows the tails."""
+        from ..plot.cleaning import plot_cleaning
         from ..plot.scan import saved
-        from .pictures.cleaning import plot_cleaning
 
         return saved(plot_cleaning(self), path)
 
@@ -141,7 +141,7 @@ def measurements(cleaned: CleanScan) -> list[Profile | Screen]:
             scan.matrix(profile.step),
             angle=scan.angle(profile.plane),
             error=profile.error,
-            sampling=profile.model.readout.sampling,
+            sampling=scan.sampling,
             wire_width=detector.wire_width,
             spread=detector.resolution,
             size_error=profile.size_error,
@@ -156,7 +156,7 @@ def measurements(cleaned: CleanScan) -> list[Profile | Screen]:
             screen.image,
             scan.matrix(screen.step),
             error=screen.error,
-            sampling=screen.model.marginals[0].readout.sampling,
+            sampling=detector.sampling or "bin",
             spread=(detector.resolution, detector.resolution),
             size_error=screen.size_error,
             name=screen.name,

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Floats
-from ..profiles import ProfileModel, Readout, Target, find_tails, fit_image, fit_profile
-from ..profiles.images import pixel_noise
+from ..profiles import ProfileModel, Target, fit_readouts, model_of
 from .longitudinal import Longitudinal
-from .measurements import DIMENSIONS, Measurement, Profile, Screen
+from .measurements import DIMENSIONS, Measurement, readout_of
 from .optics import Optics
 
 MAX_MEASUREMENTS = 1000
@@ -140,7 +139,7 @@ def build_detectors(
     allowed: Sequence[int | None] = [usual]
     if axisymmetric or longitudinal:  # the reconstruction is 4D
         allowed = [2] * bool(axisymmetric) + [4] + [6] * bool(longitudinal)
-    detectors, prepared = [], []
+    prepared = []
     for measurement, size in zip(checked, sizes, strict=True):
         with _naming(str(measurement.name)):
             size = size or usual
@@ -154,19 +153,15 @@ def build_detectors(
                 )
             prepared.append((measurement, *_optics(measurement, size, longitudinal, axisymmetric)))
     unfitted = {
-        one: _readout(one, spread[0])
+        one: readout_of(one, spread.min()).cropped().binned()
         for one, _, spread in prepared
-        if isinstance(one, Profile) and one.model is None
+        if one.model is None
     }
-    tails = dict(zip(unfitted, find_tails(list(unfitted.values()), background=False), strict=True))
+    fits = dict(zip(unfitted, fit_readouts(list(unfitted.values())), strict=True))
+    detectors = []
     for one, optics, spread in prepared:
         with _naming(str(one.name)):
-            if isinstance(one, Screen):
-                detectors.append(_screen_detector(one, optics, spread))
-            else:
-                model = fit_profile(unfitted[one], tails[one], False) if one in tails else one.model
-                assert model is not None
-                detectors.append(_wire_detector(one, model, optics, spread))
+            detectors.append(_detector(one, one.model or model_of(fits[one]), optics, spread))
     return detectors
 
 
@@ -193,56 +188,21 @@ def _optics(
     return optics, spread
 
 
-def _readout(profile: Profile, blur: float) -> Readout:
-    return Readout(
-        position=profile.position,
-        signal=profile.signal,
-        error=None if profile.error is None else np.asarray(profile.error),
-        sampling=profile.sampling,
-        bin_width=None if profile.bin_width is None else np.asarray(profile.bin_width),
-        wire_width=profile.wire_width,
-        blur=blur,
-    )
-
-
-def _wire_detector(
-    profile: Profile, model: ProfileModel, optics: Optics, spread: Floats
-) -> Detector:
+def _detector(one: Measurement, model: ProfileModel, optics: Optics, spread: Floats) -> Detector:
+    count = len(model.targets)
+    # A model from a scan's cleaning has the very samples, or those that space charge has moved.
+    source = one if one.model is None else model.readout
+    gains = one.gains if one.model is None else 1.0
+    error = gains * model.error_at(one.axes) if one.error is None else np.asarray(one.error)
+    spreads = [*spread[:, None], spread][:count]
     return Detector(
-        str(profile.name),
-        [replace(model.target, spread=spread)],
-        [optics],
-        np.array([profile.size_error]),
-        np.array([model.size_range]),
-        profile.position,
-        profile.signal,
-        model.error if profile.model is None else np.asarray(profile.error),
-        model.simulate,
-    )
-
-
-def _screen_detector(screen: Screen, optics: Optics, spread: Floats) -> Detector:
-    model, axes = screen.model, [screen.x, screen.y]
-    if model is None:
-        error = screen.error
-        if error is None:
-            error = pixel_noise(screen.image, np.ones(screen.image.shape, bool))[1]
-        model = fit_image(axes, screen.image, np.asarray(error), screen.sampling)
-    marginals = [replace(one.target, spread=spread[[k]]) for k, one in enumerate(model.marginals)]
-    # Binning a pixel's content at its centre blurs it by the pixel, so the beam is blurred alike.
-    pixel = np.array([np.ptp(axis) / (len(axis) - 1) for axis in axes]) * (screen.sampling == "bin")
-
-    def simulate(target: Target, mass: Floats) -> Floats:
-        return target.density(mass, *np.meshgrid(*axes, indexing="ij"))
-
-    return Detector(
-        str(screen.name),
-        [*marginals, replace(model.target, spread=np.hypot(spread, pixel / np.sqrt(12)))],
-        [optics.axis(0), optics.axis(1), optics],
-        np.r_[np.hypot(screen.size_error, model.size_error), screen.size_error / 2],
-        np.array([*(one.size_range for one in model.marginals), (0, 0)]),
-        np.r_[screen.x, screen.y],
-        screen.image,
-        model.error if screen.model is None else np.asarray(screen.error),
-        simulate,
+        str(one.name),
+        [replace(target, spread=own) for target, own in zip(model.targets, spreads, strict=True)],
+        [optics] if count == 1 else [optics.axis(0), optics.axis(1), optics],
+        one.size_error * np.array([1, 1, 0.5])[:count],
+        np.r_[model.size_range, [[0, 0]]][:count],
+        np.concatenate(one.axes),
+        one.signal,
+        error,
+        lambda target, mass: gains * target.reading(mass, source.axes, source.resolution),
     )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, require_finite
-from ..profiles import ImageModel, ProfileModel
+from ..profiles import ProfileModel, Readout
 
 DIMENSIONS = (2, 4, 6)
 MAX_POINTS = 10_000
@@ -80,6 +80,26 @@ class Profile:
             matrix=_transport(self.matrix),
         )
 
+    @property
+    def axes(self) -> list[Floats]:
+        return [self.position]
+
+    @property
+    def gains(self) -> Floats:
+        """What each sample reads for a density of 1, (n,): its bin's width, or 1 for a point."""
+        gains, order = np.ones(len(self.position)), np.argsort(self.position)
+        if self.sampling == "bin" and self.bin_width is not None:
+            gains[:] = self.bin_width
+        elif self.sampling == "bin":
+            gains[order] = _bin_widths(self.position[order], self.signal[order])
+        return gains
+
+    @property
+    def resolution(self) -> Floats:
+        """The rms over which the bins and the wire collect, m, (1,)."""
+        bins = np.average(self.gains**2, weights=np.maximum(self.signal, 0))
+        return np.sqrt([(bins * (self.sampling == "bin") + self.wire_width**2) / 12])
+
     def view(self, dimension: int) -> Floats:
         """The combination of the arriving coordinates that is measured, (1, d)."""
         return _views([self.angle], dimension)
@@ -111,7 +131,7 @@ class Screen:
     fitted: "Fitted | None" = field(default=None, repr=False)
 
     @property
-    def model(self) -> ImageModel | None:
+    def model(self) -> ProfileModel | None:
         """As for `Profile`."""
         return _model(self, "x y image error sampling")
 
@@ -133,13 +153,68 @@ class Screen:
         _require_lengths(spread=self.spread, size_error=self.size_error)
         return replace(self, x=x, y=y, image=image, error=error, matrix=_transport(self.matrix))
 
+    @property
+    def axes(self) -> list[Floats]:
+        return [self.x, self.y]
+
+    @property
+    def signal(self) -> Floats:
+        return self.image
+
+    @property
+    def gains(self) -> Floats:
+        return np.ones(self.image.shape)
+
+    @property
+    def resolution(self) -> Floats:
+        """The rms over which a pixel collects, m, (2,)."""
+        pixel = np.array([np.ptp(axis) / (len(axis) - 1) for axis in self.axes])
+        return pixel * (self.sampling == "bin") / math.sqrt(12)
+
     def view(self, dimension: int) -> Floats:
         """The combinations of the arriving coordinates that are measured, (2, d)."""
         return _views([0.0, math.pi / 2], dimension)
 
 
 Measurement = Profile | Screen
-Fitted = tuple[Measurement, ProfileModel | ImageModel]  # a model, and what it is the model of
+Fitted = tuple[Measurement, ProfileModel]  # a model, and what it is the model of
+
+
+def readout_of(one: Measurement, spread: float) -> Readout:
+    """Of a checked measurement, to whose core and halo alike the rms `spread` is added, m."""
+    orders, gains = [np.argsort(axis) for axis in one.axes], one.gains
+    error = np.zeros(gains.shape) if one.error is None else np.asarray(one.error)
+    if one.error is not None:  # an error of √0 counts is no more exact than its neighbours
+        error = np.maximum(error, error[error > 0].min(initial=error.max()))
+    return Readout(
+        axes=[axis[order] for axis, order in zip(one.axes, orders, strict=True)],
+        signal=(one.signal / gains)[np.ix_(*orders)],
+        error=(error / gains)[np.ix_(*orders)],
+        resolution=one.resolution,
+        spread=spread,
+    )
+
+
+def _bin_widths(position: Floats, signal: Floats) -> Floats:
+    """The widths of the bins at the ascending centres `position`.
+
+    Uneven centres do not fix their bins: the edges may lie midway, the bins may touch with each
+    centre in the middle, or equal bins may be missing. The smoothest density decides.
+    """
+    steps = np.diff(position)
+    if np.ptp(steps) < 0.02 * steps.mean():
+        return np.full(len(position), steps.mean())
+    # Touching bins obey w[i] + w[i+1] = 2·step[i], which leaves an alternating term free.
+    signs = (-1.0) ** np.arange(len(position))
+    touching = -signs * np.r_[0, np.cumsum(2 * steps * signs[:-1])]
+    touching -= signs * np.median(np.diff(touching) / np.diff(signs))
+    candidates = [np.gradient(position), np.full(len(position), np.median(steps))]
+
+    def roughness(widths: Floats) -> float:
+        slopes = np.diff(signal / widths) / steps
+        return float(np.abs(np.diff(slopes)).sum() / np.abs(signal / widths).sum())
+
+    return min(candidates + [touching] * bool((touching > 0).all()), key=roughness)
 
 
 def _model(one: Measurement, names: str) -> Any:

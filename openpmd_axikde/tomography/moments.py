@@ -52,7 +52,10 @@ class Readings:
 
         def chi2(share: float) -> float:
             squares = residual**2 / (self.error**2 + (share * self.scale) ** 2)
-            return float(np.minimum(squares, max(OUTLIER**2, 2 * freedom / len(squares))).sum())
+            most = max(OUTLIER**2, 2 * freedom / len(squares))
+            if freedom > 1:  # one reading alone says nothing of the others
+                most = min(most, 4 * np.sort(squares)[-2])
+            return float(np.minimum(squares, most).sum())
 
         share = 0.0
         if chi2(0) > freedom + 2 * np.sqrt(2 * freedom):

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from ..arrays import Floats
-from ..profiles.samples import weighted_moments
+from ..profiles.readout import weighted_moments
 from .optics import turn
 
 

@@ -23,6 +23,7 @@ from .reweighting import reweight
 REPLICAS = 4000
 REWEIGHTINGS = 32
 PARTICLES = 2**15
+SHARED_SCATTER = 0.4  # of the sizes' scatter: the part that more profiles do not average out
 OTHER_READING = 1.3  # σ: where the other reading of the tails lies, inside a 90% interval
 
 
@@ -93,7 +94,9 @@ class Uncertainty:
             mixing = rng.standard_normal((REPLICAS, REWEIGHTINGS)) / np.sqrt(REWEIGHTINGS)
             changes += np.tensordot(mixing, factor @ (ends - start) @ factor.T, 1)
         replicas = _replicas(self._covariance, changes)
-        replicas = self._strained(replicas, shared[:, 0], *self.tail_range / OTHER_READING)
+        # Whatever makes the sizes disagree is partly alike in neighbouring steps.
+        common = np.hypot(self.tail_range / OTHER_READING, SHARED_SCATTER * self.scatter)
+        replicas = self._strained(replicas, shared[:, 0], *common)
         for function in self._maps:
             replicas = function(replicas)
         return replicas

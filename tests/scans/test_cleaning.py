@@ -6,10 +6,11 @@ from hypothesis import given, settings, strategies
 from scan_models import FAULTS, Model, add_ghost, fitted_twiss
 
 from openpmd_axikde.scans import clean_scan, read_scan
-from openpmd_axikde.scans.cleaning.beamlets import Wire
-from openpmd_axikde.scans.cleaning.wires import clean_wires
-from openpmd_axikde.scans.settings import Cleaning
+from openpmd_axikde.scans.cleaning.cleaned import clean_wires
+from openpmd_axikde.scans.settings import Cleaning, DetectorSettings
 from openpmd_axikde.scans.trace import Trace
+
+POINTS = DetectorSettings(sampling="point")
 
 
 @pytest.fixture
@@ -42,15 +43,13 @@ def clean_many(samples, degrees=None):
     phases, actions = np.radians(degrees or [0] * len(traces)), []
     rows = np.c_[np.cos(phases), np.sin(phases), np.zeros((len(phases), 2))]
     return clean_wires(
-        traces, Cleaning(), lambda step, _: Wire(rows[int(step)], 0, "point"), actions
+        traces, Cleaning(), POINTS, lambda step, _: (rows[int(step)], 0), actions
     ), actions
 
 
 def clean_one(position, signal, **options):
     trace = Trace(step="1", plane="x", position=position, signal=signal)
-    (profile,) = clean_wires(
-        [trace], Cleaning(**options), lambda *_: Wire(np.ones(4), 0, "point"), []
-    )
+    (profile,) = clean_wires([trace], Cleaning(**options), POINTS, lambda *_: (np.ones(4), 0), [])
     return profile
 
 
@@ -128,7 +127,8 @@ def test_a_halo_under_the_noise_of_each_profile_is_found_in_all(clean):
     errors = size_errors(model, clean(model))
     assert abs(errors.mean()) < 0.035
     assert errors.std() < 0.03
-    assert size_errors(model, clean(model.but(settings="[cleaning]\nhalo = false"))).mean() < -0.08
+    alone = size_errors(model, clean(model.but(settings="[cleaning]\nhalo = false")))
+    assert alone.min() < -0.1
 
 
 def test_the_emittance_grows_smoothly_with_the_halo(tmp_path):
@@ -209,6 +209,16 @@ def test_the_ends_of_a_coarse_tight_window_are_no_dropouts():
     assert np.isfinite(clean_one(position, gaussian(position, 0)).error).all()
 
 
+@pytest.mark.parametrize("power", [0.5, 1.5])
+def test_a_hard_edge_does_not_push_the_baseline_down(power):
+    """A KV beam and a waterbag project to (1 − u²)^p, whose variance is 1/(2p + 3)."""
+    position = np.linspace(-1.9, 1.9, 61)
+    shape = np.maximum(1 - position**2, 0) ** power
+    samples = [(position, shape + gaussian(position + 100, seed)) for seed in range(20)]
+    sizes = [one.rms for one in clean_many(samples)[0]]
+    np.testing.assert_allclose(sizes, (2 * power + 3) ** -0.5, rtol=0.025, atol=0)
+
+
 def test_a_cut_off_halo_is_no_sloping_baseline():
     position = np.arange(-5, 40, 0.2)
     halo = 0.1 * gaussian(position / 3, 0, noise=0)
@@ -276,7 +286,7 @@ def test_three_wires_on_a_fork(low_gain):
             counts = np.round(1600 * signal + 0.4 * rng.normal(size=len(travel)))
             labels = {"step": step, "plane": plane, "travel_scale": 1 / scale}
             traces.append(Trace(**labels, position=scale * travel, signal=counts))
-    profiles = clean_wires(traces, Cleaning(), lambda *_: Wire(np.ones(4), 0, "point"), [])
+    profiles = clean_wires(traces, Cleaning(), POINTS, lambda *_: (np.ones(4), 0), [])
     assert [one.name for one in profiles] == ["live y", "live u", "live x", "dead y", "dead x"]
     for profile in profiles:
         assert profile.rms == pytest.approx(wires[profile.plane][1], rel=0.03)
@@ -335,8 +345,7 @@ def test_with_every_action_off_only_the_gain_changes():
 def test_noise_is_measured_and_keeps_its_sign(clean):
     profiles = clean(Model(points=200, noise=0.01)).profiles
     levels = [np.median(profile.error) / profile.signal.max() for profile in profiles]
-    # Joining pairs of samples takes √2 off the noise.
-    assert np.mean(levels) == pytest.approx(0.01 / np.sqrt(2), rel=0.15)
+    assert np.mean(levels) == pytest.approx(0.01, rel=0.1)
     assert all(profile.signal.min() < 0 for profile in profiles)
 
 

@@ -8,15 +8,14 @@ import numpy as np
 import pytest
 
 from openpmd_axikde.scans import clean_scan, read_scan, template
-from openpmd_axikde.scans.cleaning.beamlets import Wire
-from openpmd_axikde.scans.cleaning.screens import clean_screens
-from openpmd_axikde.scans.cleaning.wires import clean_wires
-from openpmd_axikde.scans.settings import Cleaning
+from openpmd_axikde.scans.cleaning.cleaned import clean_screens, clean_wires
+from openpmd_axikde.scans.settings import Cleaning, DetectorSettings
 from openpmd_axikde.scans.trace import Image, Trace
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 CASES = 150
+BINS = DetectorSettings(sampling="bin")
 DATA = Path(__file__).parent / "data"
 PEAK = [(x, round(100 * np.exp(-x * x / 8))) for x in range(-8, 9)]
 WORDS = [*',;\t\n"()[]#=.-_ %', "", "nan", "inf", "1e308", "-1e-320", "0", "x", "u", "µ", "²", "\0"]
@@ -122,7 +121,7 @@ def test_odd_signals_are_cleaned_or_left_out():
             labels = {"step": str(rng.integers(3)), "plane": "x"}
             traces.append(Trace(**labels, position=1e-3 * position, signal=odd_signal(rng, count)))
         cleaned += clean_wires(
-            traces, odd_options(rng), lambda *_: Wire(rng.integers(0, 3, 4) * 1.0, 0), []
+            traces, odd_options(rng), BINS, lambda *_: (rng.integers(0, 3, 4) * 1.0, 0), []
         )
     assert cleaned
     assert all(map(is_sound, cleaned))
@@ -139,7 +138,7 @@ def test_odd_images_are_cleaned_or_left_out():
             for _ in range(rng.integers(1, 3))
         ]
         with suppress(ValueError):
-            cleaned += clean_screens(images, odd_options(rng), [])
+            cleaned += clean_screens(images, odd_options(rng), BINS, [])
     assert cleaned
     assert all(np.isfinite(one.image).all() and (one.error > 0).all() for one in cleaned)
 
@@ -153,7 +152,7 @@ def test_find_a_strength_that_overflows(read):
 def test_find_positions_that_differ_by_rounding():
     position, signal = np.array([*PEAK, (-1e-320, 100)]).T
     trace = Trace(step="1", plane="x", position=1e-3 * position, signal=signal)
-    (profile,) = clean_wires([trace], Cleaning(), lambda *_: Wire(np.ones(4), 0), [])
+    (profile,) = clean_wires([trace], Cleaning(), BINS, lambda *_: (np.ones(4), 0), [])
     assert len(profile.position) == len(PEAK)
     assert profile.rms == pytest.approx(2e-3, rel=0.02)
 
@@ -161,23 +160,23 @@ def test_find_positions_that_differ_by_rounding():
 def test_find_a_step_is_no_beam():
     signal = np.r_[np.zeros(10), np.ones(20)]
     trace = Trace(step="1", plane="x", position=1e-3 * np.arange(30), signal=signal)
-    assert not clean_wires([trace], Cleaning(), lambda *_: Wire(np.ones(4), 0), [])
+    assert not clean_wires([trace], Cleaning(), BINS, lambda *_: (np.ones(4), 0), [])
 
 
 def test_find_an_image_that_sums_to_nothing():
     counts = np.zeros((8, 8))
     counts[3:5, 3:5], counts[0, 0] = 1, -4
     image = Image(step="1", counts=counts, pixel=(1e-5, 1e-5))
-    assert not clean_screens([image], Cleaning(baseline=False, crop=False), [])
+    assert not clean_screens([image], Cleaning(baseline=False, crop=False), BINS, [])
 
 
 def test_find_a_signal_that_is_flat_once_repeats_are_averaged():
     position, signal = np.repeat(1e-3 * np.arange(6), 2), np.tile([1.0, -1.0], 6)
     trace = Trace(step="1", plane="x", position=position, signal=signal)
-    assert not clean_wires([trace], Cleaning(), lambda *_: Wire(np.ones(4), 0), [])
+    assert not clean_wires([trace], Cleaning(), BINS, lambda *_: (np.ones(4), 0), [])
 
 
 def test_find_a_computed_tail_that_underflows():
     position = 1e-3 * np.arange(20.0, 30.0)
     trace = Trace(step="1", plane="x", position=position, signal=np.exp(-((1e3 * position) ** 2)))
-    assert not clean_wires([trace], Cleaning(), lambda *_: Wire(np.ones(4), 0), [])
+    assert not clean_wires([trace], Cleaning(), BINS, lambda *_: (np.ones(4), 0), [])

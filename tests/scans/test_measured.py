@@ -94,9 +94,11 @@ def test_sns_ghosts_and_dead_diagonals(test_data):
 def test_sns_ramps_follow_the_stored_sizes(tmp_path, name):
     if "AXIKDE_SNS_RAMPS" not in os.environ:
         pytest.skip("AXIKDE_SNS_RAMPS does not name the ramps' folder: see benchmarks/scans.py")
-    # The stored sizes of the first, weak beam are cut at about 5% of the peak, the others lower.
-    scans, stored = zip(*ramp(Path(os.environ["AXIKDE_SNS_RAMPS"]) / name, tmp_path), strict=True)
-    ratios = np.array([fitted_twiss(scan)[:, 0, 0] for scan in scans[1:]]) / stored[1:]
-    assert np.abs(np.diff(np.log(ratios), axis=0)).max() < 0.11
+    scans, plain = zip(*ramp(Path(os.environ["AXIKDE_SNS_RAMPS"]) / name, tmp_path), strict=True)
+    ratios = np.array([fitted_twiss(scan)[None, :, 0, 0] for scan in scans]) / plain
+    stored, summed = np.abs(ratios[1:] / ratios[:-1] - 1).swapaxes(0, 1)
+    assert summed.max() < 0.1
+    # The stored sizes of the three weakest beams leave out tails that the samples clearly show.
+    assert stored[3:].max() < 0.1
     fitted, gaussian = shape_errors(reconstruct_scan(scans[-2]))
     assert fitted < 0.5 * gaussian

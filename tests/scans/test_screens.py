@@ -13,9 +13,9 @@ PLAIN = SCREEN_FAULTS["noise of 1%"].but(steps=4)
 def size_errors(model, cleaned):
     exact = model.but(sigma_delta=0)
     return [
-        marginal.rms / exact.projection(int(screen.step), plane)[3] - 1
+        rms / exact.projection(int(screen.step), plane)[3] - 1
         for screen in cleaned.screens
-        for plane, marginal in zip("xy", screen.model.marginals, strict=True)
+        for plane, rms in zip("xy", screen.model.rms, strict=True)
     ]
 
 
@@ -31,8 +31,44 @@ def test_clipped_pixels_keep_their_readings_and_count_for_nothing(tmp_path):
     model = SCREEN_FAULTS["saturated twice over"].but(steps=3)
     screen = ak.clean_scan(ak.read_scan(model.write_screens(tmp_path))).screens[1]
     assert screen.image.max() == pytest.approx(500, abs=10)
-    assert screen.model.density.max() == pytest.approx(1000, abs=40)
+    assert screen.model.beam.max() == pytest.approx(1000, abs=40)
     assert np.isinf(screen.error.flat[screen.image.argmax()])
+
+
+def cleaned_sizes(folder, images):
+    """Of (clean, measured) pairs: the sizes that cleaning finds, over direct sums of the first."""
+    scan = PLAIN.write_screens(folder)
+    for step, (_, image) in enumerate(images):
+        np.save(folder / f"screen_{step}.npy", image)
+    found = [screen.model.rms for screen in ak.clean_scan(ak.read_scan(scan)).screens]
+    direct = [
+        [np.cov(np.arange(len(clean)), aweights=clean.sum(axis), ddof=0) for axis in (0, 1)]
+        for clean, _ in images
+    ]
+    return found / (PLAIN.pixel * np.sqrt(np.array(direct) - 1 / 12))
+
+
+def histogram(x, y):
+    return np.histogram2d(y, x, [np.arange(-50, 51)] * 2)[0]
+
+
+@pytest.mark.parametrize("dimension", [4, 6])
+def test_the_zeros_around_a_hard_edge_are_no_threshold(tmp_path, dimension):
+    """Points on a sphere in 4D are a KV beam, and in 6D their shadow is a waterbag."""
+    points = np.random.default_rng(0).normal(size=(dimension, 200_000))
+    x, y = points[:2] / np.linalg.norm(points, axis=0)
+    images = [2 * [histogram(a * x, b * y)] for a, b in [(30, 8), (15, 15), (6, 25), (20, 35)]]
+    np.testing.assert_allclose(cleaned_sizes(tmp_path, images), 1, rtol=0, atol=0.015)
+
+
+def test_a_long_thin_tail_is_neither_cropped_nor_stray_light(tmp_path):
+    rng, images = np.random.default_rng(0), []
+    g = rng.normal(size=(3, 400_000))
+    for size in (1.2, 1.6, 2.5, 3):
+        x = size * (g[0] + (g[2] > 1) * rng.triangular(0, 0, 20, len(g[0]))) - 30
+        clean = histogram(x, 2 * g[1] + 0.3 * (x + 30))
+        images.append((clean, 1000 * clean / clean.max() + rng.normal(50, 2, clean.shape)))
+    np.testing.assert_allclose(cleaned_sizes(tmp_path, images), 1, rtol=0, atol=0.04)
 
 
 def test_background_frames_take_out_a_fixed_pattern(tmp_path):

@@ -12,7 +12,6 @@ from scipy import stats
 from scipy.linalg import block_diag
 
 import openpmd_axikde as ak
-from openpmd_axikde.profiles import Readout, Tails, fit_profile
 from openpmd_axikde.tomography import ContradictionWarning, Screen, fit_moments
 from openpmd_axikde.tomography.detectors import build_detectors
 from openpmd_axikde.tomography.problem import Problem
@@ -28,9 +27,8 @@ def moment_fit(profiles):
     return Problem(build_detectors(profiles, None, None, False), None, False)
 
 
-def model_of(**fields):
-    readout = Readout(**fields)
-    return fit_profile(readout, Tails.none(readout), background=False)
+def detector_of(**fields):
+    return build_detectors([ak.Profile(**fields, matrix=np.eye(2))], None, None, False)[0]
 
 
 def gaussian_profiles(covariance, matrices, **options):
@@ -102,10 +100,10 @@ def test_narrow_peaks_are_no_noise_and_leave_no_ripple_between_point_samples():
     peaks = stats.norm(np.array([[-2.0], [-0.1], [0.8], [1.7]]), 0.4)
     u, between = np.arange(-6, 6, 0.3), np.linspace(-3, 3, 200)
     signal = peaks.pdf(u).sum(axis=0)
-    model = model_of(position=u, signal=signal, sampling="point")
+    model = detector_of(position=u, signal=signal, sampling="point")
     assert model.error.max() < 2e-3 * signal.max()
     found, expected = (
-        model.target.density(model.target.mass, between),
+        model.targets[0].reading(model.targets[0].mass, [between], np.zeros(1)),
         peaks.pdf(between).sum(axis=0),
     )
     assert_allclose(
@@ -118,7 +116,7 @@ def test_a_hard_edge_is_no_noise():
     for reach in np.linspace(1.3, 1.7, 12):
         edges = np.linspace(-reach, reach, 65)
         counts = rng.poisson(3e6 * np.diff(stats.semicircular.cdf(edges)))
-        model = model_of(position=(edges[1:] + edges[:-1]) / 2, signal=1.0 * counts)
+        model = detector_of(position=(edges[1:] + edges[:-1]) / 2, signal=1.0 * counts)
         ratios.append(model.error.max() / np.sqrt(counts.max()))
     assert 0.6 < np.median(ratios) < 1.6
 
@@ -230,7 +228,8 @@ def test_screens_show_what_their_marginals_hide(method, noise):
     beam[:, [0, 2]] += 1.5 * np.c_[np.cos(angle), np.sin(angle + 0.4)]
     beam *= 1e-3
     screens = []
-    for matrix in (np.eye(4), problems.drift(1), problems.drift(2) @ problems.lens(0.7)):
+    lenses = [problems.drift(2) @ problems.lens(strength) for strength in (0.7, -0.7)]
+    for matrix in (np.eye(4), problems.drift(1), *lenses):
         arrived = beam @ matrix[[0, 2]].T
         x, y = (
             s * np.linspace(-5, 5, n + 1)

@@ -8,14 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from ...arrays import Floats
 from ...blas import one_blas_thread
 from ..scan import Scan
 from ..schema import suggest
 from ..trace import Image, Trace
 from .actions import Action, selects
-from .beamlets import Wire
-from .screens import CleanScreen, clean_screens
-from .wires import CleanProfile, clean_wires
+from .cleaned import CleanProfile, CleanScreen, clean_screens, clean_wires
 
 MAX_PROFILES = 500
 
@@ -85,10 +84,10 @@ def _clean(scan: Scan, measured: list[Trace | Image], actions: list[Action]) -> 
     images = [one for one in measured if isinstance(one, Image)]
     with np.errstate(over="raise", invalid="raise", divide="raise"):
         try:
-            profiles = clean_wires(
-                traces, options, partial(_wire, scan), actions, detector.saturation
-            )
-            screens = clean_screens(images, options, actions, detector.sampling or "bin")
+            wires = replace(detector, sampling=scan.sampling)
+            profiles = clean_wires(traces, options, wires, partial(_view, scan), actions)
+            cameras = replace(detector, sampling=detector.sampling or "bin")
+            screens = clean_screens(images, options, cameras, actions)
         except FloatingPointError as error:
             raise ValueError(
                 f"the scan's positions or signals are out of all scale: {error}"
@@ -96,9 +95,9 @@ def _clean(scan: Scan, measured: list[Trace | Image], actions: list[Action]) -> 
     return CleanScan(scan=scan, profiles=profiles, screens=screens, actions=actions)
 
 
-def _wire(scan: Scan, step: str, plane: str) -> Wire:
+def _view(scan: Scan, step: str, plane: str) -> tuple[Floats, float]:
     """What a wire sees of the betatron motion, and roughly what blurs it."""
     row, beam = scan.row(step, plane), scan.settings.beam
     dispersive = (row[:4] @ scan.dispersion + row[5]) * (beam.sigma_delta or 0)
     blur = math.hypot(dispersive, row[4] * (beam.sigma_z or 0), scan.settings.detector.resolution)
-    return Wire(row[:4], blur, scan.sampling, scan.settings.detector.wire_width)
+    return row[:4], blur

@@ -10,7 +10,7 @@ from scipy.ndimage import map_coordinates
 from scipy.special import ndtr
 
 from ...arrays import Floats
-from ...profiles import ProfileModel, Target
+from ...profiles import Target
 from ...profiles.targets import BINNING_VARIANCE
 from ...tomography import Profile, ProfileFit, Screen
 
@@ -45,23 +45,28 @@ def move(one: Profile | Screen, tracked: Floats, linear: Floats, rng: np.random.
     view = one.view(6)
     blur = rng.normal(size=(len(linear), len(view))) * one.spread
     source, goal = tracked @ view.T + blur, linear @ view.T + blur
-    if isinstance(one, Profile):
-        assert one.model is not None
-        return Moved(replace(one, fitted=(one, _moved_profile(one.model, source, goal, rng))))
     assert one.model is not None
-    marginals = [
-        _moved_profile(marginal, source[:, [axis]], goal[:, [axis]], rng)
-        for axis, marginal in enumerate(one.model.marginals)
+    model, readout = one.model, one.model.readout
+    views = [[0], [1], [0, 1]][: len(model.targets)]
+    targets = [
+        _moved_target(target, source[:, axes], goal[:, axes], rng)
+        for target, axes in zip(model.targets, views, strict=True)
     ]
-    pixel = np.array([one.x[1] - one.x[0], one.y[1] - one.y[0]])
-    blur = rng.uniform(-0.5, 0.5, source.shape) * pixel * (one.sampling == "bin")
-    source, goal = source + blur, goal + blur
-    target = _moved_target(one.model.target, source, goal, rng)
-    model = replace(one.model, marginals=marginals, target=target)
-    pixels = [one.x, one.y]
+    # Each sample then reads the linear beam where its own particles have gone.
+    if isinstance(one, Profile):
+        function, position = quantile_map(source[:, 0], goal[:, 0]), readout.axes[0]
+        step = readout.pitch[0]
+        stretch = (function(position + step / 2) - function(position - step / 2)) / step
+        resolution = readout.resolution * goal.std() / source.std()
+        readout = replace(readout, axes=[function(position)], resolution=resolution)
+
+    def restore(reading: Floats) -> Floats:
+        if isinstance(one, Profile):
+            return reading * stretch
+        return _resampler(readout.axes, readout.axes, _sliced_map(source, goal))(reading, 3)
+
     return Moved(
-        replace(one, fitted=(one, model)),
-        lambda reading: _resampler(pixels, pixels, _sliced_map(source, goal))(reading, 3),
+        replace(one, fitted=(one, replace(model, readout=readout, targets=targets))), restore
     )
 
 
@@ -84,18 +89,6 @@ def quantile_map(source: Floats, target: Floats) -> Move:
     return function
 
 
-def _moved_profile(
-    model: ProfileModel, source: Floats, goal: Floats, rng: np.random.Generator
-) -> ProfileModel:
-    """Each sample then reads the linear beam where its own particles have gone."""
-    function, points = quantile_map(source[:, 0], goal[:, 0]), model.response.points
-    step = float(model.target.step[0])
-    stretch = (function(points + step / 2) - function(points - step / 2)) / step
-    weights = model.response.weights * stretch
-    response = replace(model.response, points=function(points), weights=weights)
-    return replace(model, target=_moved_target(model.target, source, goal, rng), response=response)
-
-
 def _moved_target(target: Target, source: Floats, goal: Floats, rng: np.random.Generator) -> Target:
     """On a mesh that is as much finer as the beam is smaller. The samples are (n, axes)."""
     ratios = goal.std(axis=0) / source.std(axis=0)
@@ -108,22 +101,9 @@ def _moved_target(target: Target, source: Floats, goal: Floats, rng: np.random.G
         new.append(np.arange(low - step[axis], high + 2 * step[axis], step[axis]))
     resample = _resampler(old, new, _sliced_map(goal, source))
     mass = np.maximum(resample(target.mass, 3), 0)
-    total, area = mass.sum(), ratios[0] * ratios[-1]
-    modes = (
-        None if target.modes is None else np.transpose([resample(one, 1) for one in target.modes.T])
-    )
-    return replace(
-        target,
-        origin=np.array([nodes[0] for nodes in new]),
-        step=step,
-        mass=mass / total,
-        tolerance=resample(target.tolerance, 1) / total,
-        measured=resample(target.measured.astype(float), 0) > 0,
-        modes=None if modes is None else modes / total,
-        mean_error=ratios[0] * target.mean_error,
-        variance_error=area * target.variance_error,
-        unseen_variance=area * target.unseen_variance,
-    )
+    modes = np.array([resample(mode, 1) for mode in target.modes])
+    measured = resample(target.measured.astype(float), 0) > 0
+    return Target.of(new, mass / mass.sum(), modes / mass.sum(), measured)
 
 
 def _sliced_map(source: Floats, target: Floats) -> Move:

@@ -1,25 +1,23 @@
 """The picture of raw against cleaned data, on a scale that shows the tails."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...arrays import Floats
-from ...plot.style import DENSITY_COLORMAP, new_figure, scaled_unit
-from ..cleaning import CleanProfile, CleanScreen
-
-if TYPE_CHECKING:
-    from ..pipeline import ScanResult
+from ..arrays import Floats
+from .style import DENSITY_COLORMAP, new_figure, scaled_unit
 
 _CELL = (2.3, 1.7)  # inches
 _LEVELS = {0: "0", 0.01: "1%", 0.1: "10%", 1: "100%"}  # of the peak
 
 
-def plot_cleaning(result: "ScanResult") -> Figure:
+def plot_cleaning(result: Any) -> Figure:
     """Every profile and screen, raw and cleaned, with what the beam predicts for excluded ones.
+
+    `result` is what `reconstruct_scan` returned.
 
     The scale is linear within the noise and logarithmic above it. All cells share one pair of
     axes, since laying out a hundred of those would take longer than the fit.
@@ -27,7 +25,7 @@ def plot_cleaning(result: "ScanResult") -> Figure:
     excluded = result.cleaned.excluded.measured if result.cleaned.excluded else []
     measured = [*result.cleaned.measured, *excluded]
     fits = [*result.reconstruction.fits, *result.predictions]
-    widths = [1 if isinstance(one, CleanProfile) else 2 for one in measured]
+    widths = [one.signal.ndim for one in measured]
     columns = 2 * max(math.ceil(math.sqrt(sum(widths)) / 2), 2)
     starts, cell = [], 0
     for width in widths:
@@ -40,7 +38,7 @@ def plot_cleaning(result: "ScanResult") -> Figure:
     for index, (one, fit, start) in enumerate(zip(measured, fits, starts, strict=False)):
         corner = np.array([start % columns + 0.16, -(start // columns) - 0.85])
         name = one.name[-28:] + ", predicted" * (index >= len(result.cleaned.measured))
-        if isinstance(one, CleanProfile):
+        if one.signal.ndim == 1:
             _draw_profile(axes, corner, one, fit.simulated)
             span = np.ptp(one.position)
         else:
@@ -75,7 +73,7 @@ def _compressed(values: Floats, noise: float) -> Floats:
     return np.clip(0.15 + 0.8 * np.arcsinh(values / knee) / np.arcsinh(1 / knee), 0, 1)
 
 
-def _draw_profile(axes: Axes, corner: Floats, one: CleanProfile, simulated: Floats) -> None:
+def _draw_profile(axes: Axes, corner: Floats, one: Any, simulated: Floats) -> None:
     used, peak = np.isfinite(one.error), one.model.beam.max() / one.model.area
     noise, background = float(np.median(one.error[used])) / peak, one.raw - one.signal
     offset = background.min()  # which would hide the tails
@@ -96,8 +94,8 @@ def _draw_profile(axes: Axes, corner: Floats, one: CleanProfile, simulated: Floa
     axes.plot(x, height(simulated), color="C3", lw=0.9)
 
 
-def _draw_screen(axes: Axes, corner: Floats, one: CleanScreen, simulated: Floats) -> None:
-    peak, raw = one.model.density.max(), one.raw
+def _draw_screen(axes: Axes, corner: Floats, one: Any, simulated: Floats) -> None:
+    peak, raw = one.model.beam.max(), one.raw
     noise = float(np.quantile(one.model.error, 0.25, method="nearest")) / peak
     for shift, image in enumerate((raw - np.quantile(raw, 0.05), one.image)):
         left, bottom = corner[0] + 0.85 * shift, corner[1]

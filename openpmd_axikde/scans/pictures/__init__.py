@@ -1,1 +1,0 @@
-"""The picture of the cleaning. Importing it loads matplotlib."""
