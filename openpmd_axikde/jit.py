@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 # Everything in fastmath that keeps NaN and infinity visible.
 _FASTMATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
-_CACHE_FAULTS = (OSError, EOFError, pickle.UnpicklingError)
+_CACHE_FAULTS = (OSError, EOFError, pickle.UnpicklingError, AttributeError, ImportError)
 
 
 class _Cache(FunctionCache):

@@ -45,6 +45,13 @@ def test_a_damaged_cache_mends_itself(load, tmp_path, suffix):
     assert (again(0), sum(again.stats.cache_hits.values())) == (1, 1)
 
 
+@pytest.mark.parametrize("missing", [b"cos\nrenamed\n.", b"cmoved_module\nname\n."])
+def test_a_cache_that_names_what_an_upgrade_removed_mends_itself(load, tmp_path, missing):
+    load(1)(0)
+    next(tmp_path.rglob("*.nbi")).write_bytes(missing)  # a pickle of a class by its name
+    assert load()(0) == 1
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux has affinities")
 def test_threads_keep_their_affinity(monkeypatch):
     monkeypatch.setattr(jit, "thread_count", lambda: 2)
