@@ -4,7 +4,15 @@ Matrices act on (x, x′, y, y′, z, δ), with δ = Δp/p and the head of the b
 """
 
 from .elements import Beamline, Element, magnet
-from .envelope import Intensity, Slices, effective_matrices
+from .envelope import Intensity, SlicedLine, effective_matrices
 from .tracking import track
 
-__all__ = ["Beamline", "Element", "Intensity", "Slices", "effective_matrices", "magnet", "track"]
+__all__ = [
+    "Beamline",
+    "Element",
+    "Intensity",
+    "SlicedLine",
+    "effective_matrices",
+    "magnet",
+    "track",
+]

@@ -30,7 +30,7 @@ class Intensity:
 
 
 @dataclass(frozen=True, eq=False)
-class Slices:
+class SlicedLine:
     """A line cut up for k kicks. Any axes before those shown count lines."""
 
     maps: Floats  # to the first kick, from each to the next, and to the end, (k + 1, 6, 6)
@@ -38,7 +38,7 @@ class Slices:
     momenta: Floats  # at each kick, over the momentum at the start, (k,)
 
     @classmethod
-    def of(cls, line: Beamline, edges: Floats) -> "Slices":
+    def of(cls, line: Beamline, edges: Floats) -> "SlicedLine":
         """With a kick half way between each two `edges`, which run from 0 to 1."""
         totals = np.array([np.eye(6), *line.at((edges[1:] + edges[:-1]) / 2), line.matrix])
         # Acceleration shrinks the area in (x, x′) and in (y, y′) as 1/p.
@@ -46,7 +46,7 @@ class Slices:
         return cls(totals[1:] @ np.linalg.inv(totals[:-1]), line.length * np.diff(edges), momenta)
 
     @classmethod
-    def guessed(cls, matrix: Floats, gamma: float, count: int) -> "Slices":
+    def guessed(cls, matrix: Floats, gamma: float, count: int) -> "SlicedLine":
         """For a bare matrix: straight rays from the start to the end, over a length like R12.
 
         Only the positions at the end come out right, not the slopes.
@@ -62,7 +62,7 @@ class Slices:
         return cls(maps, np.full(count, length / count), np.linspace(1, gain, count))
 
     @classmethod
-    def evenly(cls, lines: Sequence[Beamline], gamma: float) -> "Slices":
+    def evenly(cls, lines: Sequence[Beamline], gamma: float) -> "SlicedLine":
         """Several lines with as many kicks each. Those that cannot be tracked are guessed."""
         count = round(KICKS * (1 + max(line.phase_advance for line in lines) / math.tau))
         each = [
@@ -108,7 +108,7 @@ def _principal(covariance: Floats) -> tuple[Floats, Floats]:
 
 
 def effective_matrices(
-    slices: Slices, covariance: Floats, intensity: Intensity, scale: float = 1.0
+    slices: SlicedLine, covariance: Floats, intensity: Intensity, scale: float = 1.0
 ) -> list[Floats]:
     """From the start to each kick and to the end, with space charge, each (..., 6, 6).
 

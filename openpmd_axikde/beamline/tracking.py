@@ -8,7 +8,7 @@ from scipy.constants import c
 from ..arrays import Floats
 from ..spacecharge import SpaceCharge
 from .elements import Beamline
-from .envelope import Intensity, Slices, defocusing, effective_matrices
+from .envelope import Intensity, SlicedLine, defocusing, effective_matrices
 
 # From one kick to the next, the logarithms of the two sizes and the phase of the plasma
 # oscillation change by this much together.
@@ -24,7 +24,7 @@ def track(line: Beamline, points: Floats, intensity: Intensity) -> Floats:
     """
     if not line.length:
         return points @ line.matrix.T
-    slices = Slices.of(line, _edges(line, np.cov(points.T), intensity))
+    slices = SlicedLine.of(line, _edges(line, np.cov(points.T), intensity))
     _, charge, mass = intensity.species
     solver = SpaceCharge(
         modes=MODES, energy_bins=1, coasting_length=1.0 if intensity.current else None
@@ -49,7 +49,7 @@ def track(line: Beamline, points: Floats, intensity: Intensity) -> Floats:
 
 def _edges(line: Beamline, covariance: Floats, intensity: Intensity) -> Floats:
     """Fractions of the length between which to kick once; closer where the field changes."""
-    fine = Slices.evenly([line], math.hypot(1, intensity.beta_gamma))
+    fine = SlicedLine.evenly([line], math.hypot(1, intensity.beta_gamma))
     rays = np.array(effective_matrices(fine, covariance, intensity))[:-1, 0, ::2]
     positions = rays @ covariance @ rays.mT
     force = defocusing(positions, intensity.beta_gamma * fine.momenta[0], intensity)

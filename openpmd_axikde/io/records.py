@@ -22,7 +22,7 @@ _LENGTH, _ENERGY = [1, 0, 0, 0, 0, 0, 0], [2, 1, -2, 0, 0, 0, 0]  # unitDimensio
 _TIMES_C = {"time": _LENGTH, "timeOffset": _LENGTH, "momentum": _ENERGY, "momentumOffset": _ENERGY}
 
 
-class Column(NamedTuple):
+class StoredColumn(NamedTuple):
     """A stored column with what the file declares about it."""
 
     content: float | Loader
@@ -35,7 +35,7 @@ class Records:
 
     def __init__(self, name: str, stored: StoredSpecies, axes: str = "xyz") -> None:
         self.name, self.stored, self.axes = name, stored, axes
-        self._columns: dict[str, Column | None] = {}
+        self._columns: dict[str, StoredColumn | None] = {}
         self._powers: dict[str, float] = dict.fromkeys(_NEVER_WEIGHTED, 0)
         missing = [path for axis in axes if (path := f"position/{axis}") not in stored]
         if missing and set(stored.members("")) - {"particlePatches"}:
@@ -45,7 +45,7 @@ class Records:
     def __contains__(self, path: str) -> bool:
         return path in self.stored
 
-    def column(self, path: str) -> Column | None:
+    def column(self, path: str) -> StoredColumn | None:
         """The column at this path, if there is one."""
         if path not in self._columns:
             self._columns[path] = self._declared(path) if path in self.stored else None
@@ -77,10 +77,10 @@ class Records:
             raise ValueError(f"{self.name}/{path} has the shape {shape}, not (n,)")
         return shape[0]
 
-    def _declared(self, path: str) -> Column:
+    def _declared(self, path: str) -> StoredColumn:
         content = self.stored.content(path)
         if not content:  # zero in any unit
-            return Column(0.0, 1.0, 0)
+            return StoredColumn(0.0, 1.0, 0)
         # A constant's length is not checked, since FBPIC and Wake-T give it as 1.
         if callable(content) and (length := self._length(path)) != self.count:
             raise ValueError(
@@ -93,7 +93,7 @@ class Records:
         unit = self._unit(path)
         if record in _TIMES_C and self.dimension(path) == _TIMES_C[record]:
             unit /= c
-        return Column(content, unit, self._powers[record])
+        return StoredColumn(content, unit, self._powers[record])
 
 
 @dataclass

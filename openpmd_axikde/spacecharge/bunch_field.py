@@ -29,7 +29,7 @@ from .far_field import far_field
 from .groups import Macroparticles, Options
 from .pipe import induced_field
 from .search import SAMPLE, sample
-from .sources import MODES, Source
+from .sources import MODES, ChargeSource
 
 # With this share of the rms field in the last set of modes, the field is over 10% off.
 _UNCONVERGED = 0.3
@@ -39,7 +39,7 @@ _UNCONVERGED = 0.3
 class BunchField:
     """The field of a source or, with `mirror_z`, of its image in a grounded plane there."""
 
-    source: Source
+    source: ChargeSource
     solver: BunchSolver
     on_mesh: VectorField  # G on the source's mesh
     induced: VectorField | None  # the pipe's G
@@ -92,7 +92,7 @@ class BunchField:
         return _kick_on_mesh(mesh, table, self.beta, at, old, new, impulse, particles.mc)
 
 
-def solved(source: Source, options: Options) -> list[BunchField]:
+def solved(source: ChargeSource, options: Options) -> list[BunchField]:
     """The field of the source, and that of its image if there is a cathode."""
     bunch, grid, length = source.group.bunch, source.grid, options.coasting_length
     gamma, gap, induced = math.hypot(1, source.u[2]), None, None
@@ -110,7 +110,7 @@ def solved(source: Source, options: Options) -> list[BunchField]:
     return parts
 
 
-def _in_lab(field: Floats, source: Source, options: Options) -> VectorField:
+def _in_lab(field: Floats, source: ChargeSource, options: Options) -> VectorField:
     bunch = source.group.bunch
     return VectorField(field, source.grid, bunch.affine, options.dtype, bunch.turn.T)
 

@@ -37,7 +37,7 @@ _WORTH_A_THREAD = 2**17  # particles
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ChargeSource:
     """One energy bin of a group."""
 
     group: Group
@@ -65,7 +65,9 @@ class _Tally(NamedTuple):
     weight: float  # that of all
 
 
-def find_sources(particles: Macroparticles, options: Options, cuts: int = 0) -> Iterator[Source]:
+def find_sources(
+    particles: Macroparticles, options: Options, cuts: int = 0
+) -> Iterator[ChargeSource]:
     """The densest bunch, then the densest of what that leaves over, and so on.
 
     A bent bunch gives the sources of its halves. These particles come from so many such `cuts`.
@@ -95,7 +97,7 @@ def find_sources(particles: Macroparticles, options: Options, cuts: int = 0) -> 
         rest, parent = rest.part(presence * (1 - group.membership())), group.bunch
 
 
-def _energy_bins(group: Group, options: Options) -> Iterator[Source]:
+def _energy_bins(group: Group, options: Options) -> Iterator[ChargeSource]:
     particles, pilot = group.particles, _pilot(group, options)
     for index, share in enumerate(group.bins.shares(particles.momenta[2] / particles.mc)):
         yield _source(group, index, plain(particles.weight * share), pilot, options)[0]
@@ -115,7 +117,7 @@ def _pilot(group: Group, options: Options) -> float:
 
 def _source(
     group: Group, energy_bin: int, weight: Floats, pilot: float, options: Options
-) -> tuple[Source, _Tally]:
+) -> tuple[ChargeSource, _Tally]:
     """Deposit on finer meshes and with more modes until the bunch is resolved, then smooth."""
     columns = [*group.particles.columns[:4], weight]
     shape = options.mesh or mesh_shape(len(weight))
@@ -148,7 +150,7 @@ def _source(
     if spectrum is not None:
         parts.append(spectrum.best_density(_WIDEST[first:], allowed[first:]))
     density = np.concatenate(parts or [np.zeros((1, *grid.shape))])
-    return Source(group, energy_bin, grid, density, spectrum), tally
+    return ChargeSource(group, energy_bin, grid, density, spectrum), tally
 
 
 def _deposited(

@@ -7,7 +7,14 @@ from numpy.testing import assert_allclose
 from scipy.constants import c, e, epsilon_0, m_p
 from scipy.integrate import solve_ivp
 
-from openpmd_axikde.beamline import Beamline, Intensity, Slices, effective_matrices, magnet, track
+from openpmd_axikde.beamline import (
+    Beamline,
+    Intensity,
+    SlicedLine,
+    effective_matrices,
+    magnet,
+    track,
+)
 from openpmd_axikde.scans import read_scan
 from openpmd_axikde.species import find_species
 
@@ -17,7 +24,7 @@ PROTONS = {"species": find_species("proton"), "beta_gamma": BETA_GAMMA}
 
 
 def final_covariance(line, covariance, intensity):
-    (matrix,) = effective_matrices(Slices.evenly([line], GAMMA), covariance, intensity)[-1]
+    (matrix,) = effective_matrices(SlicedLine.evenly([line], GAMMA), covariance, intensity)[-1]
     return matrix @ covariance @ matrix.T
 
 

@@ -189,6 +189,16 @@ def test_many_scans_without_a_charge_give_a_table_and_survive_a_failure(tmp_path
     assert not list(tmp_path.glob("out/**/*.h5"))
 
 
+def test_many_scans_from_python(tmp_path):
+    scans = {}
+    for name, steps in (("good", 4), ("short", 2)):
+        (tmp_path / name).mkdir()
+        scans[name] = Model(steps=steps, settings=FEW).write(tmp_path / name)
+    series = ak.reconstruct_scans(scans.values())
+    assert series.reports["good"]["x"]["emittance_m"] == pytest.approx(3e-6, rel=0.03, abs=0)
+    assert "do not determine" in series.reports["short"]
+
+
 def plain_fit(model, folder):
     cleaned = ak.clean_scan(ak.read_scan(model.write(folder)))
     plane, scan = stated_longitudinal(cleaned.scan), cleaned.scan

@@ -17,7 +17,7 @@ _ISOTOPE_SPREAD = 0.25  # helium-3 beside helium
 _FEWEST_PARTICLES = 1e-3  # weights that add up to less are coulombs
 
 
-class Macroparticles:
+class MacroparticleProperties:
     """Takes each from the records, else from the `given` particle, the speciesType or the name."""
 
     def __init__(self, records: Records, given: Species | None) -> None:

@@ -13,7 +13,7 @@ from ..reader import Chunk, ParticleReader
 from ..records import HEAD, Records, Rows, Values
 from ..stored import StoredIteration
 from .identity import require_agreement
-from .macroparticles import Macroparticles
+from .macroparticles import MacroparticleProperties
 
 _STATUS, _CATHODE, _ALIVE = "particleStatus", 0, 1
 _TIMES = ("time", "timeOffset", "timeScraped", "stepScraped", "position/t")
@@ -27,7 +27,7 @@ class Standard(ParticleReader):
     ) -> None:
         super().__init__(records, iteration)
         self._label, self._given = iteration.label, particle
-        self._macroparticles = Macroparticles(records, particle)
+        self._macroparticles = MacroparticleProperties(records, particle)
         self._id_path = next((path for path in ("id", "particleId") if path in records), "")
         self.has_times = any(path in records for path in _TIMES)
         self.at_cathode = _STATUS in records and self._awaits_emission()

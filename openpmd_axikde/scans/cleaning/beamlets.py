@@ -27,7 +27,7 @@ _FREE_ODDS, _PEAK_ODDS, _TALL_ODDS = -1.1, 2.5, 3.0
 _MANY_ODDS = -11.0  # of a beam with so many parts that every peak is one
 
 
-class Moments(NamedTuple):
+class ScanMoments(NamedTuple):
     """What the k profiles surely show. Lengths are in σ of each one's core, from its centre."""
 
     sure: Floats  # (k, 4): ∫ uⁿ·ρ du for n = 0 to 3, without the suspects
@@ -37,7 +37,9 @@ class Moments(NamedTuple):
     haunted: Mask  # (k,), whether a profile has a ghost besides
 
 
-def beamlet_chances(scan: Moments, owners: np.ndarray, added: Floats, heights: Floats) -> Floats:
+def beamlet_chances(
+    scan: ScanMoments, owners: np.ndarray, added: Floats, heights: Floats
+) -> Floats:
     """For each of s suspects: its profile, (s,), its moments, (s, 4), and its height, (s,)."""
     norms = np.linalg.norm(scan.rows, axis=0)
     # Any point of phase space lands at a combination of these few orthonormal patterns.

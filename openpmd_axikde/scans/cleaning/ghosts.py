@@ -15,7 +15,7 @@ from scipy.signal import find_peaks
 from ...arrays import Floats
 from ...profiles import Fit, Readout
 from ...profiles.noise import Mask
-from .beamlets import FAINT, Moments, beamlet_chances
+from .beamlets import FAINT, ScanMoments, beamlet_chances
 from .shots import MIN_SAMPLES, Acquisition
 
 FAR = 12  # σ of the core: no faint beamlet is further out
@@ -30,7 +30,7 @@ class SidePeak:
     centre: float  # m
     distance: float  # from the core's centre, in its σ, with its sign
     height: float  # of the highest peak
-    moments: Floats  # (4,): as in `Moments`
+    moments: Floats  # (4,): as in `ScanMoments`
     evidence: str | None = None  # that it is a ghost
     doubt: float = 0.0  # relative 1σ of the rms size, if it could be either
 
@@ -57,7 +57,7 @@ def judge_side_peaks(
     if suspects:
         owners, peaks = np.array([index for index, _ in suspects]), [peak for _, peak in suspects]
         sigmas = np.array([fit.root.item() for fit in fits])
-        scan = Moments(
+        scan = ScanMoments(
             sure=np.array(sure),
             noise=np.array(list(map(_moment_noise, fits, found))),
             blur=np.array([np.hypot(f.readout.spread, f.readout.resolution[0]) for f in fits])

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...arrays import Floats
-from ...beamline import Intensity, Slices, effective_matrices, track
+from ...beamline import Intensity, SlicedLine, effective_matrices, track
 from ...species import find_species
 from ...tomography import Longitudinal, Profile, ProfileFit, Reconstruction, Screen, fit_moments
 from ..scan import Scan
@@ -106,7 +106,7 @@ def fit_scan(scan: Scan, measured: Measurements, steps: list[str], fit: LinearFi
     return _tracked(replace(plain, envelope=envelope), measured, envelope, fit)
 
 
-def _size_change(scan: Scan, measured: Measurements, slices: Slices) -> float:
+def _size_change(scan: Scan, measured: Measurements, slices: SlicedLine) -> float:
     """About the most by which space charge changes ln of a squared size; 0 if that is not known."""
     longitudinal = Longitudinal(sigma_z=scan.settings.beam.sigma_z or 0, sigma_delta=0)
     axisymmetric = bool(scan.settings.fit.axisymmetric)
@@ -204,10 +204,10 @@ def _sample(result: Reconstruction, envelope: EnvelopeFit, rng: np.random.Genera
     return points + np.pad(result.mean, (0, 6 - result.dimension))
 
 
-def _slices(scan: Scan, steps: list[str]) -> tuple[Slices, list[int]]:
+def _slices(scan: Scan, steps: list[str]) -> tuple[SlicedLine, list[int]]:
     """The lines of the different steps, and the index of each step's line."""
     names = list(dict.fromkeys(steps))
-    slices = Slices.evenly([scan.line(name) for name in names], scan.settings.beam.gamma)
+    slices = SlicedLine.evenly([scan.line(name) for name in names], scan.settings.beam.gamma)
     return slices, [names.index(step) for step in steps]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from ...arrays import Floats
-from ...beamline import Intensity, Slices, effective_matrices
+from ...beamline import Intensity, SlicedLine, effective_matrices
 from ...tomography import Profile, Reconstruction, Screen
 from ...tomography.detectors import build_detectors
 from ...tomography.moments import moment_name
@@ -57,7 +57,7 @@ class EnvelopeFit:
 
     def __init__(
         self,
-        slices: Slices,
+        slices: SlicedLine,
         measured: list[Profile | Screen],
         rows: list[int],
         intensity: Intensity,
@@ -98,7 +98,7 @@ class EnvelopeFit:
         source = self._source(point)[..., None, :, :]
         return effective_matrices(self.slices, source, self.intensity, scale)[-1]
 
-    def matrices_of(self, slices: Slices, intensity: Intensity, stretch: float) -> Floats:
+    def matrices_of(self, slices: SlicedLine, intensity: Intensity, stretch: float) -> Floats:
         """Those of the fitted beam in other lines, (lines, 6, 6), with σz times `stretch`."""
         scales = np.array([1, 1, 1, 1, stretch, 1])
         source = self._source(self.point) * np.outer(scales, scales)
