@@ -29,6 +29,7 @@ class LinearTerms:
         outer = (outer - readout.zero) / readout.core.peak
         self.expected[2:3] = 0 if readout.threshold else np.median(outer)
         self._level = LEVEL_ERROR + outer.std() / 2 + 3 * math.exp(-(radii.max() ** 2) / 2)
+        self._lowest = outer.min() - self._level
 
     def scales(self, slope: float, hump: float) -> Floats:
         """The priors' σ, (t,), with these for each ramp and each hump."""
@@ -40,6 +41,12 @@ class LinearTerms:
 
     def background(self, amounts: Floats) -> Floats:
         return amounts[1:] @ self.values[1:]
+
+    def is_undermined(self, amounts: Floats) -> bool:
+        """Whether the background lies further under the darkest samples than any beam explains."""
+        if self._readout.threshold or not self._readout.background:
+            return False
+        return bool(self.background(amounts).min() < self._lowest)
 
     def pedestal(self, amounts: Floats) -> Floats:
         """The `background` without its level and its ramps."""

@@ -168,7 +168,11 @@ class Fit:
             after = self.solve()
             # A poor fit may mean correlated noise, or that many more Gaussians are needed.
             least = DETECTION[self.dimension] * math.sqrt(max(after / self.count, 1))
-            if chi2 - after < least or self.mixture.log_sizes.max() > math.log(widest):
+            is_background = self.terms.is_undermined(self.amounts) > self.terms.is_undermined(
+                before[1]
+            )
+            is_background |= self.mixture.log_sizes.max() > math.log(widest)
+            if chi2 - after < least or is_background:
                 self.mixture, self.amounts = before
                 return
 

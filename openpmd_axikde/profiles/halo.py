@@ -5,9 +5,10 @@ pedestal looks the same, and holds none. But a halo has the same share of the ch
 profile, and much the same size relative to the core, while each background is a profile's own.
 
 So each fit gives the likelihood of every wing on a grid, share·exp(−(r/width)^power), with its core
-and its background marginalised. Bayes' rule weighs two readings of the scan: one halo in all the
-profiles; or in each of them nothing, a tail of its own or a pedestal. Each profile then takes its
-posterior mean, which changes smoothly with the data.
+and its background marginalised. Bayes' rule weighs two readings of the scan: one wing in all the
+profiles, which is a halo unless it is as faint and wide as pedestals are; or in each of them
+nothing, a tail of its own or a pedestal. Each profile then takes its posterior mean, which changes
+smoothly with the data.
 """
 
 import math
@@ -15,7 +16,7 @@ from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
-from scipy.special import gamma, gammaincc, logsumexp, softmax
+from scipy.special import expit, gamma, gammaincc, logsumexp, softmax
 
 from ..arrays import Floats
 from .background import HUMP_SIZE, WING_ERROR
@@ -27,15 +28,17 @@ SIZES = np.geomspace(1.5, 10, 28)  # rms, over the core's σ
 POWERS = np.array([1.15, 2, 4])  # long tails, a Gaussian, and the flat top of a shell
 POWER_CHANCES = np.array([0.3, 0.5, 0.2])
 # The priors are judgements, from measured SNS beams and the random scans of the benchmarks.
-# These are log-normal, each a median and a σ. Heights are over the core's.
+# These are log-normal, each a median and a σ. Heights are over the core's, in projection.
 HALO_SIZE, TAIL_SIZE, PEDESTAL_SIZE = (2.5, 0.3), (1.9, 0.3), (5.0, 0.35)
 PEDESTAL_HEIGHT = (0.003, 0.8)
-HALO_CHANCE = 0.04
+FAINTEST_HALO = 0.003
+HALO_CHANCE, ALIKE_CHANCE = 0.04, 0.02  # that all profiles have one halo, or one pedestal
 MISMATCHES = (0.03, 0.12)  # the σ of a halo's ln size between profiles, and of its ln share
 # Without a halo: the scan's shares of profiles with nothing, a tail, a pedestal; and their chance.
 MIXES = np.array([[0.998, 0.001, 0.001], [0.5, 0.49, 0.01], [0.1, 0.8, 0.1], [0.1, 0.2, 0.7]])
 MIX_CHANCES = np.array([0.82, 0.06, 0.04, 0.04])
 OWN_TAIL = 0.5  # of a profile's own tail; its Gaussians and residuals supply the rest
+FALLING = (0.25, 0.5)  # the shares of a wing's variance in the window between which it is beam
 STRAY = 0.01  # the chance that a profile does not show the scan's halo
 SLOPES, HUMPS = (0.001, 0.005, 0.025), (0.0002, 0.001, 0.004)  # the priors' σ, of the peak
 WIDE, FAINT = 1.6, 0.4  # a Gaussian this wide and this low is taken out, for the wings to replace
@@ -135,11 +138,13 @@ def _posteriors(log_likelihoods: Floats, fits: Sequence[Fit]) -> Floats:
     likelihoods = np.exp(log_likelihoods - log_likelihoods.max(axis=(1, 2, 3), keepdims=True))
     dimension, background = fits[0].dimension, fits[0].readout.background
     is_some = SHARES[:, None] > SHARES[0]
-    heights = _log_normal(SHARES[:, None] / SIZES**dimension, *PEDESTAL_HEIGHT)
+    heights = _log_normal(SHARES[:, None] / SIZES, *PEDESTAL_HEIGHT)
     halo = _prior(is_some, _log_normal(SIZES, *HALO_SIZE))
-    if not background:  # whoever vouches for that saw the beam fall to nothing in the window
-        reach = np.median([np.abs(fit.points).max() for fit in fits])
-        halo *= (1 - _beyond(reach, dimension))[:, None] ** 6
+    reach = np.median([np.abs(fit.points).max() for fit in fits])
+    inside = 1 - _beyond(reach, dimension)[:, None]
+    # What is fainter than most pedestals is seldom a halo. And whoever vouches that there is no
+    # background saw the beam fall to nothing in the window.
+    halo *= expit(3 * np.log(SHARES[:, None] / SIZES / FAINTEST_HALO)) if background else inside**6
     own = [
         _prior(~is_some, 0 * SIZES),
         _prior(is_some, _log_normal(SIZES, *TAIL_SIZE)),
@@ -150,13 +155,22 @@ def _posteriors(log_likelihoods: Floats, fits: Sequence[Fit]) -> Floats:
     # Row h of each matrix is the law of a profile's share or size, if the scan's halo has h.
     shares, sizes = (np.array([[_scatter(u, one)] for one in MISMATCHES]) for u in (SHARES, SIZES))
     shared = shares @ likelihoods[:, None] @ sizes.mT + STRAY * alone[:, -1, None, None, None, None]
-    odds = np.log(shared).sum(axis=0) + np.log(HALO_CHANCE / len(MISMATCHES) * halo + 1e-300)
+    either = HALO_CHANCE * halo + ALIKE_CHANCE * own[2] + 1e-300
+    odds = np.log(shared).sum(axis=0) + np.log(either / len(MISMATCHES))
     scan = softmax(np.r_[np.log(alone).sum(axis=0) + np.log(MIX_CHANCES), odds.ravel()])
     mixes, halos = scan[: len(MIXES)] / alone, scan[len(MIXES) :].reshape(odds.shape) / shared
     mixes[:, -1] += STRAY * halos.sum(axis=(1, 2, 3, 4))
     chances = kinds * (mixes @ MIXES)[..., None, None, None]
-    common = likelihoods * (shares.mT @ halos @ sizes).sum(axis=1)
-    return np.concatenate([chances, common[:, None]], axis=1)
+    beam, pedestal = (
+        likelihoods * (shares.mT @ (halos * part / either) @ sizes).sum(axis=1)
+        for part in (HALO_CHANCE * halo, ALIKE_CHANCE * own[2])
+    )
+    chances = np.concatenate([chances, beam[:, None]], axis=1)
+    # What hardly falls inside the windows cannot be told from a baseline, and counts as a pedestal.
+    flat = chances[:, [1, 3]] * np.interp(inside, FALLING, (background, 0))
+    chances[:, [1, 3]] -= flat
+    chances[:, 2] += pedestal + flat.sum(axis=1)
+    return chances
 
 
 def _prior(allowed: np.ndarray, logarithm: Floats) -> Floats:

@@ -102,7 +102,7 @@ def model_of(fit: Fit) -> ProfileModel:
         )
     for axis, pitch in enumerate(readout.pitch):
         line = np.moveaxis(beam.reshape(shape), axis, 0).reshape(shape[axis], -1).sum(axis=1)
-        if line.max() > SPIKE * line.sum():
+        if line.max() > SPIKE * line.sum() or target.sizes(target.mass)[axis] < pitch / 10:
             raise ValueError(
                 f"it is a lone spike, and steps of {pitch:.3g} m do not resolve its size: leave it "
                 "out, or scan in finer steps"
@@ -133,7 +133,7 @@ def _size_range(fit: Fit, beam: Floats, target: Target) -> Floats:
     whole = np.log(target.sizes(target.mass) ** 2 + readout.resolution**2) / 2
     shown = beam * np.minimum(fit.predict(fit.mixture, fit.amounts)[1], 1)
     unseen = min(UNSEEN_ERROR * len(fit.mixture), 1) * np.abs(whole - log_sizes(shown))
-    # The pedestal may be beam.
+    # The pedestal may be beam, and somewhat more than its mean.
     is_far = radii >= min(FARTHEST, np.quantile(radii, 0.8))
     pedestal = fit.terms.pedestal(fit.amounts)
     hump = (pedestal - pedestal[is_far].mean()) * ~is_far
@@ -144,5 +144,5 @@ def _size_range(fit: Fit, beam: Floats, target: Target) -> Floats:
     # A camera's pixels may collect over less than their pitch.
     if fit.dimension == 2 and readout.background:
         raised[0] += (readout.pitch / readout.joined / np.exp(whole)) ** 2 / 24
-    parts = [np.outer(unseen, [1, 1]), np.outer(raised[0], [0, 1]), np.outer(raised[1], [0.5, 1])]
+    parts = [np.outer(unseen, [1, 1]), np.outer(raised[0], [0, 1.3]), np.outer(raised[1], [0.5, 1])]
     return np.hypot(np.linalg.norm(parts, axis=0), fit.halo_range)

@@ -1,7 +1,7 @@
 """The report as text."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 
@@ -33,6 +33,9 @@ _ROUTINE = {
     "threshold": "fitted under a threshold",
     "crop": "dropped empty stretches",
 }
+# Likewise, if they were done more than a few times.
+_FREQUENT = {"holes": "ignored bad samples", "tails": "continued the beam past the window"}
+_FEW = 8
 
 
 def summary(report: Report, every_action: bool = False) -> str:
@@ -171,14 +174,16 @@ def _caveats(report: Report, width: int) -> str:
 
 def _cleaning(report: Report, every_action: bool) -> str:
     rows, routine = [], defaultdict(set)
+    counts = Counter(action["kind"] for action in report["cleaning"])
+    wording = _ROUTINE | {kind: text for kind, text in _FREQUENT.items() if counts[kind] > _FEW}
     for action in report["cleaning"]:
-        if action["kind"] in _ROUTINE and not every_action:
+        if action["kind"] in wording and not every_action:
             routine[action["kind"]].add(action["name"].partition(" shot ")[0])
         else:
             rows.append([action["kind"], f"{action['name']}: {action['detail']}"])
     counted = [
         [kind, f"{detail} in {count} profile{'s' * (count > 1)}"]
-        for kind, detail in _ROUTINE.items()
+        for kind, detail in wording.items()
         if (count := len(routine[kind]))
     ]
     return "Cleaning\n" + aligned(counted + rows)

@@ -153,6 +153,13 @@ def test_the_pedestals_of_single_scanners_are_no_halo(tmp_path):
     assert np.all(high > 1.05)  # the other reading
 
 
+def test_pedestals_that_are_alike_are_no_halo_either():
+    position = np.linspace(-20, 20, 100)
+    pedestal = 0.002 * np.exp(-np.abs(position) / 4.5)
+    samples = [(position, gaussian(position, seed, noise=3e-4) + pedestal) for seed in range(12)]
+    np.testing.assert_allclose([one.rms for one in clean_many(samples)[0]], 1, rtol=0, atol=0.015)
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_saturated_samples_are_found_and_left_as_read(clean, sign):
     model = Model(faults=(lambda u, signal, *_: (u, sign * np.minimum(signal, 400)),))
@@ -189,6 +196,14 @@ def test_a_stuck_run_on_a_flank_is_a_dropout(stuck):
     assert profile.rms == pytest.approx(1, rel=0.06)
 
 
+def test_a_missed_pulse_on_a_steep_flank():
+    position = np.arange(-12, 12, 0.55)
+    signal = gaussian(position, 0, noise=2e-4) * (np.arange(len(position)) != 17)
+    profile = clean_one(position, signal)
+    assert np.flatnonzero(np.isinf(profile.error)).tolist() == [17]
+    assert profile.rms == pytest.approx(1, rel=0.005)
+
+
 def test_a_spike_beside_a_barely_resolved_beam():
     position = np.arange(-12, 12, 0.7)
     signal = gaussian(position, 0) + 2 * (np.arange(len(position)) == 28)
@@ -217,6 +232,15 @@ def test_a_hard_edge_does_not_push_the_baseline_down(power):
     samples = [(position, shape + gaussian(position + 100, seed)) for seed in range(20)]
     sizes = [one.rms for one in clean_many(samples)[0]]
     np.testing.assert_allclose(sizes, (2 * power + 3) ** -0.5, rtol=0.025, atol=0)
+
+
+def test_a_pedestal_that_is_level_across_a_tight_window_is_no_halo():
+    position = np.linspace(-1.9, 1.9, 81)
+    beam = 1 / (1 + np.exp((np.abs(position) - 0.85) / 0.06))
+    pedestal = 0.004 * np.exp(-((position / 2.2) ** 4))
+    samples = [(position, beam + pedestal + gaussian(position + 100, k, 5e-4)) for k in range(12)]
+    rms = np.sqrt(np.average(position**2, weights=beam))
+    np.testing.assert_allclose([one.rms for one in clean_many(samples)[0]], rms, rtol=0.02, atol=0)
 
 
 def test_a_cut_off_halo_is_no_sloping_baseline():

@@ -35,6 +35,13 @@ def test_clipped_pixels_keep_their_readings_and_count_for_nothing(tmp_path):
     assert np.isinf(screen.error.flat[screen.image.argmax()])
 
 
+def test_pixels_under_a_threshold_stay_dark_and_count_for_nothing(tmp_path):
+    model = SCREEN_FAULTS["5% subtracted and clipped"].but(steps=3)
+    screen = ak.clean_scan(ak.read_scan(model.write_screens(tmp_path))).screens[1]
+    assert (screen.image[0, 0], screen.error[0, 0]) == (0, np.inf)
+    assert screen.model.beam.max() == pytest.approx(1000, abs=40)
+
+
 def cleaned_sizes(folder, images):
     """Of (clean, measured) pairs: the sizes that cleaning finds, over direct sums of the first."""
     scan = PLAIN.write_screens(folder)

@@ -31,7 +31,7 @@ class Cleaned(Shot):
     """The mean of a profile's shots without its background: centred, cropped and binned."""
 
     signal: Floats  # noise and all; in 1/m at unit area for a wire, in counts a pixel for a screen
-    error: Floats  # 1σ; infinite in a hole, a ghost or a saturated sample
+    error: Floats  # 1σ; infinite in a hole, a ghost or a clipped sample
     raw: Floats  # the signal with its background
     model: ProfileModel
     size_error: float  # relative 1σ of the rms size, from the scatter of shots and from ghosts
@@ -159,12 +159,14 @@ def _finished(
 
     centred, is_wire = model.shifted(-model.centroid * options.centre), fit.dimension == 1
     unit = model.area if is_wire else 1.0
+    raw, threshold = model.readout.signal, model.readout.threshold
+    is_hidden = raw < threshold.floor + threshold.noise / 4 if threshold else False
     shared: dict[str, Any] = {
         "step": mean.step,
         "plane": mean.plane,
-        "signal": (model.readout.signal - model.background) / unit,
-        "error": model.error / unit,
-        "raw": model.readout.signal / unit,
+        "signal": np.where(is_hidden, 0, raw - model.background) / unit,
+        "error": np.where(is_hidden, np.inf, model.error / unit),
+        "raw": raw / unit,
         "model": centred,
         "size_error": math.hypot(mean.shot_error, doubt),
         "shots": mean.shots,

@@ -179,6 +179,9 @@ def _glitches(readout: Readout) -> np.ndarray:
         # A reading that sticks is exactly level, and may lie above the trace at one end.
         is_stuck = (length > 1) & (np.ptp(run, axis=1) == 0) & (run[:, :1] != walls).all(axis=1)
         is_spike = (length == 1) & (run[:, 0] > 1.3 * np.abs(walls).sum(axis=1)) & has_other_beam
-        for start in np.flatnonzero(is_abrupt & (is_low | is_stuck | is_spike)):
+        # A missed pulse reads nothing between two samples that read beam, however steep the flank.
+        is_missed = (length == 1) & (run[:, 0] + 8 * noise < walls.min(axis=1))
+        is_missed &= run[:, 0] < np.sqrt(np.abs(walls.prod(axis=1))) / 8
+        for start in np.flatnonzero(is_abrupt & (is_low | is_stuck | is_spike) | is_missed):
             found[start : start + length] = True
     return found & (np.sum(~found) >= MIN_SAMPLES)
