@@ -23,7 +23,7 @@ from .readout import Core, Readout, along_axes, mesh_points
 # Each dictionary is by the number of axes.
 MAX_GAUSSIANS = {1: 14, 2: 8}
 DETECTION = {1: 9.0, 2: 20.0}  # by how much one more Gaussian must lower χ² and the priors' share
-SHAPE_ERROR = {1: 0.005, 2: 0.015}  # at the peak: the Gaussians need not fit more closely
+SHAPE_ERROR = {1: 0.004, 2: 0.015}  # at the peak: the Gaussians need not fit more closely
 MAX_ITERATIONS = 15
 FAINTEST = 1e-4  # of the peak: nor need they in the tails
 USUAL_BACKGROUND = (0.01, 0.003)  # of the peak: the prior σ of a slope, and of each hump

@@ -203,4 +203,4 @@ def _set_wings(fit: Fit, tails: Floats, halos: Floats, pedestals: Floats) -> Non
     values, chances = np.r_[0, added.ravel()], np.r_[1 - chance, chances.ravel()]
     ends = np.quantile(values, [0.1, 0.9], weights=chances, method="inverted_cdf")
     others = np.maximum(np.array([-1, 1]) * np.log1p((ends - mean) / whole) / 2, 0)
-    fit.halo_range = np.hypot(others, WING_ERROR / 6 * mean / whole)  # no wing is quite on the grid
+    fit.halo_range = np.hypot(others, WING_ERROR / 5 * mean / whole)  # no wing is quite on the grid

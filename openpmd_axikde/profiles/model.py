@@ -15,7 +15,7 @@ from .targets import Target
 SEEN = 6.0  # σ of the noise, by which a beam must stand out
 SPIKE = 0.88  # of the beam: if one sample holds more, the size is not resolved
 DEEPEST = 0.11  # of the peak: the most that a threshold is believed to have taken off
-UNSEEN_ERROR = 0.12  # of what the unseen part adds to a size, for each Gaussian
+UNSEEN_ERROR = 0.16  # of what the unseen part adds to a size, for each Gaussian
 SHOULDER = 0.05  # of the faintest density that shows: a shoulder may reach to where the fit is this
 FARTHEST = 7.0  # σ of the core, beyond which a pedestal is surely no beam
 

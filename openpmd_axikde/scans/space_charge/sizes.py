@@ -21,7 +21,8 @@ OUTLIER = 3.0  # in errors, beyond which a size loses weight
 PRIOR_WIDTHS = np.where(IS_COUPLING, 0.5, 2.0)
 LOWEST = 0.02  # of an emittance: where an interval ends that reaches down to zero
 MOST_FEEDBACK = 2 / 3  # the share of a round's move that the next is taken to repeat, at most
-_STEP = 1e-4  # of finite differences
+# After a last move this large the rounds truly fail to converge, and the errors allow for more.
+UNSETTLED, UNSETTLED_FEEDBACK = 0.2, 0.8
 
 
 def size_views(one: Profile | Screen) -> Floats:
@@ -153,7 +154,8 @@ class EnvelopeFit:
         multiply it by 1/(1 − r) as well, and what is left of the last move is a further error.
         """
         sizes = np.abs(moves).max(axis=1)
-        repeat = min(np.max(sizes[1:] / sizes[:-1], initial=0), MOST_FEEDBACK)
+        most = UNSETTLED_FEEDBACK if sizes[-1] > UNSETTLED else MOST_FEEDBACK
+        repeat = min(np.max(sizes[1:] / sizes[:-1], initial=0), most)
         unsettled = moves[-1] * np.clip(sizes[0], repeat, 1)
         frozen = self._frozen_slopes(self.matrices(self.point))
         full = _slopes(self._log_sizes, self.point, self._basis.T)
