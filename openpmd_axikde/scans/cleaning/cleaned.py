@@ -137,7 +137,10 @@ def _finished(
     except ValueError as fault:
         note("dead", f"left out: {str(fault).partition(': ')[0]}")
         return None
-    edge = model.beam[[0, -1]].max() / model.beam.max() if fit.dimension == 1 else 0
+    edge, filled = 0.0, model.readout.filled
+    if fit.dimension == 1:  # a sloping background may have taken the edge out of the beam
+        rise = abs(filled[-1] - filled[0]) / (np.ptp(filled) + 1e-300)
+        edge = max(model.beam[[0, -1]].max() / model.beam.max(), rise)
     if (
         (model.outside > _MOST_OUTSIDE or edge > _HIGHEST_EDGE)
         and options.dead

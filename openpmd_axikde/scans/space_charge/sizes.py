@@ -23,6 +23,7 @@ LOWEST = 0.02  # of an emittance: where an interval ends that reaches down to ze
 MOST_FEEDBACK = 2 / 3  # the share of a round's move that the next is taken to repeat, at most
 # After a last move this large the rounds truly fail to converge, and the errors allow for more.
 UNSETTLED, UNSETTLED_FEEDBACK = 0.2, 0.8
+_STEP = 1e-4  # of finite differences
 
 
 def size_views(one: Profile | Screen) -> Floats:
