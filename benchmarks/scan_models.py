@@ -252,6 +252,11 @@ def random_beam(kind, rng):
         curve = (along * np.exp(1j * rng.uniform(0.05, 0.4) * along**2))[:, None]
         centres = (1.3 * curve * np.exp(2j * np.pi * rng.random(2))).view(float)
         return [(*part, 0.5) for part in zip(shares, centres, strict=True)]
+    elif kind == "long tails":  # slices with log-normal sizes, or only divergences
+        scores, widths = np.linspace(-2.5, 2.5, 11), [[1, 1, 1, 1], [0, 1.3, 0, 1.3]]
+        shares = np.exp(-(scores**2) / 2) / np.exp(-(scores**2) / 2).sum()
+        sizes = np.exp(np.outer(scores, widths[rng.integers(2)]) * rng.uniform(0.15, 0.4))
+        return [(share, centre, size) for share, size in zip(shares, sizes, strict=True)]
     else:
         parts = []
     return [(1 - share, centre, 1.0), *parts]
@@ -265,7 +270,9 @@ def random_model(kind, seed):
     )
     possible = [ghost, add_drift, add_flicker, add_hole, add_spike, thin_and_reverse, invert]
     faults = tuple(possible[k] for k in np.sort(rng.permutation(7)[: rng.integers(5)]))
-    reach = rng.uniform(*{"halo": (5, 10), "beamlet": (7, 10)}.get(kind, (3.5, 7)))
+    reach = rng.uniform(
+        *{"halo": (5, 10), "long tails": (5, 10), "beamlet": (7, 10)}.get(kind, (3.5, 7))
+    )
     reach = 13 if ghost in faults else reach
     is_cut = kind in ("gaussian", "skewed") and ghost not in faults and rng.random() < 0.15
     window = (-reach, rng.uniform(2, 3) if is_cut else reach)
@@ -285,7 +292,7 @@ def random_model(kind, seed):
     )
 
 
-KINDS = ["gaussian", "skewed", "halo", "beamlet", "filament"]
+KINDS = ["gaussian", "skewed", "halo", "beamlet", "filament", "long tails"]
 _WIDE = Model(window=(-13, 13), points=150)
 FAULTS = {
     "baselines, gains, offsets": Model(),

@@ -23,8 +23,7 @@ from .readout import Core, Readout, along_axes, mesh_points
 # Each dictionary is by the number of axes.
 MAX_GAUSSIANS = {1: 14, 2: 8}
 DETECTION = {1: 9.0, 2: 20.0}  # by how much one more Gaussian must lower χ² and the priors' share
-SHAPE_ERROR = {1: 0.005, 2: 0.015}  # at the peak: the Gaussians need not fit more closely
-CLOSER = 0.8  # times that for a trace without a background, with which Gaussians could trade
+SHAPE_ERROR = {1: 0.004, 2: 0.015}  # at the peak: the Gaussians need not fit more closely
 MAX_ITERATIONS = 15
 FAINTEST = 1e-4  # of the peak: nor need they in the tails
 USUAL_BACKGROUND = (0.01, 0.003)  # of the peak: the prior σ of a slope, and of each hump
@@ -102,8 +101,7 @@ class Fit:
         given = readout.error.ravel() / self.unit
         self.error = np.where(given > 0, given, np.sqrt(variance))
         self.error *= np.maximum(gain, 1)  # at a threshold, noise switches pixels on and off
-        closer = CLOSER if self.dimension == 1 and not readout.background else 1
-        allowed = (closer * SHAPE_ERROR[self.dimension]) ** 2 * level + FAINTEST**2
+        allowed = SHAPE_ERROR[self.dimension] ** 2 * level + FAINTEST**2
         self.weight = (self.error**2 + allowed) ** -0.5
 
     def predict(self, mixture: Mixture, amounts: Floats) -> tuple[Floats, Floats, Floats]:

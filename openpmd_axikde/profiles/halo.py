@@ -4,11 +4,11 @@ In one profile a halo passes for background, yet it can hold half the emittance.
 pedestal looks the same, and holds none. But a halo has the same share of the charge in every
 profile, and much the same size relative to the core, while each background is a profile's own.
 
-So each fit gives the likelihood of every wing on a grid, share·exp(−(r/width)^power), with its core
-and its background marginalised. Bayes' rule weighs two readings of the scan: one wing in all the
-profiles, which is a halo unless it is as faint and wide as pedestals are; or in each of them
-nothing, a tail of its own or a pedestal. Each profile then takes its posterior mean, which changes
-smoothly with the data.
+So each fit gives the likelihood of every wing on a grid of shapes, shares of the charge and sizes,
+with its core and its background marginalised. Bayes' rule weighs two readings of the scan: one wing
+in all the profiles, which is a halo unless it is as faint and wide as pedestals are; or in each of
+them nothing, a tail of its own or a pedestal. Each profile then takes its posterior mean, which
+changes smoothly with the data.
 """
 
 import math
@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
-from scipy.special import expit, gamma, gammaincc, logsumexp, softmax
+from scipy.special import gammaincc, logsumexp, softmax
 
 from ..arrays import Floats
 from .background import HUMP_SIZE, WING_ERROR
@@ -24,24 +24,25 @@ from .fit import Fit
 from .mixture import PRIOR_SCALE
 
 SHARES = np.r_[1e-5, np.geomspace(0.002, 0.8, 48)]  # of the core's charge; the first is none
-SIZES = np.geomspace(1.5, 10, 28)  # rms, over the core's σ
-POWERS = np.array([1.15, 2, 4])  # long tails, a Gaussian, and the flat top of a shell
-POWER_CHANCES = np.array([0.3, 0.5, 0.2])
+SIZES = np.geomspace(1.25, 10, 30)  # rms, over the core's σ
+# A wing is a sum of Gaussians whose sizes are log-normal. Each shape has the σ of that law, and how
+# hollow it is. They are a shell, a Gaussian, a longer tail, and one that is nearly exponential.
+SHAPES = ((0.07, 1), (0.07, 0), (0.2, 0), (0.35, 0))
+SHAPE_CHANCES = np.array([0.15, 0.35, 0.25, 0.25])
+LAYERS = np.geomspace(0.5, 20, 54)  # the σ of those Gaussians, over the core's
 # The priors are judgements, from measured SNS beams and the random scans of the benchmarks.
 # These are log-normal, each a median and a σ. Heights are over the core's, in projection.
 HALO_SIZE, TAIL_SIZE, PEDESTAL_SIZE = (2.5, 0.3), (1.9, 0.3), (5.0, 0.35)
 PEDESTAL_HEIGHT = (0.003, 0.8)
-FAINTEST_HALO = 0.003
 HALO_CHANCE, ALIKE_CHANCE = 0.04, 0.02  # that all profiles have one halo, or one pedestal
 MISMATCHES = (0.03, 0.12)  # the σ of a halo's ln size between profiles, and of its ln share
 # Without a halo: the scan's shares of profiles with nothing, a tail, a pedestal; and their chance.
 MIXES = np.array([[0.998, 0.001, 0.001], [0.5, 0.49, 0.01], [0.1, 0.8, 0.1], [0.1, 0.2, 0.7]])
-MIX_CHANCES = np.array([0.82, 0.06, 0.04, 0.04])
-OWN_TAIL = 0.5  # of a profile's own tail; its Gaussians and residuals supply the rest
-FALLING = (0.25, 0.5)  # the shares of a wing's variance in the window between which it is beam
+MIX_CHANCES = np.array([0.55, 0.27, 0.08, 0.04])
+IN_WINDOW = 3  # a wing is as likely to be beam as this power of its variance's share in the window
 STRAY = 0.01  # the chance that a profile does not show the scan's halo
 SLOPES, HUMPS = (0.001, 0.005, 0.025), (0.0002, 0.001, 0.004)  # the priors' σ, of the peak
-WIDE, FAINT = 1.6, 0.4  # a Gaussian this wide and this low is taken out, for the wings to replace
+WIDE, FAINT = 1.3, 0.6  # a Gaussian this wide and this low is taken out, for the wings to replace
 TAILS = 3.0  # σ of the core, from which a halo adds to the size that the core alone would give
 
 
@@ -55,8 +56,7 @@ def add_halos(fits: Sequence[Fit], halo: bool) -> None:
     for fit, likelihood, own in zip(fits, likelihoods, chances, strict=True):
         backgrounds = np.tensordot(softmax(likelihood, axis=0), own.sum(axis=0), 3)
         fit.scales = fit.terms.scales(*np.exp(backgrounds @ np.log(_background_scales(fit))))
-        _, tail, pedestal, shared = own
-        _set_wings(fit, tail * halo, shared * halo, pedestal)
+        _set_wings(fit, own[1] * halo, own[2])
         fit.solve()
         fit.grow(HUMP_SIZE if fit.readout.background else np.inf)
 
@@ -65,35 +65,40 @@ def _background_scales(fit: Fit) -> list[tuple[float, float]]:
     return list(product(SLOPES, HUMPS))[: None if fit.readout.background else 1]
 
 
-def _shapes(fit: Fit, points: Floats) -> Floats:
-    """Each wing with the core's charge at `points`, (d, n); (powers, sizes, n)."""
+def _layer_charges(spread: float, hollow: float) -> Floats:
+    """The charge in each of the `LAYERS` of a wing of each of the `SIZES`, (sizes, layers).
+
+    In a plane, a Gaussian plus half its derivative by ln σ is the shell r²·exp(−r²/2σ²).
+    """
+    offsets = np.log(LAYERS / SIZES[:, None]) + spread**2 + math.log1p(hollow) / 2
+    return softmax(-0.5 * (offsets / spread) ** 2, axis=1) * (1 + hollow * offsets / spread**2 / 2)
+
+
+_WINGS = np.array([_layer_charges(*shape) for shape in SHAPES])  # (shapes, sizes, layers)
+
+
+def _layers(fit: Fit, points: Floats) -> Floats:
+    """Each of the `LAYERS` with the core's charge at `points`, (d, n); (layers, n)."""
     core, dimension = fit.core, fit.dimension
     offsets = points - core.centre[:, None]
     squares = (offsets * np.linalg.solve(core.covariance, offsets)).sum(axis=0)
     # What blurs the core does not grow with the halo.
     blur = fit.blur + fit.blur_of(np.full(dimension, fit.readout.spread))
     blurred = min(np.trace(np.linalg.solve(core.covariance, blur)) / dimension, 1)
-    widths = _widths(dimension) * np.sqrt(1 - blurred + blurred / SIZES**2)
-    heights = core.peak * 2 ** (dimension / 2) * gamma(1 + dimension / 2) / widths**dimension
-    heights /= gamma(1 + dimension / POWERS)[:, None]
-    exponents = (squares ** (POWERS[:, None] / 2))[:, None] / (widths ** POWERS[:, None])[..., None]
-    return heights[..., None] * np.exp(-np.minimum(exponents, 100))
-
-
-def _widths(dimension: int) -> Floats:
-    """Those that give each power the rms `SIZES`, (powers, sizes)."""
-    ratios = gamma(dimension / POWERS) / gamma((dimension + 2) / POWERS)
-    return np.sqrt(dimension * ratios)[:, None] * SIZES
+    variances = LAYERS[:, None] ** 2 * (1 - blurred) + blurred
+    return (
+        core.peak * np.exp(-np.minimum(squares / variances / 2, 100)) / variances ** (dimension / 2)
+    )
 
 
 def _beyond(radius: float, dimension: int) -> Floats:
-    """The share of each wing's variance that lies beyond `radius`, (powers, sizes)."""
-    powers = POWERS[:, None]
-    return gammaincc((dimension + 2) / powers, (radius / _widths(dimension)) ** powers)
+    """The share of each wing's variance that lies beyond `radius`, (shapes, sizes)."""
+    shares = gammaincc(1 + dimension / 2, (radius / LAYERS) ** 2 / 2)
+    return _WINGS @ (LAYERS**2 * shares) / (_WINGS @ LAYERS**2)
 
 
 def _log_likelihood(fit: Fit) -> Floats:
-    """Of each wing, (backgrounds, powers, shares, sizes). The wide Gaussians leave the fit.
+    """Of each wing, (backgrounds, shapes, shares, sizes). The wide Gaussians leave the fit.
 
     All else is linearised, so that its integral over the normal priors is a Schur complement.
     """
@@ -110,7 +115,7 @@ def _log_likelihood(fit: Fit) -> Floats:
     # A lopsided tail says nothing against a halo, so the wide Gaussians may still move sideways.
     freedom = np.minimum(PRIOR_SCALE[dimension], 0.5) * ~is_wide[:, None]
     freedom[:, 1 : 1 + dimension] = 1
-    shapes = _shapes(fit, fit.points).reshape(-1, len(left)) * gain
+    shapes = _WINGS.reshape(-1, len(LAYERS)) @ _layers(fit, fit.points) * gain
     columns = np.vstack([left, shapes]) * fit.weight
     slopes *= fit.weight
     information, overlaps = slopes @ slopes.T, slopes @ columns.T
@@ -127,55 +132,48 @@ def _log_likelihood(fit: Fit) -> Floats:
     excess = max(np.min(chi2) / fit.count, 1)
     found = -(np.array(chi2) / excess + np.reshape(volumes, (-1, 1, 1))) / 2
     fit.mixture = mixture[~is_wide]
-    return found.reshape(len(found), len(SHARES), len(POWERS), -1).transpose(0, 2, 1, 3)
+    return found.reshape(len(found), len(SHARES), len(SHAPES), -1).transpose(0, 2, 1, 3)
 
 
 def _posteriors(log_likelihoods: Floats, fits: Sequence[Fit]) -> Floats:
-    """The chance that each wing of each profile is nothing, a tail, a pedestal or the halo.
+    """The chance that each wing of each profile is nothing, beam or a pedestal.
 
-    It is (profiles, 4, powers, shares, sizes), from likelihoods without the second axis.
+    It is (profiles, 3, shapes, shares, sizes), from likelihoods without the second axis.
     """
     likelihoods = np.exp(log_likelihoods - log_likelihoods.max(axis=(1, 2, 3), keepdims=True))
-    dimension, background = fits[0].dimension, fits[0].readout.background
+    # Whoever set a window saw the beam fall in it, and only a background can have a pedestal.
+    allowed = np.ones((len(fits), 3, len(SHAPES), 1, len(SIZES)))
+    for own, fit in zip(allowed, fits, strict=True):
+        own[1, :, 0] = (1 - _beyond(np.abs(fit.points).max(), fit.dimension)) ** IN_WINDOW
+        own[2] = fit.readout.background
     is_some = SHARES[:, None] > SHARES[0]
+    nothing = _prior(~is_some, 0 * SIZES)
+    tail, halo = (_prior(is_some, _log_normal(SIZES, *law)) for law in (TAIL_SIZE, HALO_SIZE))
     heights = _log_normal(SHARES[:, None] / SIZES, *PEDESTAL_HEIGHT)
-    halo = _prior(is_some, _log_normal(SIZES, *HALO_SIZE))
-    reach = np.median([np.abs(fit.points).max() for fit in fits])
-    inside = 1 - _beyond(reach, dimension)[:, None]
-    # What is fainter than most pedestals is seldom a halo. And whoever vouches that there is no
-    # background saw the beam fall to nothing in the window.
-    halo *= expit(3 * np.log(SHARES[:, None] / SIZES / FAINTEST_HALO)) if background else inside**6
-    own = [
-        _prior(~is_some, 0 * SIZES),
-        _prior(is_some, _log_normal(SIZES, *TAIL_SIZE)),
-        _prior(is_some, _log_normal(SIZES, *PEDESTAL_SIZE) + heights) * background,
-    ]
-    kinds = likelihoods[:, None] * own
-    alone = kinds.sum(axis=(2, 3, 4)) @ MIXES.T + 1e-300  # the evidence, (profiles, mixes)
-    # Row h of each matrix is the law of a profile's share or size, if the scan's halo has h.
+    pedestal = _prior(is_some, _log_normal(SIZES, *PEDESTAL_SIZE) + heights)
+
+    # The evidence of each profile if its wing is its own, (profiles, mixes).
+    separate = likelihoods[:, None] * allowed * [nothing, tail, pedestal]
+    alone = separate.sum(axis=(2, 3, 4)) @ MIXES.T + 1e-300
+    # And if the scan has one wing, (profiles, mismatches, shapes, shares, sizes). Row h of each
+    # matrix is the law of a profile's share or size, if the scan's wing has h.
     shares, sizes = (np.array([[_scatter(u, one)] for one in MISMATCHES]) for u in (SHARES, SIZES))
     shared = shares @ likelihoods[:, None] @ sizes.mT + STRAY * alone[:, -1, None, None, None, None]
-    either = HALO_CHANCE * halo + ALIKE_CHANCE * own[2] + 1e-300
+    common = allowed.mean(axis=0) * [0 * nothing, HALO_CHANCE * halo, ALIKE_CHANCE * pedestal]
+    either = common.sum(axis=0) + 1e-300
+
     odds = np.log(shared).sum(axis=0) + np.log(either / len(MISMATCHES))
     scan = softmax(np.r_[np.log(alone).sum(axis=0) + np.log(MIX_CHANCES), odds.ravel()])
-    mixes, halos = scan[: len(MIXES)] / alone, scan[len(MIXES) :].reshape(odds.shape) / shared
-    mixes[:, -1] += STRAY * halos.sum(axis=(1, 2, 3, 4))
-    chances = kinds * (mixes @ MIXES)[..., None, None, None]
-    beam, pedestal = (
-        likelihoods * (shares.mT @ (halos * part / either) @ sizes).sum(axis=1)
-        for part in (HALO_CHANCE * halo, ALIKE_CHANCE * own[2])
-    )
-    chances = np.concatenate([chances, beam[:, None]], axis=1)
-    # What hardly falls inside the windows cannot be told from a baseline, and counts as a pedestal.
-    flat = chances[:, [1, 3]] * np.interp(inside, FALLING, (background, 0))
-    chances[:, [1, 3]] -= flat
-    chances[:, 2] += pedestal + flat.sum(axis=1)
-    return chances
+    # What the other profiles say of each reading, for each profile.
+    mixes, wings = scan[: len(MIXES)] / alone, scan[len(MIXES) :].reshape(odds.shape) / shared
+    mixes[:, -1] += STRAY * wings.sum(axis=(1, 2, 3, 4))
+    wings = (shares.mT @ (wings[:, None] * (common / either)[:, None]) @ sizes).sum(axis=2)
+    return separate * (mixes @ MIXES)[..., None, None, None] + likelihoods[:, None] * wings
 
 
 def _prior(allowed: np.ndarray, logarithm: Floats) -> Floats:
     """On the whole grid, from its logarithm over the shares and sizes."""
-    return POWER_CHANCES[:, None, None] * softmax(np.where(allowed, logarithm, -np.inf))
+    return SHAPE_CHANCES[:, None, None] * softmax(np.where(allowed, logarithm, -np.inf))
 
 
 def _log_normal(values: Floats, median: float | Floats, sigma: float) -> Floats:
@@ -186,17 +184,15 @@ def _scatter(grid: Floats, sigma: float) -> Floats:
     return softmax(_log_normal(grid, grid[:, None], sigma), axis=1)
 
 
-def _set_wings(fit: Fit, tails: Floats, halos: Floats, pedestals: Floats) -> None:
+def _set_wings(fit: Fit, chances: Floats, pedestals: Floats) -> None:
     """Give the fit the mean of the wings with these chances, and the range of the others."""
-    # An unlikely halo may be huge, and the plain mean would then widen every beam. So each counts
-    # less by what it adds to the variance, and the likelier of "some" and "none" counts twice.
-    chances = tails + halos
+    # An unlikely halo may be huge, and the plain mean would then widen every beam. So the likelier
+    # of "some" and "none" counts twice.
     dimension, chance = fit.dimension, min(chances.sum(), 1)
-    weights = chance * chances / (1 + SHARES[:, None] * (SIZES**2 - 1))
-    weights /= weights.sum() + (1 - chance) ** 2
-    weights *= (OWN_TAIL * tails + halos) / (chances + 1e-300)
+    weights = chances * chance / (chance**2 + (1 - chance) ** 2)
     charges = SHARES @ weights
-    fit.wings = lambda points: np.tensordot([charges, SHARES @ pedestals], _shapes(fit, points), 2)
+    layers = np.tensordot([charges, SHARES @ pedestals], _WINGS, 2)
+    fit.wings = lambda points: layers @ _layers(fit, points)
     fit.terms.values[:2] = fit.wings(fit.points)
     added = SHARES[:, None] * (_beyond(TAILS, dimension) * (SIZES**2 - 1))[:, None]
     mean, whole = np.sum(weights * added), 1 + np.sum(charges * (SIZES**2 - 1))

@@ -18,6 +18,7 @@ DEEPEST = 0.11  # of the peak: the most that a threshold is believed to have tak
 UNSEEN_ERROR = 0.16  # of what the unseen part adds to a size, for each Gaussian
 SHOULDER = 0.05  # of the faintest density that shows: a shoulder may reach to where the fit is this
 FARTHEST = 7.0  # σ of the core, beyond which a pedestal is surely no beam
+_TARGET_AXES = {1: [[0]], 2: [[0], [1], [0, 1]]}  # of a trace, and of an image
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,6 +35,11 @@ class ProfileModel:
     area: float  # of the beam, signal·m or signal·m²
     outside: float  # the share of the beam that misses the window
     size_range: Floats  # (d, 2): ln of how much smaller and larger the tails could make each size
+
+    @property
+    def target_axes(self) -> list[list[int]]:
+        """The readout's axes that each of the `targets` has."""
+        return _TARGET_AXES[len(self.readout.axes)]
 
     @property
     def centroid(self) -> Floats:
@@ -53,13 +59,12 @@ class ProfileModel:
 
     def shifted(self, distance: Floats) -> "ProfileModel":
         """The same, with `distance`, (d,), added to all positions."""
-        shifts = [*distance[:, None], distance][: len(self.targets)]
         return replace(
             self,
             readout=replace(self.readout, axes=list(map(np.add, self.readout.axes, distance))),
             targets=[
-                replace(one, origin=one.origin + shift)
-                for one, shift in zip(self.targets, shifts, strict=True)
+                replace(one, origin=one.origin + distance[axes])
+                for one, axes in zip(self.targets, self.target_axes, strict=True)
             ],
         )
 
@@ -94,7 +99,7 @@ def model_of(fit: Fit) -> ProfileModel:
     if np.linalg.norm((beam - level) * fit.weight) < SEEN:
         raise ValueError("it is empty: no signal stands out of its noise")
     target, area = target_of(fit)
-    targets = [target.projected(axis) for axis in range(2) if fit.dimension == 2] + [target]
+    targets = [target.projected(axis) for (axis,) in _TARGET_AXES[fit.dimension][:-1]] + [target]
     if (outside := float(target.mass[~target.measured].sum())) > 0.5:
         raise ValueError(
             "it is flat, or most of its beam lies outside its window: subtract any baseline, or "

@@ -14,6 +14,7 @@ from .optics import Optics
 
 MAX_MEASUREMENTS = 1000
 MODEL_ERROR = 0.015  # of the peak: the misfit that the gain of a simulated profile allows for
+OTHER_READING = 1.3  # σ: where the other reading of the tails lies, inside a 90% interval
 SIMULATION_NOISE = {1: 0.003, 2: 0.01}  # of the peak, at the peak of a profile and of an image
 
 
@@ -162,7 +163,24 @@ def build_detectors(
     for one, optics, spread in prepared:
         with _naming(str(one.name)):
             detectors.append(_detector(one, one.model or model_of(fits[one]), optics, spread))
-    return detectors
+    return _doubting_odd_tails(detectors) if detectors else []
+
+
+def typical_range(detectors: Sequence[Detector]) -> Floats:
+    """The median of the `size_ranges` of profiles and of the screens' marginals, (2,)."""
+    return np.median(np.concatenate([one.size_ranges[:2] for one in detectors]), axis=0)
+
+
+def _doubting_odd_tails(detectors: list[Detector]) -> list[Detector]:
+    """A size whose tails are less sure than the others' counts for less in a fit.
+
+    At a waist, tails under the noise can hold a fifth of the variance.
+    """
+    typical, doubted = typical_range(detectors), []
+    for one in detectors:
+        odd = np.maximum(one.size_ranges - typical, 0).mean(axis=1) / OTHER_READING
+        doubted.append(replace(one, size_errors=np.hypot(one.size_errors, odd)))
+    return doubted
 
 
 def _optics(
@@ -194,10 +212,12 @@ def _detector(one: Measurement, model: ProfileModel, optics: Optics, spread: Flo
     source = one if one.model is None else model.readout
     gains = one.gains if one.model is None else 1.0
     error = gains * model.error_at(one.axes) if one.error is None else np.asarray(one.error)
-    spreads = [*spread[:, None], spread][:count]
     return Detector(
         str(one.name),
-        [replace(target, spread=own) for target, own in zip(model.targets, spreads, strict=True)],
+        [
+            replace(target, spread=spread[axes])
+            for target, axes in zip(model.targets, model.target_axes, strict=True)
+        ],
         [optics] if count == 1 else [optics.axis(0), optics.axis(1), optics],
         one.size_error * np.array([1, 1, 0.5])[:count],
         np.r_[model.size_range, [[0, 0]]][:count],

@@ -15,6 +15,7 @@ from .priors import Gaussian
 
 NAMES = ("x", "x'", "y", "y'", "z", "delta")
 OUTLIER = 2.5  # a reading that is off by more errors than this loses weight
+MOST_OUTLIERS = 3  # that can draw a fit to them and still be found
 PRIOR_WEIGHT = 10.0  # in particles: the prior holds a correlation to about 0.3
 REAL_SCATTER = 0.05  # of a variance: by how much measured profiles usually disagree
 SCATTERS = np.r_[0, np.geomspace(1e-3, 1, 60)]  # the values of that which are weighed
@@ -127,19 +128,30 @@ class SecondMoments:
         return covariance, excess
 
     def _first_excess(self) -> Floats:
-        """Errors to start from. A wrong size that draws the fit to it shows only if left out."""
+        """Errors to start from. A wrong size that draws the fit to it shows only if left out.
+
+        So the readings are left out one by one, each time the one that lowers χ² the most. They
+        count as wrong up to the last that lowers it by far more than any rival for the same fault.
+        """
         readings, excess = self.readings, 0.02 * self.readings.scale
-        if self.freedom < 2:
-            return excess
-        error = np.hypot(readings.error, excess)
-        basis = orth(self.design / error[:, None], 1e-9)
-        residual = readings.value / error - basis @ (readings.value / error @ basis)
-        share = np.maximum(1 - (basis**2).sum(axis=1), 1e-6)
-        drops = residual**2 / share  # of χ², without each reading
-        second, worst = np.argsort(drops)[-2:]
-        rest = max((residual @ residual - drops[worst]) / (self.freedom - 1), 0.25)
-        if drops[worst] - drops[second] > OUTLIER**2 * rest:
-            excess[worst] = abs(residual[worst] / share[worst]) * error[worst]
+        error, kept = np.hypot(readings.error, excess), np.ones(len(excess), bool)
+        design, value = self.design / error[:, None], readings.value / error
+
+        def drops() -> tuple[Floats, float]:
+            """Of χ² without each reading that is kept, and χ² itself."""
+            basis = orth(design * kept[:, None], 1e-9)
+            residual = kept * (value - basis @ (value @ basis))
+            return residual**2 / np.maximum(1 - (basis**2).sum(axis=1), 1e-6), residual @ residual
+
+        after, _ = drops()
+        for freedom in range(self.freedom - 1, self.freedom // 2 - 1, -1)[:MOST_OUTLIERS]:
+            before, worst = after, after.argmax()
+            kept[worst] = False
+            after, chi2 = drops()
+            rival = np.delete(before - after, worst).max()
+            if freedom and before[worst] - rival > OUTLIER**2 * max(chi2 / freedom, 0.25):
+                fitted = design @ np.linalg.lstsq(design[kept], value[kept])[0]
+                excess = np.where(kept, excess, np.abs(value - fitted) * error)
         return excess
 
     def uncollapsed(self, covariance: Floats, excess: Floats) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from ..arrays import Floats
 from ..blas import one_blas_thread
+from .detectors import OTHER_READING, typical_range
 from .ellipse import Twiss, intrinsic_emittances, twiss_values
 from .moments import moment_name, same_plane
 from .optics import turn
@@ -24,7 +25,6 @@ REPLICAS = 4000
 REWEIGHTINGS = 32
 PARTICLES = 2**15
 SHARED_SCATTER = 0.4  # of the sizes' scatter: the part that more profiles do not average out
-OTHER_READING = 1.3  # σ: where the other reading of the tails lies, inside a 90% interval
 
 
 class DensityBand(NamedTuple):
@@ -60,13 +60,7 @@ class Uncertainty:
     @cached_property
     def tail_range(self) -> Floats:
         """ln of how much smaller and larger the other readings of the tails make a typical size."""
-        return np.median(self._tail_ranges[self._problem.is_line], axis=0)
-
-    @cached_property
-    def _tail_ranges(self) -> Floats:
-        """Of each target. One that reaches far past the others is ruled out by them."""
-        ranges = np.concatenate([detector.size_ranges for detector in self._problem.detectors])
-        return np.minimum(ranges, 2 * np.median(ranges[self._problem.is_line], axis=0) + 0.02)
+        return typical_range(self._problem.detectors)
 
     @cached_property
     def covariances(self) -> Floats:
@@ -80,11 +74,14 @@ class Uncertainty:
         response = agreement.moments.response(problem.frame.covariance, agreement.excess, 1)
         through_moments = problem.linear and agreement.determined
         own = np.hypot(readings.noise, readings.doubt / 2) if through_moments else agreement.jitter
-        own = np.hypot(own, self._tail_ranges.mean(axis=1) / OTHER_READING * readings.scale)
+        own = np.hypot(own, self.tail_range.mean() / OTHER_READING * readings.scale)
         errors = np.hypot(own, agreement.systematic_errors(REPLICAS, rng))
         changes = np.tensordot(errors * rng.standard_normal(errors.shape), response, 1)
         # The other reading moves all profiles at once. What it does to a typical one comes last.
-        odd = np.maximum(self._tail_ranges - self.tail_range, 0).T / OTHER_READING * readings.scale
+        # A range that reaches far past the others is ruled out by them.
+        ranges = np.concatenate([detector.size_ranges for detector in problem.detectors])
+        odd = np.clip(ranges - self.tail_range, 0, self.tail_range + 0.02).T
+        odd *= readings.scale / OTHER_READING
         shared = rng.standard_normal((REPLICAS, 1))
         changes += np.tensordot(2 * shared * np.where(shared > 0, odd[1], odd[0]), response, 1)
         if not through_moments:

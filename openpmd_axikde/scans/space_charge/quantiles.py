@@ -47,10 +47,9 @@ def move(one: Profile | Screen, tracked: Floats, linear: Floats, rng: np.random.
     source, goal = tracked @ view.T + blur, linear @ view.T + blur
     assert one.model is not None
     model, readout = one.model, one.model.readout
-    views = [[0], [1], [0, 1]][: len(model.targets)]
     targets = [
         _moved_target(target, source[:, axes], goal[:, axes], rng)
-        for target, axes in zip(model.targets, views, strict=True)
+        for target, axes in zip(model.targets, model.target_axes, strict=True)
     ]
     # Each sample then reads the linear beam where its own particles have gone.
     if isinstance(one, Profile):

@@ -140,8 +140,7 @@ def _tracked(
         if is_last:
             break
         if rounds == 2:  # Aitken's extrapolation
-            repeat = moves[1] @ moves[0] / (moves[0] @ moves[0])
-            repeat = np.clip(repeat, 0, min(first_change, MOST_FEEDBACK))
+            repeat = np.clip(moves[1] @ moves[0] / (moves[0] @ moves[0]), 0, MOST_FEEDBACK)
             envelope.point = envelope.point + moves[-1] * repeat / (1 - repeat)
     fits = map(Moved.fit_as_measured, moved, result.fits, plain.fits)
     settings = start.scan.settings

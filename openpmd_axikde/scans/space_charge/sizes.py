@@ -20,9 +20,7 @@ OUTLIER = 3.0  # in errors, beyond which a size loses weight
 # The Gaussian prior about the fit without space charge, in `BeamCoordinates`.
 PRIOR_WIDTHS = np.where(IS_COUPLING, 0.5, 2.0)
 LOWEST = 0.02  # of an emittance: where an interval ends that reaches down to zero
-MOST_FEEDBACK = 2 / 3  # the share of a round's move that the next is taken to repeat, at most
-# After a last move this large the rounds truly fail to converge, and the errors allow for more.
-UNSETTLED, UNSETTLED_FEEDBACK = 0.2, 0.8
+MOST_FEEDBACK = 0.8  # the share of a round's move that the next is taken to repeat, at most
 _STEP = 1e-4  # of finite differences
 
 
@@ -155,8 +153,8 @@ class EnvelopeFit:
         multiply it by 1/(1 − r) as well, and what is left of the last move is a further error.
         """
         sizes = np.abs(moves).max(axis=1)
-        most = UNSETTLED_FEEDBACK if sizes[-1] > UNSETTLED else MOST_FEEDBACK
-        repeat = min(np.max(sizes[1:] / sizes[:-1], initial=0), most)
+        # Moves as small as the error of the sizes tell nothing of the feedback.
+        repeat = min(np.max(sizes[1:] / (sizes[:-1] + 2 * MODEL_ERROR), initial=0), MOST_FEEDBACK)
         unsettled = moves[-1] * np.clip(sizes[0], repeat, 1)
         frozen = self._frozen_slopes(self.matrices(self.point))
         full = _slopes(self._log_sizes, self.point, self._basis.T)
