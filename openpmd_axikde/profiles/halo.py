@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
+from scipy.linalg import eigh
 from scipy.special import gammaincc, logsumexp, softmax
 
 from ..arrays import Floats
@@ -23,17 +24,18 @@ from .background import HUMP_SIZE, WING_ERROR
 from .fit import Fit
 from .mixture import PRIOR_SCALE
 
-SHARES = np.r_[1e-5, np.geomspace(0.002, 0.8, 48)]  # of the core's charge; the first is none
-SIZES = np.geomspace(1.25, 10, 30)  # rms, over the core's σ
+SHARES = np.r_[1e-5, np.geomspace(0.002, 0.8, 72)]  # of the core's charge; the first is none
+SIZES = np.geomspace(1.25, 10, 48)  # rms, over the core's σ
 # A wing is a sum of Gaussians whose sizes are log-normal. Each shape has the σ of that law, and how
-# hollow it is. They are a shell, a Gaussian, a longer tail, and one that is nearly exponential.
-SHAPES = ((0.07, 1), (0.07, 0), (0.2, 0), (0.35, 0))
-SHAPE_CHANCES = np.array([0.15, 0.35, 0.25, 0.25])
+# hollow it is. They are a shell, a Gaussian, and a tail that is nearly exponential.
+SHAPES = ((0.07, 1), (0.05, 0), (0.33, 0))
 LAYERS = np.geomspace(0.5, 20, 54)  # the σ of those Gaussians, over the core's
 # The priors are judgements, from measured SNS beams and the random scans of the benchmarks.
 # These are log-normal, each a median and a σ. Heights are over the core's, in projection.
 HALO_SIZE, TAIL_SIZE, PEDESTAL_SIZE = (2.5, 0.3), (1.9, 0.3), (5.0, 0.35)
 PEDESTAL_HEIGHT = (0.003, 0.8)
+# The chance of each shape. A mismatch drives a halo of bounded reach; aberrations draw long tails.
+HALO_SHAPES, OTHER_SHAPES = (0.25, 0.7, 0.05), (0.2, 0.4, 0.4)
 HALO_CHANCE, ALIKE_CHANCE = 0.04, 0.02  # that all profiles have one halo, or one pedestal
 MISMATCHES = (0.03, 0.12)  # the σ of a halo's ln size between profiles, and of its ln share
 # Without a halo: the scan's shares of profiles with nothing, a tail, a pedestal; and their chance.
@@ -79,16 +81,13 @@ _WINGS = np.array([_layer_charges(*shape) for shape in SHAPES])  # (shapes, size
 
 def _layers(fit: Fit, points: Floats) -> Floats:
     """Each of the `LAYERS` with the core's charge at `points`, (d, n); (layers, n)."""
-    core, dimension = fit.core, fit.dimension
-    offsets = points - core.centre[:, None]
-    squares = (offsets * np.linalg.solve(core.covariance, offsets)).sum(axis=0)
     # What blurs the core does not grow with the halo.
-    blur = fit.blur + fit.blur_of(np.full(dimension, fit.readout.spread))
-    blurred = min(np.trace(np.linalg.solve(core.covariance, blur)) / dimension, 1)
-    variances = LAYERS[:, None] ** 2 * (1 - blurred) + blurred
-    return (
-        core.peak * np.exp(-np.minimum(squares / variances / 2, 100)) / variances ** (dimension / 2)
-    )
+    blur = fit.blur + fit.blur_of(np.full(fit.dimension, fit.readout.spread))
+    blurred, axes = eigh(blur, fit.core.covariance)
+    variances = 1 + np.outer(LAYERS**2 - 1, np.maximum(1 - blurred, 0))  # along those axes
+    exponents = 0.5 / variances @ (axes.T @ (points - fit.core.centre[:, None])) ** 2
+    heights = fit.core.peak / np.sqrt(variances.prod(axis=1, keepdims=True))
+    return heights * np.exp(-np.minimum(exponents, 100))
 
 
 def _beyond(radius: float, dimension: int) -> Floats:
@@ -148,7 +147,8 @@ def _posteriors(log_likelihoods: Floats, fits: Sequence[Fit]) -> Floats:
         own[2] = fit.readout.background
     is_some = SHARES[:, None] > SHARES[0]
     nothing = _prior(~is_some, 0 * SIZES)
-    tail, halo = (_prior(is_some, _log_normal(SIZES, *law)) for law in (TAIL_SIZE, HALO_SIZE))
+    tail = _prior(is_some, _log_normal(SIZES, *TAIL_SIZE))
+    halo = _prior(is_some, _log_normal(SIZES, *HALO_SIZE), HALO_SHAPES)
     heights = _log_normal(SHARES[:, None] / SIZES, *PEDESTAL_HEIGHT)
     pedestal = _prior(is_some, _log_normal(SIZES, *PEDESTAL_SIZE) + heights)
 
@@ -171,9 +171,11 @@ def _posteriors(log_likelihoods: Floats, fits: Sequence[Fit]) -> Floats:
     return separate * (mixes @ MIXES)[..., None, None, None] + likelihoods[:, None] * wings
 
 
-def _prior(allowed: np.ndarray, logarithm: Floats) -> Floats:
+def _prior(
+    allowed: np.ndarray, logarithm: Floats, shapes: Sequence[float] = OTHER_SHAPES
+) -> Floats:
     """On the whole grid, from its logarithm over the shares and sizes."""
-    return SHAPE_CHANCES[:, None, None] * softmax(np.where(allowed, logarithm, -np.inf))
+    return np.reshape(shapes, (-1, 1, 1)) * softmax(np.where(allowed, logarithm, -np.inf))
 
 
 def _log_normal(values: Floats, median: float | Floats, sigma: float) -> Floats:

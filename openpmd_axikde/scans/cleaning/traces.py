@@ -158,13 +158,22 @@ def _points_down(signal: Floats) -> bool:
 
 
 def _glitches(readout: Readout) -> np.ndarray:
+    """One glitch can hide another beside it, so the trace is searched again without the first."""
+    signal, noise = readout.signal - readout.zero, readout.noise + 1e-4 * np.ptp(readout.signal)
+    found = _abrupt_samples(signal, noise)
+    if found.any():
+        mended = np.interp(readout.axes[0], readout.axes[0][~found], signal[~found])
+        found |= _abrupt_samples(mended, noise)
+    return found & (np.sum(~found) >= MIN_SAMPLES)
+
+
+def _abrupt_samples(signal: Floats, noise: float) -> np.ndarray:
     """Spikes of one sample, and dropouts: short level runs below both their neighbours.
 
     Either leaves the line between its neighbours by far more than the trace bends beside it, which
     no resolved peak or valley does.
     """
-    signal = readout.signal - readout.zero
-    noise, found = readout.noise + 1e-4 * np.ptp(signal), np.zeros(len(signal), bool)
+    found = np.zeros(len(signal), bool)
     has_other_beam = median_filter(signal, 3).max() > 8 * noise  # else the spike may be the beam
     padded = np.pad(signal, 3, mode="median", stat_length=3)
     for length in range(1, min(_LONGEST_DROPOUT, len(signal) // 4) + 1):
@@ -184,4 +193,4 @@ def _glitches(readout: Readout) -> np.ndarray:
         is_missed &= run[:, 0] < np.sqrt(np.abs(walls.prod(axis=1))) / 8
         for start in np.flatnonzero(is_abrupt & (is_low | is_stuck | is_spike) | is_missed):
             found[start : start + length] = True
-    return found & (np.sum(~found) >= MIN_SAMPLES)
+    return found
