@@ -28,11 +28,7 @@ from .bunch_solver import BunchSolver
 from .far_field import far_field
 from .groups import Macroparticles, Options
 from .pipe import induced_field
-from .search import SAMPLE, sample
-from .sources import MODES, ChargeSource
-
-# With this share of the rms field in the last set of modes, the field is over 10% off.
-_UNCONVERGED = 0.3
+from .sources import ChargeSource
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,36 +97,14 @@ def solved(source: ChargeSource, options: Options) -> list[BunchField]:
     if options.pipe_radius is not None:
         induced = induced_field(bunch, grid, source.density, gamma, options.pipe_radius, length)
     solver = BunchSolver(grid, bunch, gamma, len(source.density), gap, length)
-    parts = [
-        BunchField(source, solver, _in_lab(field, source, options), induced, length, mirror_z)
-        for field, mirror_z in zip(solver(source.density), (None, options.cathode_z), strict=False)
-    ]
-    if options.modes is None and len(source.density) >= 2 * MODES[-2]:
-        _require_convergence(parts[0], options)
-    return parts
-
-
-def _in_lab(field: Floats, source: ChargeSource, options: Options) -> VectorField:
-    bunch = source.group.bunch
-    return VectorField(field, source.grid, bunch.affine, options.dtype, bunch.turn.T)
-
-
-def _require_convergence(field: BunchField, options: Options) -> None:
-    """Refuse a beam whose particles owe much of their field to the last set of modes."""
-    source = field.source
-    highest = source.density.copy()
-    highest[: 2 * MODES[-2] - 1] = 0
-    x, y, z, _, weight = sample(source.group.particles.columns, SAMPLE)
-    whole, part = (
-        np.square(each(x, y, z)[:2]).sum(axis=0) @ np.abs(weight)
-        for each in (field.on_mesh, _in_lab(field.solver(highest)[0], source, options))
+    fields = (
+        VectorField(field, grid, bunch.affine, options.dtype, bunch.turn.T)
+        for field in solver(source.density)
     )
-    if part > _UNCONVERGED**2 * whole:
-        raise ValueError(
-            "the field of this beam would be over 10% off: it has finer structure around its "
-            f"centroid than {MODES[-1]} azimuthal modes hold, as an array of thin beamlets has. "
-            "Give modes=64 for more, or modes=1 to average over the angle"
-        )
+    return [
+        BunchField(source, solver, field, induced, length, mirror_z)
+        for field, mirror_z in zip(fields, (None, options.cathode_z), strict=False)
+    ]
 
 
 @kernel

@@ -34,15 +34,21 @@ def sample(columns: list[Floats], count: int) -> list[Floats]:
     return list(picked) if weight.sum() > 4 * _FEWEST * weight.max() else columns
 
 
-def seek(particles: list[Floats], mc: float, upright: bool, whole: bool = False) -> Bunch:
+def seek(
+    particles: list[Floats],
+    mc: float,
+    upright: bool,
+    whole: bool = False,
+    start: Window | None = None,
+) -> Bunch:
     """The densest connected bunch in a sample of x, y, z, pz and weight, with |weight| as weights.
 
-    The search starts from the densest spot, or with `whole` from all particles. It repeats "take
-    the moments of what lies within five rms sizes" until that settles.
+    The search begins in the window `start`, or at the densest spot, or with `whole` from all
+    particles. It repeats "take the moments of what lies within five rms sizes" until that settles.
     """
     x, y, z, pz, weight = particles
     columns = [x, y, z, plain(np.arcsinh(pz / mc)), weight]
-    window = None if whole else _seed(*columns)
+    window = None if whole else start or _seed(*columns)
     settled = 0.0
     for _ in range(_MAX_ROUNDS):
         total, centre, covariance, rapidity, spread = _moments(window, columns)

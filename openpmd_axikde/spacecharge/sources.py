@@ -16,8 +16,9 @@ from ..jit import equal_chunks, kernel, parallel_map
 from ..mesh.azimuthal import VALUE, ModeSums, scatter_block
 from ..mesh.binning import Binned
 from ..mesh.placement import BLOCK, HEIGHT, RADIUS, Placement, new_block, place_block, slot
-from .bends import cut_share, halves
 from .bunch import REACH, membership_at
+from .clumps import MODES, Clumps, beamlet_members, find_clumps
+from .cuts import CLUMPY, cut_share, halves
 from .groups import Group, Macroparticles, Options, densest_group
 from .resolution import mesh_shape, own_grid, shape_needed
 from .search import SAMPLE, sample
@@ -26,9 +27,9 @@ _MOST_GROUPS = 256  # the last one takes all that is left
 # What a bunch leaves over fades in as a further bunch from this many particles (and this share of
 # them, which Gaussian tails stay below), or from this share of the charge.
 _FEWEST_LEFT, _TAIL_SHARE, _LEAST_CHARGE = 16, 1e-5, 1e-3
-# The first set of modes is always deposited. The next one fades in if the upper half of a set has
-# this significance, or if a sample shows a symmetry of high order.
-MODES, _STRONG = (4, 16, 32), 16.0
+# The next set of modes fades in if the upper half of a set has this significance, or if a sample
+# shows a symmetry of high order: for the last set, one that makes this error of the field.
+_STRONG, _NOTABLE = 16.0, 0.01
 _PILOT_GRID = Grid(REACH, -REACH, REACH, 12, 5)
 # The modes up to m = 2 never fade, and their kernels are no wider than this in r and z, in rms
 # sizes. So the field follows the smallest change of the slices' centroids and ovality.
@@ -70,23 +71,31 @@ def find_sources(
 ) -> Iterator[ChargeSource]:
     """The densest bunch, then the densest of what that leaves over, and so on.
 
-    A bent bunch gives the sources of its halves. These particles come from so many such `cuts`.
+    Beamlets that stand apart are taken out one by one. Any other bunch that is clumpy or bent gives
+    the sources of its halves. These particles come from so many such `cuts`.
     """
     rest, parent, total = particles, None, 0.0
     for number in range(1, _MOST_GROUPS + 1):
         group = densest_group(rest, options, parent, whole=number == _MOST_GROUPS)
         if group is None:
             return
-        cut, axis = (0.0, 0) if options.modes else cut_share(group, cuts)
+        clumps = Clumps() if options.modes else find_clumps(group)
+        is_clumpy = max(clumps.last_set, clumps.beyond) > CLUMPY and number < _MOST_GROUPS
+        if is_clumpy and (members := beamlet_members(group, clumps)) is not None:
+            yield from find_sources(rest.part(members), options, cuts)
+            rest = rest.part(1 - members)
+            continue
+        own = replace(options, modes=MODES[0]) if clumps.on_spokes else options
+        cut, axis = (0.0, 0) if own.modes else cut_share(group, clumps.beyond, cuts)
         if not cut and len(group.bins.u) == 1:  # as a rule: the one deposit also gives the tally
-            source, tally = _source(group, 0, rest.weight, _pilot(group, options), options)
+            source, tally = _source(group, 0, rest.weight, _pilot(group, clumps, own), own)
             yield source
         else:
             for half in halves(group, cut, axis) if cut else ():
                 yield from find_sources(half, options, cuts + 1)
             if cut < 1:
                 uncut = replace(rest, weight=plain(rest.weight * (1 - cut)))
-                yield from _energy_bins(replace(group, particles=uncut), options)
+                yield from _energy_bins(replace(group, particles=uncut), clumps, own)
             tally = _deposited(group, rest.columns, _PILOT_GRID, 1, np.float32)[2]
 
         total = total or tally.weight
@@ -97,26 +106,28 @@ def find_sources(
         rest, parent = rest.part(presence * (1 - group.membership())), group.bunch
 
 
-def _energy_bins(group: Group, options: Options) -> Iterator[ChargeSource]:
-    particles, pilot = group.particles, _pilot(group, options)
+def _energy_bins(group: Group, clumps: Clumps, options: Options) -> Iterator[ChargeSource]:
+    particles, pilot = group.particles, _pilot(group, clumps, options)
     for index, share in enumerate(group.bins.shares(particles.momenta[2] / particles.mc)):
         yield _source(group, index, plain(particles.weight * share), pilot, options)[0]
 
 
-def _pilot(group: Group, options: Options) -> float:
-    """How far the second set of modes may fade in, judged from a sample on a coarse mesh."""
+def _pilot(group: Group, clumps: Clumps, options: Options) -> list[float]:
+    """How far the second and the third set of modes fade in, judged from samples."""
     if options.modes:
-        return 0.0
+        return []
     count = min(max(4 * SAMPLE, len(group.particles.weight) // 128), 32 * SAMPLE)
     picked = sample(group.particles.columns, count)
     charge, squares, _ = _deposited(group, picked, _PILOT_GRID, MODES[1], np.float32)
     if not squares.any():
-        return 0.0
-    return fade_in(Spectrum(charge, squares, _PILOT_GRID, MODES[0]).significance.max(), SIGNIFICANT)
+        return [0.0, 0.0]
+    significance = Spectrum(charge, squares, _PILOT_GRID, MODES[0]).significance.max()
+    third = fade_in(clumps.last_set, _NOTABLE)
+    return [max(fade_in(significance, SIGNIFICANT), third), third]
 
 
 def _source(
-    group: Group, energy_bin: int, weight: Floats, pilot: float, options: Options
+    group: Group, energy_bin: int, weight: Floats, pilot: list[float], options: Options
 ) -> tuple[ChargeSource, _Tally]:
     """Deposit on finer meshes and with more modes until the bunch is resolved, then smooth."""
     columns = [*group.particles.columns[:4], weight]
@@ -137,9 +148,10 @@ def _source(
         if options.modes or modes == MODES[-1]:
             break
         highest = spectrum.significance[modes // 2 - first :].max()
-        if not (more := allowed[-1] * max(pilot, fade_in(highest, _STRONG))):
+        number = MODES.index(modes)
+        if not (more := max(pilot[number], allowed[-1] * fade_in(highest, _STRONG))):
             break
-        allowed, pilot = np.append(allowed, [more] * (MODES[MODES.index(modes) + 1] - modes)), 0
+        allowed = np.append(allowed, [more] * (MODES[number + 1] - modes))
 
     parts = []
     if options.scheme is not None:

@@ -153,6 +153,40 @@ def test_a_ring_of_six_beamlets_gets_its_sixth_mode():
     assert gaussians(*((12_000, (1, 1, 1), at, 5, 1) for at in centres))[:, 0].max() < 0.025
 
 
+def ring_of(count, spacing):
+    angles = 2 * np.pi * np.arange(count) / count
+    return count * spacing / (2 * np.pi) * np.array([np.cos(angles), np.sin(angles), 0 * angles])
+
+
+@pytest.mark.parametrize(
+    ("centres", "tolerance"),
+    [
+        (ring_of(20, 4), 0.03),  # by the highest modes; without them it is 14% off
+        (ring_of(40, 5), 0.06),  # in pieces
+        (ring_of(20, 15), 0.05),  # one by one; a lone Gaussian of so few particles is 4% off
+        (50 * np.indices((4, 4, 1)).reshape(3, -1), 0.05),
+    ],
+)
+def test_beamlets_feel_their_own_fields(centres, tolerance):
+    """The centres are in a beamlet's rms sizes. The exact field is the sum of the Gaussians'."""
+    sizes, u, blob = (1, 1, 5), 10, quiet(2**11) * column(1, 1, 5)
+    position = (blob[:, :, None] + centres[:, None]).reshape(3, -1) * MM
+    position = np.random.default_rng(0).permutation(position, axis=1)
+    offsets = (position[:, :150, None] - centres[:, None] * MM).reshape(3, -1)
+    exact = gaussian_fields(offsets, sizes, u)[0].reshape(3, 150, -1).mean(axis=2)
+    found = ak.SpaceCharge().fields(electrons(position, u))[0][:, :150]
+    assert error(found[:2], exact[:2]) < tolerance
+
+
+@pytest.mark.parametrize("spokes", [4, 8, 16])
+def test_a_quiet_start_on_spokes_stands_for_a_round_beam(spokes):
+    x, y, z = quiet(2**12)
+    turns = np.hypot(x, y) * np.exp(2j * np.pi * np.arange(spokes)[:, None] / spokes)
+    position = np.array([turns.real.T.ravel(), turns.imag.T.ravel(), z.repeat(spokes)]) * MM
+    exact = gaussian_fields(position[:, :CHECKED], (1, 1, 1), 5)[0]
+    assert error(ak.SpaceCharge().fields(electrons(position, 5))[0][:, :CHECKED], exact) < 0.02
+
+
 def test_strays_feel_the_far_field_and_change_nothing():
     sizes, u = (3, 1, 1), 0.1
     position = quiet() * column(*sizes) * MM
@@ -351,7 +385,3 @@ def test_beams_without_a_usable_field_are_refused_with_the_cause():
     coil = np.array([0.01 * x + np.cos(12 * z), 0.01 * y + np.sin(12 * z), z]) * MM
     with pytest.raises(ValueError, match="over 10% off: it has finer structure"):
         ak.SpaceCharge().fields(electrons(coil, 1000.0))
-    row, place = np.divmod(np.arange(len(x)) % 25, 5)
-    pencils = np.array([row + 0.02 * x, place + 0.02 * y, 2 * z]) * MM / 2
-    with pytest.raises(ValueError, match="32 azimuthal modes"):
-        ak.SpaceCharge().fields(electrons(pencils, 5.0))

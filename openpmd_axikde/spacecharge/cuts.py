@@ -1,7 +1,8 @@
-"""Cutting a bent bunch into pieces that are nearly straight.
+"""Cutting a bent or clumpy bunch into pieces that a mesh resolves.
 
 A mesh that is scaled to the rms sizes of a thin, bent bunch cannot resolve its thickness. Each half
-of it bends about a third as much, and the fields of the halves add up to that of the whole.
+of it bends about a third as much, and the fields of the halves add up to that of the whole. Each
+half of an array of beamlets likewise needs fewer azimuthal modes.
 """
 
 import math
@@ -20,6 +21,7 @@ from .search import SAMPLE, sample
 # bunch is about 2% off.
 _BENT = 1.4
 _HOPELESS = 8.0  # here it is 10% off
+CLUMPY, _TOO_CLUMPY = 0.04, 0.2  # the same for the error that `find_clumps` estimates
 _MOST_CUTS = 6  # each into two
 _PARTICLES_A_SLICE = 6  # on average over the whole mesh, of which the bunch fills a third
 _FEWEST = 128  # particles; in fewer, noise alone can make the slices look thin
@@ -27,10 +29,11 @@ _OVERLAP = 0.5  # rms sizes, to each side of a cut. A sharper cut makes Ez noisi
 _NO_WIDTH = 0.01  # rms sizes: a sheet is not bent by the rounding of its positions
 
 
-def cut_share(group: Group, cuts: int) -> tuple[float, int]:
+def cut_share(group: Group, clumpiness: float, cuts: int) -> tuple[float, int]:
     """The share of the bunch's charge to be cut in two, and the axis of `Bunch.axes` to cut.
 
-    The bunch comes from so many `cuts`. One that further cuts would have to straighten is refused.
+    `clumpiness` is the error of its field with all the modes. The bunch comes from so many `cuts`,
+    and is refused if it would need more than are allowed.
     """
     bunch, columns = group.bunch, sample(group.particles.columns, SAMPLE)
     weight = np.abs(columns[4]) * bunch.membership(columns, group.particles.mc)
@@ -42,11 +45,12 @@ def cut_share(group: Group, cuts: int) -> tuple[float, int]:
     slices = int(min(count, SAMPLE)) // _PARTICLES_A_SLICE
     bend, axis = max((_bend(own[k], own[k - 1], own[k - 2], weight, slices), k) for k in range(3))
     if cuts < _MOST_CUTS:
-        return fade_in(bend, _BENT) * fade_in(count, _FEWEST), axis
-    if bend > _HOPELESS:
+        share, axis = max((fade_in(bend, _BENT), axis), (fade_in(clumpiness, CLUMPY), 0))
+        return share * fade_in(count, _FEWEST), axis
+    if bend > _HOPELESS or clumpiness > _TOO_CLUMPY:
         raise ValueError(
             "the field of this beam would be over 10% off: it has finer structure than "
-            f"{2**_MOST_CUTS} straight pieces hold, as a thin bunch that is tightly coiled has. "
+            f"{2**_MOST_CUTS} pieces hold, as a tight coil or hundreds of thin beamlets have. "
             "Give modes=1 to average over the angle"
         )
     return 0.0, axis

@@ -1,10 +1,11 @@
-"""Only a bunch that is really bent is cut: a cut costs time, and adds noise to Ez."""
+"""Only a bunch that is really bent or clumpy is cut: a cut costs time, and adds noise to Ez."""
 
 import numpy as np
 import pytest
 
 from openpmd_axikde.arrays import plain
-from openpmd_axikde.spacecharge.bends import cut_share
+from openpmd_axikde.spacecharge.clumps import find_clumps
+from openpmd_axikde.spacecharge.cuts import cut_share
 from openpmd_axikde.spacecharge.groups import Macroparticles, Options, densest_group
 
 SHAPES = {
@@ -20,7 +21,8 @@ SHAPES = {
 def share(position):
     zero, weight = plain(0 * position[0]), plain(0 * position[0] + 1)
     particles = Macroparticles(tuple(map(plain, position)), (zero,) * 3, weight, 1.0, 1.0)
-    return cut_share(densest_group(particles, Options(*[None] * 7), None, whole=False), 0)[0]
+    group = densest_group(particles, Options(*[None] * 7), None, whole=False)
+    return cut_share(group, find_clumps(group).beyond, 0)[0]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
