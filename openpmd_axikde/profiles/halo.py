@@ -17,7 +17,7 @@ from itertools import product
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.special import gammaincc, logsumexp, softmax
+from scipy.special import gamma, gammaincc, logsumexp, softmax
 
 from ..arrays import Floats
 from .background import HUMP_SIZE, WING_ERROR
@@ -25,11 +25,12 @@ from .fit import Fit
 from .mixture import PRIOR_SCALE
 
 SHARES = np.r_[1e-5, np.geomspace(0.002, 0.8, 72)]  # of the core's charge; the first is none
-SIZES = np.geomspace(1.25, 10, 48)  # rms, over the core's σ
-# A wing is a sum of Gaussians whose sizes are log-normal. Each shape has the σ of that law, and how
-# hollow it is. They are a shell, a Gaussian, and a tail that is nearly exponential.
-SHAPES = ((0.07, 1), (0.05, 0), (0.33, 0))
-LAYERS = np.geomspace(0.5, 20, 54)  # the σ of those Gaussians, over the core's
+SIZES = np.geomspace(1.45, 10, 48)  # rms, over the core's σ
+# A wing is a sum of layers exp(−r^2p) whose sizes are log-normal. Each shape has its p, and the σ of
+# that law. They are the flat top of a shell, a Gaussian, and a tail that is nearly exponential.
+SHAPES = ((2, 0.05), (1, 0.05), (1, 0.33))
+LAYERS = np.geomspace(0.5, 20, 54)  # rms, over the core's σ
+POWERS = np.array([[1], [2]])
 # The priors are judgements, from measured SNS beams and the random scans of the benchmarks.
 # These are log-normal, each a median and a σ. Heights are over the core's, in projection.
 HALO_SIZE, TAIL_SIZE, PEDESTAL_SIZE = (2.5, 0.3), (1.9, 0.3), (5.0, 0.35)
@@ -41,10 +42,10 @@ MISMATCHES = (0.03, 0.12)  # the σ of a halo's ln size between profiles, and of
 # Without a halo: the scan's shares of profiles with nothing, a tail, a pedestal; and their chance.
 MIXES = np.array([[0.998, 0.001, 0.001], [0.5, 0.49, 0.01], [0.1, 0.8, 0.1], [0.1, 0.2, 0.7]])
 MIX_CHANCES = np.array([0.55, 0.27, 0.08, 0.04])
-IN_WINDOW = 3  # a wing is as likely to be beam as this power of its variance's share in the window
+MOST_BEYOND = 0.6  # of a wing's variance: with more beyond the window, it is no beam
 STRAY = 0.01  # the chance that a profile does not show the scan's halo
 SLOPES, HUMPS = (0.001, 0.005, 0.025), (0.0002, 0.001, 0.004)  # the priors' σ, of the peak
-WIDE, FAINT = 1.3, 0.6  # a Gaussian this wide and this low is taken out, for the wings to replace
+WIDE, FAINT = 1.45, 0.5  # a Gaussian this wide and this low is taken out, for the wings to replace
 TAILS = 3.0  # σ of the core, from which a halo adds to the size that the core alone would give
 
 
@@ -67,33 +68,43 @@ def _background_scales(fit: Fit) -> list[tuple[float, float]]:
     return list(product(SLOPES, HUMPS))[: None if fit.readout.background else 1]
 
 
-def _layer_charges(spread: float, hollow: float) -> Floats:
-    """The charge in each of the `LAYERS` of a wing of each of the `SIZES`, (sizes, layers).
-
-    In a plane, a Gaussian plus half its derivative by ln σ is the shell r²·exp(−r²/2σ²).
-    """
-    offsets = np.log(LAYERS / SIZES[:, None]) + spread**2 + math.log1p(hollow) / 2
-    return softmax(-0.5 * (offsets / spread) ** 2, axis=1) * (1 + hollow * offsets / spread**2 / 2)
+def _log_normal(values: Floats, median: float | Floats, sigma: float) -> Floats:
+    return -0.5 * (np.log(values / median) / sigma) ** 2
 
 
-_WINGS = np.array([_layer_charges(*shape) for shape in SHAPES])  # (shapes, sizes, layers)
+def _layer_charges(power: int, spread: float) -> Floats:
+    """The charge in each layer of a wing of each of the `SIZES`, (sizes, powers, layers)."""
+    medians = SIZES[:, None, None] * math.exp(-(spread**2))
+    return softmax(_log_normal(LAYERS, medians, spread), axis=2) * (power == POWERS)
+
+
+_WINGS = np.array([_layer_charges(*shape) for shape in SHAPES])
 
 
 def _layers(fit: Fit, points: Floats) -> Floats:
-    """Each of the `LAYERS` with the core's charge at `points`, (d, n); (layers, n)."""
+    """Each layer with the core's charge at `points`, (d, n); (powers, layers, n)."""
     # What blurs the core does not grow with the halo.
     blur = fit.blur + fit.blur_of(np.full(fit.dimension, fit.readout.spread))
-    blurred, axes = eigh(blur, fit.core.covariance)
+    (blurred, axes), half = eigh(blur, fit.core.covariance), fit.dimension / 2
     variances = 1 + np.outer(LAYERS**2 - 1, np.maximum(1 - blurred, 0))  # along those axes
     exponents = 0.5 / variances @ (axes.T @ (points - fit.core.centre[:, None])) ** 2
-    heights = fit.core.peak / np.sqrt(variances.prod(axis=1, keepdims=True))
-    return heights * np.exp(-np.minimum(exponents, 100))
+    exponents = _stretch(half)[..., None] * exponents
+    exponents[1] **= 2
+    heights = _stretch(half) ** half * gamma(1 + half) / gamma(1 + half / POWERS)
+    heights = heights * fit.core.peak / np.sqrt(variances.prod(axis=1))
+    return heights[..., None] * np.exp(-np.minimum(exponents, 100))
+
+
+def _stretch(half: float) -> Floats:
+    """The κ that gives exp(−(κ·r²/2)^p) a unit rms in twice `half` dimensions, (powers, 1)."""
+    return gamma((half + 1) / POWERS) / gamma(half / POWERS) / half
 
 
 def _beyond(radius: float, dimension: int) -> Floats:
     """The share of each wing's variance that lies beyond `radius`, (shapes, sizes)."""
-    shares = gammaincc(1 + dimension / 2, (radius / LAYERS) ** 2 / 2)
-    return _WINGS @ (LAYERS**2 * shares) / (_WINGS @ LAYERS**2)
+    half = dimension / 2
+    shares = gammaincc((half + 1) / POWERS, (_stretch(half) * (radius / LAYERS) ** 2 / 2) ** POWERS)
+    return np.tensordot(_WINGS, LAYERS**2 * shares) / SIZES**2
 
 
 def _log_likelihood(fit: Fit) -> Floats:
@@ -114,7 +125,7 @@ def _log_likelihood(fit: Fit) -> Floats:
     # A lopsided tail says nothing against a halo, so the wide Gaussians may still move sideways.
     freedom = np.minimum(PRIOR_SCALE[dimension], 0.5) * ~is_wide[:, None]
     freedom[:, 1 : 1 + dimension] = 1
-    shapes = _WINGS.reshape(-1, len(LAYERS)) @ _layers(fit, fit.points) * gain
+    shapes = np.tensordot(_WINGS, _layers(fit, fit.points)).reshape(-1, len(left)) * gain
     columns = np.vstack([left, shapes]) * fit.weight
     slopes *= fit.weight
     information, overlaps = slopes @ slopes.T, slopes @ columns.T
@@ -143,7 +154,9 @@ def _posteriors(log_likelihoods: Floats, fits: Sequence[Fit]) -> Floats:
     # Whoever set a window saw the beam fall in it, and only a background can have a pedestal.
     allowed = np.ones((len(fits), 3, len(SHAPES), 1, len(SIZES)))
     for own, fit in zip(allowed, fits, strict=True):
-        own[1, :, 0] = (1 - _beyond(np.abs(fit.points).max(), fit.dimension)) ** IN_WINDOW
+        own[1, :, 0] = np.maximum(
+            1 - _beyond(np.abs(fit.points).max(), fit.dimension) / MOST_BEYOND, 0
+        )
         own[2] = fit.readout.background
     is_some = SHARES[:, None] > SHARES[0]
     nothing = _prior(~is_some, 0 * SIZES)
@@ -178,10 +191,6 @@ def _prior(
     return np.reshape(shapes, (-1, 1, 1)) * softmax(np.where(allowed, logarithm, -np.inf))
 
 
-def _log_normal(values: Floats, median: float | Floats, sigma: float) -> Floats:
-    return -0.5 * (np.log(values / median) / sigma) ** 2
-
-
 def _scatter(grid: Floats, sigma: float) -> Floats:
     return softmax(_log_normal(grid, grid[:, None], sigma), axis=1)
 
@@ -194,7 +203,7 @@ def _set_wings(fit: Fit, chances: Floats, pedestals: Floats) -> None:
     weights = chances * chance / (chance**2 + (1 - chance) ** 2)
     charges = SHARES @ weights
     layers = np.tensordot([charges, SHARES @ pedestals], _WINGS, 2)
-    fit.wings = lambda points: layers @ _layers(fit, points)
+    fit.wings = lambda points: np.tensordot(layers, _layers(fit, points))
     fit.terms.values[:2] = fit.wings(fit.points)
     added = SHARES[:, None] * (_beyond(TAILS, dimension) * (SIZES**2 - 1))[:, None]
     mean, whole = np.sum(weights * added), 1 + np.sum(charges * (SIZES**2 - 1))
