@@ -1,6 +1,6 @@
 """A whole space-charge kick beside those of ImpactX, Cheetah and Ocelot, and the r–z solver.
 
-Name the parts to run, or none for all: kick, hosts, envelopes, solver.
+Name the parts to run, or none for all: kick, beamlets, hosts, envelopes, solver.
 """
 
 import sys
@@ -101,6 +101,36 @@ def kick():
         "Ratio",
     ]
     print_table(header, (kick_row(name, count) for count in (10**5, 10**6) for name in BEAMS))
+
+
+def beamlet_row(name, centres, count=100_000, checked=500):
+    """`centres` are complex, in rms sizes of a beamlet."""
+    random, sizes = np.random.default_rng(0), SIGMA * np.array([0.1, 0.1, 0.5])
+    centres = sizes[0] * np.array([centres.real, centres.imag, 0 * centres.real]).reshape(3, -1)
+    position = random.normal(size=(3, count)) * sizes[:, None]
+    position += centres[:, random.permutation(count) % centres.shape[1]]
+    offsets = (position[:, :checked, None] - centres[:, None]).reshape(3, -1)
+    each = gaussian_gradient(offsets, CHARGE, sizes, REFERENCE.gamma).reshape(3, checked, -1)
+    exact = cases.kick_from_gradient(each.mean(axis=2), REFERENCE, LENGTH)[:2]
+    run, change = our_kick(position)
+    (seconds,) = best_times({"kick": run}, repeats=1).values()
+    return name, 100 * np.linalg.norm(change[:2, :checked] - exact) / np.linalg.norm(exact), seconds
+
+
+def beamlets():
+    print(
+        "## Space charge of beamlets\n\n`python benchmarks/space_charge.py beamlets` gives the rms "
+        "error of the transverse kick of 100,000 particles in Gaussian beamlets, against the sum "
+        "of their exact fields. The spacing is in rms sizes of a beamlet."
+    )
+    patterns = {
+        f"ring of {n}, spacing {gap}": n * gap / (2 * np.pi) * np.exp(2j * np.pi * np.arange(n) / n)
+        for n, gap in ((20, 4), (20, 12), (40, 8))
+    } | {
+        f"{n} × {n}, spacing {gap}": gap * np.add.outer(np.arange(n), 1j * np.arange(n))
+        for n, gap in ((5, 7), (5, 50), (10, 7), (10, 14))
+    }
+    print_table(["Pattern", "Error, %", "Time, s"], map(beamlet_row, patterns, patterns.values()))
 
 
 def host_rows(count):
@@ -213,7 +243,7 @@ def solver():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (kick, hosts, envelopes, solver)}
+    parts = {part.__name__: part for part in (kick, beamlets, hosts, envelopes, solver)}
     with TemporaryDirectory() as folder, chdir(folder):  # ImpactX writes where it runs
         for name in sys.argv[1:] or parts:
             with published(f"space-charge-{name}"):

@@ -93,7 +93,12 @@ def _draw_screen(axes: Axes, fit: ProfileFit) -> None:
     axes.pcolormesh(x, y, fit.signal.T, cmap=DENSITY_COLORMAP)
     levels = fit.simulated.max() * np.array([0.05, 0.25, 0.6])
     axes.contour(x, y, fit.simulated.T, levels, colors="c", linewidths=0.8)
-    axes.set(xlabel=f"x ({unit})", ylabel=f"y ({unit})", box_aspect=1)
+    lit = np.nonzero(fit.simulated >= 0.01 * fit.simulated.max())
+    xlim, ylim = (
+        position.take([index.min() - margin, index.max() + margin], mode="clip")
+        for position, index, margin in zip((x, y), lit, 1 + np.ptp(lit, axis=1) // 4, strict=True)
+    )
+    axes.set(xlabel=f"x ({unit})", ylabel=f"y ({unit})", xlim=xlim, ylim=ylim, box_aspect=1)
     axes.set_title(fit.name, size=9, parse_math=False)
 
 

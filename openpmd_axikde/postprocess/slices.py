@@ -97,7 +97,8 @@ def slices(
     `points` or more, between `limits` in m or s that by default fit the bunch.
 
     The current keeps the detail that stands above its shot noise. The slice values are those of
-    thin slices about a straight line along the bunch, so a chirp or a tilt adds nothing.
+    thin slices about a straight line along the bunch, so a chirp or a tilt adds nothing. Particles
+    of unlike masses have a common current, but no slice values.
 
     >>> x, y, z = np.random.default_rng(0).normal(0, 1e-3, (3, 10_000))
     >>> particle = {"px": 0, "py": 0, "pz": 1e-19, "charge": 1e-19, "mass": 1e-30}
@@ -117,6 +118,8 @@ def _slices(along: str | None, axis: Axis, snapshot: Snapshot) -> Slices:
     new_cells = partial(Cells, name, populations[0].sample)
     cells, tally = bin_charges(populations, lambda beam: [getattr(beam, name)], axes, new_cells)
     current = cells.current()
+    masses = np.concatenate([np.unique(each.sample.mass) for each in populations])
+    is_one_kind = np.allclose(masses, masses[0], rtol=0.01, atol=0)
     return Slices(
         snapshot.origin_of(populations),
         name,
@@ -124,5 +127,5 @@ def _slices(along: str | None, axis: Axis, snapshot: Snapshot) -> Slices:
         current,
         count=tally.count,
         outside_count=tally.outside_count,
-        **cells.slice_values(current),
+        **cells.slice_values(current * is_one_kind),
     )

@@ -26,7 +26,7 @@ from .mixture import PRIOR_SCALE
 
 SHARES = np.r_[1e-5, np.geomspace(0.002, 0.8, 72)]  # of the core's charge; the first is none
 SIZES = np.geomspace(1.45, 10, 48)  # rms, over the core's σ
-# A wing is a sum of layers exp(−r^2p) whose sizes are log-normal. Each shape has its p, and the σ of
+# A wing is a sum of layers exp(−r^2p) whose sizes are log-normal. Each shape has its p and the σ of
 # that law. They are the flat top of a shell, a Gaussian, and a tail that is nearly exponential.
 SHAPES = ((2, 0.05), (1, 0.05), (1, 0.33))
 LAYERS = np.geomspace(0.5, 20, 54)  # rms, over the core's σ

@@ -19,8 +19,10 @@ from ..tomography.ellipse import mismatch, twiss_values
 from ..tomography.uncertainty import Uncertainty, central
 from .caveats import list_caveats, list_headlines
 from .cleaning import CleanScan
+from .cleaning.cleaned import Cleaned
 from .moment_fit import plain_covariance
 from .replicas import Replicas
+from .scan import Scan
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.9
@@ -252,42 +254,44 @@ def _rms(replicas: Replicas, covariances: Floats, rows: Floats) -> Floats:
     return np.hypot(sizes, stated.spread(rows)) if stated else sizes
 
 
-def _seen_rms(replicas: Replicas, covariances: Floats, matrices: Floats, plane: str) -> Floats:
-    """What a detector of that plane would show; a screen along x."""
-    scan = replicas.fitted.scan
-    rows = _row(matrices, 0.0 if plane == "screen" else scan.angle(plane))
-    return np.hypot(_rms(replicas, covariances, rows), scan.settings.detector.resolution)
+def _seen_rms(replicas: Replicas, covariances: Floats, matrices: Floats, angle: float) -> Floats:
+    """What a detector would show along that direction."""
+    blur = replicas.fitted.scan.settings.detector.resolution
+    return np.hypot(_rms(replicas, covariances, _row(matrices, angle)), blur)
+
+
+def _sizes(one: Cleaned, scan: Scan) -> Iterator[tuple[dict[str, Any], float]]:
+    """The start of a row for each size that was measured, and its direction. A screen has two."""
+    angles = (0.0, math.pi / 2) if one.plane == "screen" else (scan.angle(one.plane),)
+    for suffix, size, angle in zip(("", " along y"), one.model.rms, angles, strict=False):
+        yield {"name": one.name + suffix, "measured_rms_m": float(size)}, angle
 
 
 def _predictions(
     excluded: CleanScan | None, replicas: Replicas, fits: Sequence[ProfileFit]
 ) -> Iterator[dict[str, Any]]:
     for one, fit in zip(excluded.measured if excluded else [], fits, strict=True):
-        sizes = _seen_rms(replicas, replicas.covariances, replicas.matrices(one.step), one.plane)
-        yield {
-            "name": fit.name,
-            "measured_rms_m": fit.measured_size,
-            **_with_interval({"predicted_rms_m": sizes}),
-            "misplaced": fit.misplaced,
-        }
+        for row, angle in _sizes(one, replicas.fitted.scan):
+            sizes = _seen_rms(replicas, replicas.covariances, replicas.matrices(one.step), angle)
+            yield row | _with_interval({"predicted_rms_m": sizes}) | {"misplaced": fit.misplaced}
 
 
 def _left_out(
     cleaned: CleanScan, replicas: Replicas, tracked: dict[str, Floats]
 ) -> Iterator[dict[str, Any]]:
     """Each size as the moments of the others predict it. One that the fit needs has none."""
-    fitted = replicas.fitted
-    matrices = fitted.matrices(fitted.steps)
-    for i, (one, fit) in enumerate(zip(cleaned.measured, fitted.reconstruction.fits, strict=True)):
-        row = {"name": fit.name, "measured_rms_m": fit.measured_size}
+    matrices = replicas.fitted.matrices(replicas.fitted.steps)
+    for i, one in enumerate(cleaned.measured):
         try:
             others = replicas.errors.refitted([*matrices[:i], None, *matrices[i + 1 :]])
         except ValueError:
-            yield row | {"predicted_rms_m": None}
+            yield from (row | {"predicted_rms_m": None} for row, _ in _sizes(one, cleaned.scan))
             continue
-        size = _seen_rms(replicas, others[None], tracked[one.step][None], one.plane).item()
         emittances = {f"emittance_{p}_m": float(twiss_values(others, p)[0]) for p in "xy"}
-        yield row | {"predicted_rms_m": size, "error": fit.measured_size / size - 1, **emittances}
+        for row, angle in _sizes(one, cleaned.scan):
+            size = _seen_rms(replicas, others[None], tracked[one.step][None], angle).item()
+            error = row["measured_rms_m"] / size - 1
+            yield row | {"predicted_rms_m": size, "error": error, **emittances}
 
 
 def _moment_fit(covariance: Floats, plane: str, beta_gamma: float) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from ..arrays import Floats, plain
@@ -84,7 +85,7 @@ def beamlet_members(group: Group, clumps: Clumps) -> Floats | None:
 @kernel
 def _polar_shares(
     window: Window, x: Floats, y: Floats, z: Floats, pz: Floats, weight: Floats
-) -> tuple[Floats, Floats]:
+) -> tuple[NDArray[np.float32], Floats]:
     """The members' Σq in each ring and sector, and their Σq² in each ring, with Σ|q| = 1."""
     charge, squares, total = np.zeros((_RINGS, _SECTORS), np.float32), np.zeros(_RINGS), 1e-300
     shares = np.empty(len(x))

@@ -73,7 +73,9 @@ class Agreement:
                 )
             covariance, self.excess = moments.fit(prior)
         noise = np.clip(widths.noise / widths.scale, SLACK / 2, 0.05) * widths.scale
-        self._scatter_chances = widths.scatter_chances(moments.predict(covariance), moments.freedom)
+        self._scatter_chances = widths.scatter_chances(
+            moments.predict(covariance), moments.freedom, moments.trusted
+        )
         self._common_excess = np.min(self.excess / widths.scale) * widths.scale
         self.scatter = float(SCATTERS[np.searchsorted(np.cumsum(self._scatter_chances), 0.5)])
         # Few residuals can be small by chance, so a coupling must stand a larger scatter too.

@@ -44,15 +44,17 @@ class Readings:
         error = np.hypot(error, excess)
         return max(1, np.median(error / self.scale) / allowed) / error
 
-    def excess(self, fitted: Floats, freedom: int) -> Floats:
+    def excess(self, fitted: Floats, freedom: int, trusted: Mask) -> Floats:
         """The error that each reading needs beyond its own for the fit to be credible.
 
-        It is a common share of `scale` (Paule and Mandel), and more for outliers.
+        It is a common share of `scale` that the `trusted` readings show (Paule and Mandel), and
+        more for outliers.
         """
-        residual, freedom = self.value - fitted, max(freedom, 1)
+        residual = self.value - fitted
+        freedom = max(freedom - int(np.sum(~trusted)), 1)
 
         def chi2(share: float) -> float:
-            squares = residual**2 / (self.error**2 + (share * self.scale) ** 2)
+            squares = trusted * residual**2 / (self.error**2 + (share * self.scale) ** 2)
             most = max(OUTLIER**2, 2 * freedom / len(squares))
             if freedom > 1:  # one reading alone says nothing of the others
                 most = min(most, 4 * np.sort(squares)[-2])
@@ -65,17 +67,18 @@ class Readings:
         own = np.sqrt(np.maximum((residual / OUTLIER) ** 2 - self.error**2, 0))
         return np.maximum(share * self.scale, own)
 
-    def scatter_chances(self, fitted: Floats, freedom: int) -> Floats:
+    def scatter_chances(self, fitted: Floats, freedom: int, trusted: Mask) -> Floats:
         """The posterior of the relative error, among `SCATTERS`, that all have beyond their own.
 
-        The residuals follow Student's law. Beforehand, the error is as likely to be nothing as to
-        be near `REAL_SCATTER`, which is what counts if the readings are too few to disagree.
+        The `trusted` residuals follow Student's law. Beforehand, the error is as likely to be nil
+        as to be near `REAL_SCATTER`, which is what counts if the readings are too few to disagree.
         """
         prior = softmax(-0.5 * np.log(SCATTERS[1:] / REAL_SCATTER) ** 2)
         variance = self.error**2 + (SCATTERS[:, None] * self.scale) ** 2
         squares = (self.value - fitted) ** 2 / variance * (freedom > 0)
-        misfit = 7 * np.log1p(squares / 6) + freedom / len(fitted) * np.log(variance)
-        return softmax(np.log(np.r_[1, prior]) - misfit.sum(axis=1) / 2)
+        share = (freedom - np.sum(~trusted)) / trusted.sum()
+        misfit = 7 * np.log1p(squares / 6) + share * np.log(variance)
+        return softmax(np.log(np.r_[1, prior]) - misfit @ trusted / 2)
 
     def outlying(self, fitted: Floats, large: float) -> Mask:
         """Which readings are really off: by `large` times their scale, or far more than the rest.
@@ -107,6 +110,7 @@ class SecondMoments:
         rank = int((strengths > 1e-11 * strengths[0]).sum())
         self.freedom = len(left) - rank
         self.unseen = np.linalg.norm(directions[rank:], axis=0) > 1e-4
+        self._first_excess, self.trusted = self._screened()
         self.is_size = np.array([i == j for i, j in self.pairs])
         self.is_coupling = np.array([i // 2 != j // 2 for i, j in self.pairs])
 
@@ -119,19 +123,21 @@ class SecondMoments:
     def fit(self, prior: Gaussian | None) -> tuple[Floats, Floats]:
         """`solve`, in turn with the excess errors that the readings need. Returns both."""
         covariance = np.diag(self.units**2)
-        excess = self._first_excess()
+        excess = self._first_excess
         for _ in range(15):
             covariance = self.solve(covariance, excess, prior)
-            before, excess = excess, self.readings.excess(self.predict(covariance), self.freedom)
+            before = excess
+            excess = self.readings.excess(self.predict(covariance), self.freedom, self.trusted)
             if np.all(np.abs(excess - before) < 0.1 * np.hypot(excess, self.readings.error)):
                 break
         return covariance, excess
 
-    def _first_excess(self) -> Floats:
-        """Errors to start from. A wrong size that draws the fit to it shows only if left out.
+    def _screened(self) -> tuple[Floats, Mask]:
+        """Errors to start from, and which readings can be trusted.
 
-        So the readings are left out one by one, each time the one that lowers χ² the most. They
-        count as wrong up to the last that lowers it by far more than any rival for the same fault.
+        A wrong size that draws the fit to it shows only if left out. So the readings are left out
+        one by one, each time the one that lowers χ² the most. They count as wrong up to the last
+        that lowers it by far more than any rival for the same fault.
         """
         readings, excess = self.readings, 0.02 * self.readings.scale
         error, kept = np.hypot(readings.error, excess), np.ones(len(excess), bool)
@@ -143,7 +149,7 @@ class SecondMoments:
             residual = kept * (value - basis @ (value @ basis))
             return residual**2 / np.maximum(1 - (basis**2).sum(axis=1), 1e-6), residual @ residual
 
-        after, _ = drops()
+        after, trusted = drops()[0], kept.copy()
         for freedom in range(self.freedom - 1, self.freedom // 2 - 1, -1)[:MOST_OUTLIERS]:
             before, worst = after, after.argmax()
             kept[worst] = False
@@ -152,7 +158,8 @@ class SecondMoments:
             if freedom and before[worst] - rival > OUTLIER**2 * max(chi2 / freedom, 0.25):
                 fitted = design @ np.linalg.lstsq(design[kept], value[kept])[0]
                 excess = np.where(kept, excess, np.abs(value - fitted) * error)
-        return excess
+                trusted = kept.copy()
+        return excess, trusted
 
     def uncollapsed(self, covariance: Floats, excess: Floats) -> tuple[Floats, Floats]:
         """A `fit`, redone with wider errors if only the barrier keeps an emittance from zero.
@@ -248,7 +255,7 @@ def fit_mean(
         system = np.vstack([design * weights[:, None], np.eye(len(mean))])
         shift = np.linalg.lstsq(system, np.r_[residual * weights, np.zeros(len(mean))])[0]
         mean = reference.mean + reference.factor @ shift
-        before, excess = excess, readings.excess(rows @ mean, freedom)
+        before, excess = excess, readings.excess(rows @ mean, freedom, np.ones(len(rows), bool))
         if np.allclose(excess, before, rtol=0.1, atol=0):
             break
     return mean, excess

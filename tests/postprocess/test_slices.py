@@ -23,6 +23,16 @@ def test_half_the_error_of_the_histograms_of_beamphysics(case):
     assert emittance < sliced / 2
 
 
+def test_unlike_species_share_a_current_but_no_slice_values():
+    beam = ak.as_beam(GAUSSIAN.group(10_000, 0))
+    factor = np.where(np.arange(len(beam)) % 2, m_p / m_e, 1)
+    px, py, pz = (momentum * factor for momentum in beam.momenta)
+    found = ak.slices(replace(beam, mass=m_e * factor, px=px, py=py, pz=pz))
+    assert_allclose(found.current.max(), ak.slices(beam).current.max(), rtol=1e-6, atol=0)
+    assert np.isnan([found.kinetic_energy, found.emittance_x]).all()
+    assert "peak current" in str(found) and found.plot().axes
+
+
 def test_a_spike_keeps_its_height_and_its_emittance():
     found = ak.slices(SPIKE.group(10_000, 0))
     peak = found.current.argmax()

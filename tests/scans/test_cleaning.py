@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings, strategies
 from scan_models import FAULTS, Model, add_ghost, fitted_twiss
 
+from openpmd_axikde.profiles import Readout, fit_readouts, model_of
 from openpmd_axikde.scans import clean_scan, read_scan
 from openpmd_axikde.scans.cleaning.cleaned import clean_wires
 from openpmd_axikde.scans.settings import Cleaning, DetectorSettings
@@ -217,6 +218,40 @@ def test_a_window_that_cuts_both_flanks(reach):
     errors = np.abs([one.rms - 1 for one in profiles])
     assert np.quantile(errors, 0.8) < 0.03
     assert errors.max() < (0.12 if reach < 2 else 0.03)
+
+
+def test_an_exponential_tail_is_followed_under_the_noise():
+    """sech(πu/2) has a unit variance, a tenth of it where the signal is under twice the noise."""
+    position = np.linspace(-6, 6, 81)
+    shape = 1 / np.cosh(np.pi * position / 2)
+    samples = [(position, shape + gaussian(position + 100, seed)) for seed in range(12)]
+    assert np.mean([one.rms for one in clean_many(samples)[0]]) == pytest.approx(1, rel=0.03)
+
+
+def test_a_dropout_hides_no_spike_beside_it():
+    position = np.linspace(-5, 5, 51)
+    signal = gaussian(position, 0)
+    signal[[27, 29]] = 0, 4
+    assert clean_one(position, signal).rms == pytest.approx(1, rel=0.01)
+
+
+def test_the_order_of_the_profiles_changes_no_halo():
+    position = np.linspace(-9, 9, 91)
+    halo = 0.02 * np.exp(-0.5 * (position / 2.6) ** 2)
+    readouts = [
+        Readout(
+            axes=[position],
+            signal=gaussian(position, seed) + halo,
+            error=0 * position,
+            resolution=np.zeros(1),
+            background=seed > 0,
+        )
+        for seed in range(5)
+    ]
+    forward, backward = (
+        [model_of(fit).rms for fit in fit_readouts(readouts[::step])][::step] for step in (1, -1)
+    )
+    np.testing.assert_allclose(forward, backward, rtol=1e-6, atol=0)
 
 
 def test_the_ends_of_a_coarse_tight_window_are_no_dropouts():

@@ -217,6 +217,17 @@ def test_the_plain_fit_invents_no_plane(tmp_path):
     assert np.isnan(plain_fit(Model(steps=2), tmp_path)[:2, :2]).any()
 
 
+def test_a_wrong_size_in_each_plane_draws_no_fit_to_it(tmp_path):
+    """A size that reads far too small claims a tiny error, and could pass for a waist."""
+    model = Model(span=None, steps=9, settings=FEW)
+    scan = stretched(ak.read_scan(model.write(tmp_path)), {"6 x": 0.25, "0 y": 0.3})
+    report = ak.reconstruct_scan(scan).report
+    found = [report[plane]["emittance_m"] for plane in "xy"]
+    np.testing.assert_allclose(found, model.emittances(), rtol=0.02, atol=0)
+    assert set(report["contradicting"]) == {"6 x", "0 y"}
+    assert report["x"]["high"]["emittance_m"] < 1.1 * found[0]
+
+
 def test_sizes_that_no_beam_has_give_a_beam_and_a_caveat(tmp_path):
     scan = ak.read_scan(Model(steps=3, settings="[fit]\nparticles = 100").write(tmp_path))
     report = ak.reconstruct_scan(stretched(scan, {"1 y": 2.3})).report

@@ -78,6 +78,14 @@ def test_a_long_thin_tail_is_neither_cropped_nor_stray_light(tmp_path):
     np.testing.assert_allclose(cleaned_sizes(tmp_path, images), 1, rtol=0, atol=0.04)
 
 
+def test_an_excluded_screen_is_predicted_along_both_axes(tmp_path):
+    model = PLAIN.but(steps=6, settings='[cleaning]\nexclude = ["2"]\n[fit]\nparticles = 100')
+    rows = ak.reconstruct_scan(model.write_screens(tmp_path)).report["predictions"]
+    exact = [model.but(sigma_delta=0).projection(2, plane)[3] for plane in "xy"]
+    for key in ("measured_rms_m", "predicted_rms_m"):
+        np.testing.assert_allclose([row[key] for row in rows], exact, rtol=0.01, atol=0)
+
+
 def test_background_frames_take_out_a_fixed_pattern(tmp_path):
     pattern = 300.0 * (np.random.default_rng(1).random((PIXELS, PIXELS)) < 0.3)
     model = PLAIN.but(faults=(lambda image: image + pattern,))

@@ -26,16 +26,19 @@ def scan_of(name, folder, more=FEW, **changes):
     return write_scan(replace(CASES[name], **changes), folder, *stored(name), more=more)
 
 
-def check(report, case, within=True):
-    """The intervals hold the truth, and the values are within 3%, 4% and 0.08 of it."""
+def check(reports, case, within=True):
+    """Each report's intervals hold the truth, and their mean is within 3%, 4% and 0.08 of it."""
+    reports = reports if isinstance(reports, list) else [reports]
     for plane, (beta, alpha) in zip("xy", np.reshape(case.twiss, (2, 2)), strict=True):
         for key, truth, tolerance in (
             ("norm_emittance_m", case.norm_emittance, 0.03 * case.norm_emittance),
             ("beta_m", beta, 0.04 * beta),
             ("alpha", alpha, 0.08),
         ):
-            assert report[plane]["low"][key] < truth < report[plane]["high"][key], (plane, key)
-            assert not within or abs(report[plane][key] - truth) < tolerance, (plane, key)
+            found = [report[plane] for report in reports]
+            assert all(one["low"][key] < truth < one["high"][key] for one in found), (plane, key)
+            error = np.mean([one[key] for one in found]) - truth
+            assert not within or abs(error) < tolerance, (plane, key)
 
 
 def width(report):
@@ -144,11 +147,21 @@ def test_impactx_takes_the_written_beam_to_the_measured_profiles(h_minus, tmp_pa
         )
 
 
-@pytest.mark.parametrize("name", ["electrons", "solenoid"])
-def test_flat_waists_and_a_flat_top(name, tmp_path):
-    report = ak.reconstruct_scan(scan_of(name, tmp_path)).report
-    check(report, CASES[name])
-    assert report["axisymmetric"] == (name == "solenoid")
+def test_flat_waists_with_long_tails(tmp_path):
+    """Tails under the noise make the emittance of one draw scatter by nearly the tolerance."""
+    case = CASES["electrons"]
+    reports = [
+        ak.reconstruct_scan(write_scan(case, tmp_path, *stored("electrons"), seed, more=FEW)).report
+        for seed in range(4)
+    ]
+    check(reports, case)
+    assert not any(report["axisymmetric"] for report in reports)
+
+
+def test_a_flat_top_behind_a_solenoid(tmp_path):
+    report = ak.reconstruct_scan(scan_of("solenoid", tmp_path)).report
+    check(report, CASES["solenoid"])
+    assert report["axisymmetric"]
 
 
 def test_screens_show_angular_momentum(tmp_path):
