@@ -147,13 +147,27 @@ class Fit:
                 break
             step /= max(1, np.abs(step[:count]).max())
             moved = self.mixture.parameters + step[:count].reshape(len(self.mixture), -1)
-            mixture = Mixture(moved, self.mixture.floor)
+            mixture = self._near_window(Mixture(moved, self.mixture.floor))
             trial = self._linear_system(mixture, self.amounts + step[count:])
             damping *= 0.2 if chi2 - trial[0] > 0.2 * expected else 5
             if trial[0] < chi2:
                 self.mixture, self.amounts = mixture, self.amounts + step[count:]
                 chi2, information, pull = trial
         return chi2
+
+    def extents(self, mixture: Mixture) -> tuple[Floats, Floats]:
+        """The centre of each Gaussian and its σ along each axis, m, each (k, d)."""
+        variances = (self.root @ mixture.covariances @ self.root.T).diagonal(0, 1, 2)
+        return self.readout.core.centre + mixture.centres @ self.root.T, np.sqrt(variances)
+
+    def _near_window(self, mixture: Mixture) -> Mixture:
+        """With all Gaussians but the first moved to within their own σ of the window.
+
+        One high sample at its edge would otherwise be the flank of a peak of any height.
+        """
+        (centres, sizes), (low, high) = self.extents(mixture), self.readout.points[[0, -1]]
+        mixture.centres[1:] = self.whitened(np.clip(centres, low - sizes, high + sizes)).T[1:]
+        return mixture
 
     def grow(self, widest: float) -> None:
         """Add Gaussians for as long as the data ask for them; none with a σ over `widest`."""

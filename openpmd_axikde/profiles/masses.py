@@ -39,9 +39,7 @@ def target_of(fit: Fit) -> tuple[Target, float]:
 def _nodes(fit: Fit) -> list[Floats]:
     """The axes of an even mesh that holds the beam and resolves its sharpest part, m."""
     readout, mixture, neglected = fit.readout, fit.mixture, NEGLECTED[fit.dimension]
-    centres = readout.core.centre + mixture.centres @ fit.root.T
-    sizes = np.sqrt((fit.root @ mixture.covariances @ fit.root.T).diagonal(0, 1, 2))
-    shares = softmax(mixture.parameters[:, 0])
+    (centres, sizes), shares = fit.extents(mixture), softmax(mixture.parameters[:, 0])
     reach = np.sqrt(2 * np.log1p(shares / neglected))[:, None] * sizes
     radii = np.arange(40.0)
     halo = fit.wings(np.eye(fit.dimension)[0, :, None] * radii)[0] * radii**fit.dimension

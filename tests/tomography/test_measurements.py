@@ -121,6 +121,21 @@ def test_a_hard_edge_is_no_noise():
     assert 0.6 < np.median(ratios) < 1.6
 
 
+@pytest.mark.parametrize("height", [0.01, 0.02])
+def test_a_high_last_sample_is_no_flank_of_a_peak_outside_the_window(height):
+    signal = np.exp(-(U**2) / 2) + np.random.default_rng(0).normal(0, 1e-3, len(U))
+    signal[-1] += height
+    (target,) = detector_of(position=U, signal=signal, sampling="point").targets
+    assert target.sizes(target.mass) == pytest.approx(1, abs=5 * height)
+
+
+def test_a_second_peak_that_the_window_cuts_is_continued():
+    u = np.linspace(-5, 3.6, 80)
+    signal = 0.8 * NORMAL.pdf(u) + 0.2 * stats.norm.pdf(u, 4, 0.7)
+    (target,) = detector_of(position=u, signal=signal, sampling="point").targets
+    assert target.sizes(target.mass) ** 2 == pytest.approx(0.8 + 0.2 * 0.49 + 0.16 * 16, rel=0.1)
+
+
 def test_points_with_large_errors_count_for_little():
     signal, error = NORMAL.pdf(U), np.full(51, 1e-3)
     signal[[5, 30]], error[[5, 30]] = (7.0, 0.0), (np.inf, 10.0)
