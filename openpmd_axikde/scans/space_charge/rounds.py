@@ -18,8 +18,8 @@ from .sizes import MOST_FEEDBACK, EnvelopeFit
 NEGLIGIBLE = 0.003  # a relative change of the emittances and of β
 EVIDENT = 0.02  # a relative change of a squared size that cannot be negligible
 SETTLED = 0.007  # the change of the emittances and of β that another round may be expected to make
-ROUNDS = 3  # of tracking
-PARTICLES = 2**15
+# In each round of tracking. A scan that needs the third is also sensitive to the sample's noise.
+PARTICLES = (2**15, 2**15, 2**17)
 
 Measurements = list[Profile | Screen]
 
@@ -78,7 +78,8 @@ class ScanFit:
         if self.envelope is None or math.isinf(self.scan.lumping([step])):
             return None
         if step not in self.samples:
-            sample = _sample(self.reconstruction, self.envelope, np.random.default_rng(0))
+            rng = np.random.default_rng(0)
+            sample = _sample(self.reconstruction, self.envelope, PARTICLES[0], rng)
             tracked = track(self.scan.line(step), sample, self.envelope.intensity)
             self.samples[step] = tracked, sample @ self.matrices([step])[0].T
         return self.samples[step]
@@ -128,12 +129,12 @@ def _tracked(
     envelope.fit(measured)
     result = plain = start.reconstruction  # its shape will do for a first round
     moves = []
-    for rounds in range(1, ROUNDS + 1):
-        moved = _moved(start, measured, result, envelope)
+    for rounds, count in enumerate(PARTICLES, 1):
+        moved = _moved(start, measured, result, envelope, count)
         moves.append(envelope.fit([one.measurement for one in moved]))
         first_change, change = np.abs(moves[0]).max(), np.abs(moves[-1]).max()
         # The nonlinear part of space charge changes with the beam by about its own share.
-        is_last = change * first_change < SETTLED or rounds == ROUNDS
+        is_last = change * first_change < SETTLED or rounds == len(PARTICLES)
         if rounds == 1 or is_last:
             pairs = zip(moved, start.matrices(start.steps), strict=True)
             result = fit([replace(one.measurement, matrix=matrix) for one, matrix in pairs])
@@ -162,11 +163,15 @@ def _tracked(
 
 
 def _moved(
-    fitted: ScanFit, measured: Measurements, shape: Reconstruction, envelope: EnvelopeFit
+    fitted: ScanFit,
+    measured: Measurements,
+    shape: Reconstruction,
+    envelope: EnvelopeFit,
+    count: int,
 ) -> list[Moved]:
     """The measurements as they would be if the field of this beam were linear."""
     rng = np.random.default_rng([shape.seed, 4])
-    sample, steps = _sample(shape, envelope, rng), list(dict.fromkeys(fitted.steps))
+    sample, steps = _sample(shape, envelope, count, rng), list(dict.fromkeys(fitted.steps))
     for step, matrix in zip(steps, fitted.matrices(steps), strict=True):
         tracked = track(fitted.scan.line(step), sample, envelope.intensity)
         fitted.samples[step] = tracked, sample @ matrix.T
@@ -189,9 +194,11 @@ def _estimated(plain: ScanFit, measured: Measurements, envelope: EnvelopeFit) ->
     return replace(plain, report={"model": "estimated"}, compared=compared, amplify=amplify)
 
 
-def _sample(result: Reconstruction, envelope: EnvelopeFit, rng: np.random.Generator) -> Floats:
+def _sample(
+    result: Reconstruction, envelope: EnvelopeFit, count: int, rng: np.random.Generator
+) -> Floats:
     """Particles of the result's shape with exactly the envelope fit's second moments, (n, 6)."""
-    points = result.sample(PARTICLES)
+    points = result.sample(count)
     if result.longitudinal:
         points = result.longitudinal.extend(points, rng)
     order = [4, 5, 0, 1, 2, 3]  # with z and δ first, their plane keeps its stated shape
