@@ -35,8 +35,9 @@ Density = Callable[[Floats], Floats]
 class Fit:
     """The state of the fit, first of this readout alone. Arrays over samples are flat, (n,)."""
 
-    def __init__(self, readout: Readout) -> None:
-        self.readout, self.dimension = readout, len(readout.axes)
+    def __init__(self, readout: Readout, wander: float) -> None:
+        """`wander` is the least error of a sample, in the readout's unit."""
+        self.readout, self.dimension, self._wander = readout, len(readout.axes), wander
         self.unit, self.root = readout.core.peak, np.linalg.cholesky(readout.core.covariance)
         self.points, self.blur = self.whitened(readout.points), self.blur_of(readout.resolution)
         self.signal = (readout.signal.ravel() - readout.zero) / self.unit
@@ -100,6 +101,7 @@ class Fit:
             variance *= np.clip(ratio, 0.8, 1.3)
         given = readout.error.ravel() / self.unit
         self.error = np.where(given > 0, given, np.sqrt(variance))
+        self.error = np.maximum(self.error, self._wander / self.unit)
         self.error *= np.maximum(gain, 1)  # at a threshold, noise switches pixels on and off
         allowed = SHAPE_ERROR[self.dimension] ** 2 * level + FAINTEST**2
         self.weight = (self.error**2 + allowed) ** -0.5
@@ -161,12 +163,12 @@ class Fit:
         return self.readout.core.centre + mixture.centres @ self.root.T, np.sqrt(variances)
 
     def _near_window(self, mixture: Mixture) -> Mixture:
-        """With all Gaussians but the first moved to within their own σ of the window.
+        """With each Gaussian moved to within its own σ of the window.
 
         One high sample at its edge would otherwise be the flank of a peak of any height.
         """
         (centres, sizes), (low, high) = self.extents(mixture), self.readout.points[[0, -1]]
-        mixture.centres[1:] = self.whitened(np.clip(centres, low - sizes, high + sizes)).T[1:]
+        mixture.centres[:] = self.whitened(np.clip(centres, low - sizes, high + sizes)).T
         return mixture
 
     def grow(self, widest: float) -> None:

@@ -11,6 +11,7 @@ from .halo import add_halos
 from .masses import target_of
 from .readout import Readout, weighted_moments
 from .targets import Target
+from .wander import wander
 
 SEEN = 6.0  # σ of the noise, by which a beam must stand out
 SPIKE = 0.88  # of the beam: if one sample holds more, the size is not resolved
@@ -71,7 +72,7 @@ class ProfileModel:
 
 def fit_readouts(readouts: Sequence[Readout], halo: bool = True) -> list[Fit]:
     """Fit the readouts of one beam: first each alone, and then with what they have in common."""
-    fits = list(map(_first_fit, readouts))
+    fits = list(map(_first_fit, readouts, wander(readouts)))
     flickers = [fit.noise.proportional for fit in fits if fit.noise.proportional >= 0]
     several = sum(len(fit.mixture) > 1 for fit in fits)
     for fit in fits:
@@ -81,14 +82,14 @@ def fit_readouts(readouts: Sequence[Readout], halo: bool = True) -> list[Fit]:
     return fits
 
 
-def _first_fit(readout: Readout) -> Fit:
+def _first_fit(readout: Readout, least_error: float) -> Fit:
     """Zeros around a beam with a hard edge look like a threshold, but one that is far too deep."""
-    fit = Fit(readout)
+    fit = Fit(readout, least_error)
     deepest = DEEPEST * min(2 / len(fit.mixture), 1)  # many Gaussians fit at any depth
     if not readout.threshold or fit.terms.background(fit.amounts).min() > -deepest:
         return fit
     signal = readout.signal - readout.threshold.floor
-    return Fit(replace(readout, signal=signal, background=False, threshold=None))
+    return Fit(replace(readout, signal=signal, background=False, threshold=None), least_error)
 
 
 def model_of(fit: Fit) -> ProfileModel:

@@ -85,6 +85,11 @@ class Readout:
         level = (self.filled - low) / (self.filled.max() - low + 1e-300)
         return math.sqrt(estimate_noise(self.measured(self.signal), level).constant)
 
+    @property
+    def least_noise(self) -> float:
+        """The same, but not zero even in a computed signal."""
+        return self.noise + 1e-4 * self.core.peak
+
     def measured(self, values: Floats) -> Floats:
         """`values` with NaN where the samples are missing, or a threshold has hidden the noise."""
         shown = np.isfinite(self.error)

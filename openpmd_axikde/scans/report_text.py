@@ -29,6 +29,7 @@ _ROUTINE = {
     "axis": "sorted, joined or reweighted the positions",
     "halo": "fitted wide tails",
     "pedestal": "subtracted a wide pedestal",
+    "fixed": "subtracted light that stays put",
     "saturation": "fitted past saturation",
     "threshold": "fitted under a threshold",
     "crop": "dropped empty stretches",

@@ -12,7 +12,7 @@ from ...profiles import Fit, ProfileModel, fit_readouts, model_of
 from ..settings import Cleaning, DetectorSettings
 from ..trace import Image, Shot, Trace
 from .actions import Action, is_kept
-from .frames import camera_shots, without_stray_light
+from .frames import camera_shots, without_other_light
 from .ghosts import SidePeak, judge_side_peaks, without_ghosts
 from .shots import Acquisition, average, by_profile, without_beam
 from .traces import wire_shots
@@ -87,7 +87,7 @@ def clean_screens(
 ) -> list[CleanScreen]:
     """Clean the images, and append what was done to `actions`."""
     live = _live(camera_shots(images, options, detector, actions), options, actions)
-    screens = _means(without_stray_light(live) if options.baseline else live, options, actions)
+    screens = _means(without_other_light(live, options, actions), options, actions)
     fits = fit_readouts([screen.readout for screen in screens], options.halo)
     found = (_finished(*parts, [], options, actions) for parts in zip(screens, fits, strict=True))
     return [one for one in found if isinstance(one, CleanScreen)]

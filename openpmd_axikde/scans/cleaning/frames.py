@@ -4,17 +4,20 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
 from ...arrays import Floats
 from ...profiles import Readout, Threshold
+from ...profiles.noise import Mask
 from ...profiles.stray_light import stray_light
 from ..settings import Cleaning, DetectorSettings
 from ..trace import Image
 from .actions import Action
-from .clipping import saturation_level, threshold_level
+from .blemishes import fixed_features, specks
+from .clipping import blanks, saturation_level, threshold_level
 from .shots import Acquisition, by_profile
 
 _NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
@@ -27,27 +30,45 @@ def camera_shots(
     return list(filter(None, (_tidy(image, options, detector, actions) for image in images)))
 
 
-def without_stray_light(shots: Sequence[Acquisition]) -> list[Acquisition]:
+def without_other_light(
+    shots: Sequence[Acquisition], options: Cleaning, actions: list[Action]
+) -> list[Acquisition]:
     """Frames with the same pixels are taken to share a camera, and so its stray light."""
+    cameras = defaultdict(list)
+    for shot in shots:
+        cameras[*shot.readout.signal.shape, *shot.readout.pitch].append(shot)
+    cleaned = {}
+    for own in cameras.values():
+        firsts = [own.index(step[0]) for step in by_profile(own)]
+        frames = [shot.readout for shot in own]
+        if options.ghosts and (fixed := fixed_features([frames[k] for k in firsts])).any():
+            frames = [_less(frame, fixed) for frame in frames]
+            detail = f"subtracted light that stays put, in {np.count_nonzero(fixed)} pixels"
+            actions += [Action("fixed", own[k].name, detail) for k in firsts]
+        if options.holes:
+            frames = list(map(partial(_without_specks, actions), own, frames, specks(frames)))
+        if options.baseline and (whole := [frames[k] for k in firsts if not frames[k].threshold]):
+            light = stray_light(whole)
+            frames = [_less(frame, light) for frame in frames]
+        cleaned |= dict(zip(own, frames, strict=True))
+    return [replace(shot, readout=cleaned[shot]) for shot in shots]
 
-    def camera(readout: Readout) -> tuple[float, ...]:
-        return (*readout.signal.shape, *readout.pitch)
 
-    steps = defaultdict(list)
-    for own in by_profile(shots):
-        if not own[0].readout.threshold:
-            steps[camera(own[0].readout)].append(own[0].readout)
-    lights = {key: stray_light(readouts) for key, readouts in steps.items()}
-    return [
-        replace(shot, readout=_less(shot.readout, lights.get(camera(shot.readout), 0.0)))
-        for shot in shots
-    ]
+def _without_specks(
+    actions: list[Action], shot: Acquisition, frame: Readout, is_speck: Mask
+) -> Readout:
+    if not is_speck.any():
+        return frame
+    actions.append(Action("holes", shot.name, f"replaced {is_speck.sum()} pixels in specks"))
+    level, error = np.median(frame.signal), np.where(is_speck, 0, frame.error)
+    return replace(frame, signal=np.where(is_speck, level, frame.signal), error=error)
 
 
-def _less(readout: Readout, pattern: Floats | float) -> Readout:
+def _less(readout: Readout, pattern: Floats) -> Readout:
     """Without a pattern of about zero mean. Pixels under a threshold keep its level."""
     floor = readout.threshold.floor if readout.threshold else -math.inf
-    return replace(readout, signal=readout.signal - pattern * (readout.signal > floor))
+    signal = readout.signal - pattern * (readout.signal > floor)
+    return replace(readout, signal=np.maximum(signal, floor))
 
 
 def _tidy(
@@ -56,7 +77,7 @@ def _tidy(
     def note(kind: str, detail: str) -> None:
         actions.append(Action(kind, image.name, detail))
 
-    is_missing = ~np.isfinite(image.counts)
+    is_missing = ~np.isfinite(image.counts) | blanks(image.counts) & options.holes
     if is_missing.all() or not np.ptp(counts := image.counts[~is_missing]):
         note("dead", "left out: a flat signal")
         return None

@@ -51,8 +51,7 @@ def _significance(readout: Readout) -> float:
     """The signal near the core over its noise."""
     size = np.minimum(2 * readout.core.sigma / readout.pitch + 1, readout.signal.shape).astype(int)
     height = np.ptp(uniform_filter(readout.filled, size)) * math.sqrt(size.prod())
-    noise = readout.noise + 1e-4 * readout.core.peak
-    return max(height, readout.core.peak) / noise if readout.area > 0 else 0.0
+    return max(height, readout.core.peak) / readout.least_noise if readout.area > 0 else 0.0
 
 
 def without_beam(shots: Sequence[Acquisition]) -> dict[Acquisition, str]:

@@ -14,7 +14,7 @@ from ...profiles import Readout
 from ..settings import Cleaning, DetectorSettings
 from ..trace import Trace
 from .actions import Action
-from .clipping import saturation_level
+from .clipping import blanks, saturation_level
 from .shots import MIN_SAMPLES, Acquisition
 
 _FLAT = 1e-100  # the underflowing tail of a computed profile, in any unit
@@ -96,6 +96,7 @@ def _tidy(
 
     # Positions are rounded to 0.1 pm, so that those which differ by rounding count as one.
     valid = np.isfinite(trace.position) & np.isfinite(trace.signal)
+    valid &= ~(blanks(trace.signal) & options.holes)
     position, index, counts = np.unique(
         trace.position[valid].round(13), return_inverse=True, return_counts=True
     )

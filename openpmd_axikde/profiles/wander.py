@@ -1,0 +1,46 @@
+"""Noise that is correlated from sample to sample: a wandering baseline, hum, or a camera's blotches.
+
+The differences of neighbours miss it, and its crests would be fitted as beam. It shows in the second
+differences of local means, away from the beam. Tails are convex and add to those, so only their
+negative side is used. It belongs to the detector, so all readouts of a scan are pooled.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+from scipy.special import ndtri
+
+from ..arrays import Floats
+from .noise import DARK
+from .readout import Readout
+
+_QUANTILE = 0.1  # of the second differences
+_SEEN_SHARE = 0.5  # of the variance: means over half the core's σ miss the slower rest
+
+
+def wander(readouts: Sequence[Readout]) -> list[float]:
+    """For each, the rms of the white noise that would move its local means as much as that does."""
+    whites = np.array([readout.least_noise for readout in readouts])
+    ratio = 1.0
+    for axis in (0, -1):
+        found = [_bends(readout, axis) for readout in readouts]
+        if count := sum(len(bends) / size for bends, size in found):
+            pooled = np.concatenate(
+                [b / white for (b, _), white in zip(found, whites, strict=True)]
+            )
+            wary = min(_QUANTILE + 2 * math.sqrt(_QUANTILE / count), 1)  # two standard errors up
+            ratio = max(ratio, np.quantile(pooled, wary) / ndtri(_QUANTILE))
+    return list(whites * math.sqrt((ratio**2 - 1) / _SEEN_SHARE))
+
+
+def _bends(readout: Readout, axis: int) -> tuple[Floats, int]:
+    """The second differences along `axis`, scaled to a sample's noise, and the samples a mean."""
+    box = np.ones(np.clip(readout.core.sigma / readout.pitch / 2, 3, 15).round().astype(int))
+    signal = readout.measured(readout.signal) - readout.zero
+    means = ndimage.convolve(signal, box / box.size, mode="constant", cval=np.nan)
+    means = np.moveaxis(np.where(means < DARK * readout.core.peak, means, np.nan), axis, 0)
+    lag = box.shape[axis]
+    bends = means[2 * lag :] - 2 * means[lag:-lag] + means[: -2 * lag]
+    return bends[np.isfinite(bends)] * math.sqrt(box.size / 6), box.size
