@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from ..arrays import Floats
+from .noise import Mask
 from .readout import Readout, mesh_points
 
 HUMP_SIZE = 4.0  # σ of the core. What is narrower is beam, unless it lies far out.
@@ -25,11 +26,15 @@ class LinearTerms:
         self.values = np.vstack([np.zeros((2, len(radii))), *_smooth_terms(readout)])  # (t, n)
         self.expected = (np.arange(len(self.values)) < 2).astype(float)  # the priors' means, (t,)
         # Gaussians could trade with a deep background, so the outermost samples anchor its level.
-        outer = readout.filled.ravel()[radii >= 0.8 * radii.max()]
-        outer = (outer - readout.zero) / readout.core.peak
+        is_outer = (rims := radii / radii.max()) >= 0.8
+        outer = (readout.filled.ravel()[is_outer] - readout.zero) / readout.core.peak
         self.expected[2:3] = 0 if readout.threshold else np.median(outer)
-        self._level = LEVEL_ERROR + outer.std() / 2 + 3 * math.exp(-(radii.max() ** 2) / 2)
-        self._lowest = outer.min() - self._level
+        # They hold beam only as far as they still fall outwards.
+        fall = _fall(readout, rims[is_outer], is_outer) / readout.core.peak
+        flank = min(3 * math.exp(-(radii.max() ** 2) / 2), fall)
+        self._level = LEVEL_ERROR + outer.std() / 2 + flank
+        darkest = (readout.filled.min() - readout.zero) / readout.core.peak
+        self._lowest = darkest - min(2 * self._level, fall + LEVEL_ERROR / 4)
 
     def scales(self, slope: float, hump: float) -> Floats:
         """The priors' σ, (t,), with these for each ramp and each hump."""
@@ -42,16 +47,29 @@ class LinearTerms:
     def background(self, amounts: Floats) -> Floats:
         return amounts[1:] @ self.values[1:]
 
-    def is_undermined(self, amounts: Floats) -> bool:
-        """Whether the background lies further under the darkest samples than any beam explains."""
-        if self._readout.threshold or not self._readout.background:
-            return False
-        return bool(self.background(amounts).min() < self._lowest)
+    def undermined(self, amounts: Floats) -> tuple[Floats, Floats]:
+        """How much deeper under the darkest sample than any beam explains the background lies.
+
+        That is for the m samples where it does, (m,), and with the terms there, (t, m).
+        """
+        depths = self._lowest - self.background(amounts)
+        is_deep = (depths > 0) & (self._readout.background and not self._readout.threshold)
+        return depths[is_deep], self.values[:, is_deep] * (np.arange(len(amounts)) > 0)[:, None]
 
     def pedestal(self, amounts: Floats) -> Floats:
         """The `background` without its level and its ramps."""
         line = slice(2, 3 + len(self._readout.axes))
         return self.background(amounts) - amounts[line] @ self.values[line]
+
+
+def _fall(readout: Readout, radii: Floats, is_outer: Mask) -> float:
+    """−d(signal)/d(radius) in these samples, less twice its error. Each side has its own level."""
+    sides = (readout.points[is_outer] > readout.core.centre) @ (1 + np.arange(len(readout.axes)))
+    offsets = radii - (np.bincount(sides, radii) / np.maximum(np.bincount(sides), 1))[sides]
+    if (lever := np.linalg.norm(offsets)) < 1e-6:
+        return math.inf
+    drop = -offsets @ readout.filled.ravel()[is_outer] / lever
+    return max(drop - 2 * readout.noise, 0) / lever
 
 
 def _smooth_terms(readout: Readout) -> list[Floats]:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from ..arrays import Floats
 from .background import LinearTerms
@@ -24,6 +25,8 @@ from .readout import Core, Readout, along_axes, mesh_points
 MAX_GAUSSIANS = {1: 14, 2: 8}
 DETECTION = {1: 9.0, 2: 20.0}  # by how much one more Gaussian must lower χ² and the priors' share
 SHAPE_ERROR = {1: 0.004, 2: 0.015}  # at the peak: the Gaussians need not fit more closely
+CLIFF_DROP, CLIFF_WIDTH = 0.1, 0.4  # an edge is hard if it falls to this within this many σ
+FAR_OFF = 10.0  # χ² a sample
 MAX_ITERATIONS = 15
 FAINTEST = 1e-4  # of the peak: nor need they in the tails
 USUAL_BACKGROUND = (0.01, 0.003)  # of the peak: the prior σ of a slope, and of each hump
@@ -88,6 +91,15 @@ class Fit:
         core = Core.of(points, np.ones(len(points)), self.beam(points.T, self.blur))
         return core._replace(covariance=core.covariance + 1e-3 * np.eye(self.dimension))
 
+    @cached_property
+    def _overshoot(self) -> Floats:
+        """What the Gaussians may spill over a hard edge, where the signal falls as none does."""
+        readout = self.readout
+        signal = np.maximum(readout.filled - readout.zero, 0) / self.unit
+        reach = np.round(CLIFF_WIDTH * readout.core.sigma / readout.pitch).astype(int)
+        spill = CLIFF_DROP * maximum_filter(signal, 2 * reach + 1) - signal
+        return np.maximum(spill - readout.noise / self.unit, 0).ravel()
+
     def _weigh(self, level: Floats, residual: Floats, gain: Floats | float) -> None:
         """Estimate the noise, and weigh the samples by it."""
         readout = self.readout
@@ -103,7 +115,7 @@ class Fit:
         self.error = np.where(given > 0, given, np.sqrt(variance))
         self.error = np.maximum(self.error, self._wander / self.unit)
         self.error *= np.maximum(gain, 1)  # at a threshold, noise switches pixels on and off
-        allowed = SHAPE_ERROR[self.dimension] ** 2 * level + FAINTEST**2
+        allowed = SHAPE_ERROR[self.dimension] ** 2 * level + FAINTEST**2 + self._overshoot**2
         self.weight = (self.error**2 + allowed) ** -0.5
 
     def predict(self, mixture: Mixture, amounts: Floats) -> tuple[Floats, Floats, Floats]:
@@ -130,7 +142,10 @@ class Fit:
         """χ² with the priors' share, and the matrix and the right side of Gauss and Newton."""
         reading, _, slopes = self.predict(mixture, amounts)
         offsets, precision = self.priors(mixture, amounts)
-        residual, slopes = (self.signal - reading) * self.weight, slopes * self.weight
+        # Gaussians would sink the background to imitate a hard edge, so that counts as a misfit.
+        depths, terms = (self.weight.max() * one for one in self.terms.undermined(amounts))
+        residual = np.r_[(self.signal - reading) * self.weight, depths]
+        slopes = np.c_[slopes * self.weight, np.pad(terms, ((mixture.parameters.size, 0), (0, 0)))]
         return (
             float(residual @ residual + precision @ offsets**2),
             slopes @ slopes.T + np.diag(precision),
@@ -177,23 +192,28 @@ class Fit:
         while True:
             reading, gain, _ = self.predict(self.mixture, self.amounts)
             self._weigh(self.beam(self.points, self.blur), self.signal - reading, gain)
-            chi2, before = self.solve(), (self.mixture, self.amounts)
-            if len(self.mixture) >= most or (new := self._best_candidate()) is None:
-                return
-            self.mixture = Mixture(np.vstack([self.mixture.parameters, new]), self.mixture.floor)
-            after = self.solve()
-            # A poor fit may mean correlated noise, or that many more Gaussians are needed.
-            least = DETECTION[self.dimension] * math.sqrt(max(after / self.count, 1))
-            is_background = self.terms.is_undermined(self.amounts) > self.terms.is_undermined(
-                before[1]
-            )
-            is_background |= self.mixture.log_sizes.max() > math.log(widest)
-            if chi2 - after < least or is_background:
-                self.mixture, self.amounts = before
+            chi2 = self.solve()
+            # A fit that is far off must not end at one trial that led nowhere.
+            trials = 3 if chi2 > FAR_OFF * self.count else 1
+            if len(self.mixture) >= most or not any(
+                self._kept(new, chi2, widest) for new in self._candidates()[:trials]
+            ):
                 return
 
-    def _best_candidate(self) -> Floats | None:
-        """The parameters of the Gaussian that would lower χ² the most, if any is promising.
+    def _kept(self, new: Floats, chi2: float, widest: float) -> bool:
+        """Fit with one more Gaussian, and take it out again unless it lowers `chi2` enough."""
+        before = self.mixture, self.amounts
+        self.mixture = Mixture(np.vstack([self.mixture.parameters, new]), self.mixture.floor)
+        after = self.solve()
+        # A poor fit may mean correlated noise, or that many more Gaussians are needed.
+        least = DETECTION[self.dimension] * math.sqrt(max(after / self.count, 1))
+        if chi2 - after >= least and self.mixture.log_sizes.max() <= math.log(widest):
+            return True
+        self.mixture, self.amounts = before
+        return False
+
+    def _candidates(self) -> Floats:
+        """The parameters of the Gaussians that promise to lower χ², the best first.
 
         Tried are a matched filter's best place for each size, and wide ones on the core.
         """
@@ -218,10 +238,10 @@ class Fit:
         # Noise has many places to raise a peak of its own, so those need more evidence.
         is_apart = self.beam(centres.T, self.blur) < 2 * self.error.min()
         promises = heights**2 * norms / np.where(is_apart, 2, 1 / 3)
-        best = promises.argmax()
-        new = trials.parameters[best]
-        new[0] += math.log(np.clip(heights[best], 1e-9, 0.5) * 0.7)
-        return new if promises[best] > DETECTION[self.dimension] else None
+        trials.parameters[:, 0] += np.log(np.clip(heights, 1e-9, 0.5) * 0.7)
+        return trials.parameters[
+            np.argsort(-promises)[: np.sum(promises > DETECTION[self.dimension])]
+        ]
 
     @cached_property
     def _kernels(self) -> list[list[Floats]]:

@@ -269,6 +269,16 @@ def test_a_hard_edge_does_not_push_the_baseline_down(power):
     np.testing.assert_allclose(sizes, (2 * power + 3) ** -0.5, rtol=0.025, atol=0)
 
 
+@pytest.mark.parametrize("power", [0, 0.5, 1])
+@pytest.mark.parametrize("noise", [5e-4, 2e-3])
+def test_nor_does_it_in_a_tight_window_with_little_noise(power, noise):
+    for count in (41, 77, 101):
+        position = np.linspace(-1.6, 1.7, count)
+        shape = np.maximum(1 - position**2, 0) ** power * (np.abs(position) < 1)
+        profile = clean_one(position, shape + gaussian(position + 100, count, noise))
+        assert profile.rms**2 == pytest.approx(np.cov(position, aweights=shape, ddof=0), rel=0.06)
+
+
 def test_a_pedestal_that_is_level_across_a_tight_window_is_no_halo():
     position = np.linspace(-1.9, 1.9, 81)
     beam = 1 / (1 + np.exp((np.abs(position) - 0.85) / 0.06))
