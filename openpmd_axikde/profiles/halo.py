@@ -126,8 +126,10 @@ def _log_likelihood(fit: Fit) -> Floats:
     freedom = np.minimum(PRIOR_SCALE[dimension], 0.5) * ~is_wide[:, None]
     freedom[:, 1 : 1 + dimension] = 1
     shapes = np.tensordot(_WINGS, _layers(fit, fit.points)).reshape(-1, len(left)) * gain
-    columns = np.vstack([left, shapes]) * fit.weight
-    slopes *= fit.weight
+    # What the Gaussians miss of the core's shape is no evidence for a wing.
+    misses = fit.misfit() * fit.beam(fit.points, fit.blur)
+    weight = fit.weight / np.sqrt(1 + fit.weight**2 * misses)
+    columns, slopes = np.vstack([left, shapes]) * weight, slopes * weight
     information, overlaps = slopes @ slopes.T, slopes @ columns.T
     products, squares = columns @ columns[0], (columns**2).sum(axis=1)
     chi2, volumes = [], []

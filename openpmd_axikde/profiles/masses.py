@@ -61,7 +61,7 @@ def _density(fit: Fit, nodes: list[Floats]) -> tuple[Floats, Floats]:
     readout, shape = fit.readout, tuple(map(len, nodes))
     reading, _, slopes = fit.predict(fit.mixture, fit.amounts)
     residual, error = np.where(fit.weight > 0, [fit.signal - reading, fit.error], 0)
-    sharp, smooth = _wiener_gains(fit, residual, error)
+    sharp, smooth = _wiener_gains(fit, error)
     near = list(map(_kernel, nodes, readout.axes, readout.widths, 0 * readout.pitch))
     wide = list(map(_kernel, nodes, readout.axes, readout.widths, SMOOTHING * readout.core.sigma))
 
@@ -84,15 +84,14 @@ def _density(fit: Fit, nodes: list[Floats]) -> tuple[Floats, Floats]:
     return density, modes / math.sqrt(DRAWS)
 
 
-def _wiener_gains(fit: Fit, residual: Floats, error: Floats) -> tuple[Floats, Floats]:
+def _wiener_gains(fit: Fit, error: Floats) -> tuple[Floats, Floats]:
     """The shares of each residual that are kept as they are, and that are kept smoothed.
 
     The first is how far the residuals exceed the noise. The rest counts wherever the beam is
     brighter than the noise, since a feature too weak for a Gaussian of its own still has a size.
     """
     beam = fit.beam(fit.points, fit.blur) * (error > 0)
-    bright = beam > 0.01 * beam.max()
-    misfit = beam * max(np.sum((residual**2 - error**2)[bright]) / beam[bright].sum(), 0)
+    misfit = beam * fit.misfit()
     sharp = misfit / (misfit + error**2 + 1e-30)
     return sharp, (1 - sharp) * beam**2 / (beam**2 + fit.faintest**2)
 
