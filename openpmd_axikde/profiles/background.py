@@ -40,7 +40,7 @@ class LinearTerms:
         """The priors' σ, (t,), with these for each ramp and each hump."""
         readout, level = self._readout, self._level
         if readout.threshold:
-            level = 1e-4 + SUBTRACTED * slope * readout.threshold.noise / readout.core.peak
+            level = 1e-4 + SUBTRACTED * slope * readout.threshold.most_noise / readout.core.peak
         leading = [WING_ERROR, WING_ERROR, level] + [slope] * len(readout.axes)
         return np.r_[leading, np.full(len(self.values), hump)][: len(self.values)]
 

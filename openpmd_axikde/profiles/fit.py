@@ -103,7 +103,10 @@ class Fit:
     def misfit(self) -> float:
         """The variance by which the fit misses the samples beyond their noise, over the signal."""
         beam = self.beam(self.points, self.blur) * (self.weight > 0)
-        bright, residual = beam > 0.01 * beam.max(), self.signal - self.predict(self.mixture, self.amounts)[0]
+        bright, residual = (
+            beam > 0.01 * beam.max(),
+            self.signal - self.predict(self.mixture, self.amounts)[0],
+        )
         return max(np.sum(residual[bright] ** 2 - self.error[bright] ** 2) / beam[bright].sum(), 0)
 
     def _weigh(self, level: Floats, residual: Floats, gain: Floats | float) -> None:

@@ -69,10 +69,11 @@ class Threshold(NamedTuple):
 
     level: float
     floor: float
-    noise: float
+    noise: float = 0.0
+    most_noise: float = 0.0  # that it may have, where too few pixels show it
 
     def scaled(self, zero: float, unit: float) -> "Threshold":
-        return Threshold((self.level - zero) / unit, (self.floor - zero) / unit, self.noise / unit)
+        return Threshold(*(np.subtract(self, [zero, zero, 0, 0]) / unit))
 
     def reading(self, signal: Floats, spread: Floats) -> tuple[Floats, Floats]:
         """The mean reading and its derivative, in bins over which `signal` has the rms `spread`."""

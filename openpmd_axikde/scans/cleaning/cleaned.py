@@ -163,7 +163,7 @@ def _finished(
     centred, is_wire = model.shifted(-model.centroid * options.centre), fit.dimension == 1
     unit = model.area if is_wire else 1.0
     raw, threshold = model.readout.signal, model.readout.threshold
-    is_hidden = raw < threshold.floor + threshold.noise / 4 if threshold else False
+    is_hidden = raw <= threshold.floor + threshold.noise / 4 if threshold else False
     shared: dict[str, Any] = {
         "step": mean.step,
         "plane": mean.plane,

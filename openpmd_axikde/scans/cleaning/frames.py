@@ -21,6 +21,7 @@ from .clipping import blanks, saturation_level, threshold_level
 from .shots import Acquisition, by_profile
 
 _NEIGHBOURS = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
+_NOISE_AN_EXCESS = 3  # σ over the mean by which the pixels that noise lifts exceed a threshold
 
 
 def camera_shots(
@@ -71,6 +72,18 @@ def _less(readout: Readout, pattern: Floats) -> Readout:
     return replace(readout, signal=np.maximum(signal, floor))
 
 
+def _threshold(readout: Readout, level: float, floor: float) -> Threshold:
+    """Its noise shows in how far the stray pixels around the beam exceed it.
+
+    The noise on the beam is only a bound: in a histogram of particles it is all shot noise.
+    """
+    signal, bound = readout.signal, replace(readout, threshold=Threshold(level, floor)).noise
+    is_lit = signal > floor
+    strays = signal[is_lit & (ndimage.uniform_filter(1.0 * is_lit, 5) < 0.3)] - signal[is_lit].min()
+    noise = min(_NOISE_AN_EXCESS * strays.sum() / (len(strays) + 1), bound)
+    return Threshold(level, floor, noise, noise + (bound - noise) / (len(strays) + 1))
+
+
 def _tidy(
     image: Image, options: Cleaning, detector: DetectorSettings, actions: list[Action]
 ) -> Acquisition | None:
@@ -94,8 +107,7 @@ def _tidy(
     )
     if options.baseline and (level := threshold_level(counts)) is not None:
         note("threshold", f"fitted {np.mean(counts <= level):.0%} of the pixels as under {level:g}")
-        readout = replace(readout, threshold=Threshold(level, counts.min(), 0.0))
-        readout = replace(readout, threshold=Threshold(level, counts.min(), readout.noise))
+        readout = replace(readout, threshold=_threshold(readout, level, counts.min()))
     if image.background is not None:
         readout = _less(readout, image.background - image.background.mean() * options.baseline)
 
