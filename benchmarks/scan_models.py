@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.linalg import block_diag, expm
+from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
 from scipy.stats import multivariate_normal
 
@@ -222,6 +223,15 @@ def invert(position, signal, rms, rng):
     return position, 5000 - signal
 
 
+def add_wander(position, signal, rms, rng):
+    wander = gaussian_filter(rng.normal(size=len(signal)), 1.5)
+    return position, signal + 0.007 * signal.max() * wander / wander.std()
+
+
+def pad_with_zeros(position, signal, rms, rng):
+    return position, np.pad(signal[4:-4] + 0.08 * signal.max(), 4)
+
+
 def add_flicker(position, signal, rms, rng):
     return position, signal * rng.normal(1, 0.02, len(signal))
 
@@ -304,6 +314,8 @@ FAULTS = {
     "uneven, descending axes": Model(points=100, faults=(thin_and_reverse,)),
     "negative signals": Model(faults=(invert,)),
     "drifting baselines": _WIDE.but(faults=(add_drift,)),
+    "correlated noise": Model(window=(-6, 6), points=70, noise=0.002, faults=(add_wander,)),
+    "padded with zeros": Model(window=(-6, 6), points=70, faults=(pad_with_zeros,)),
     "holes": Model(faults=(add_hole,)),
     "spikes": Model(faults=(add_spike,)),
     "ghosts": _WIDE.but(faults=(add_ghost,)),
@@ -320,6 +332,31 @@ def add_stray_light(image):
     return image + 20 * u + 30 * np.exp(-((u - 0.7) ** 2 + (v - 0.35) ** 2) / (2 * 0.2**2))
 
 
+def add_reflections(image):
+    """A spot of 10% of the peak, and a ring of 3% around the screen."""
+    v, u = np.indices(image.shape) - PIXELS / 2
+    spot = np.exp(-((u - 40) ** 2 + (v + 40) ** 2) / 18)
+    return image + 100 * spot + 30 * np.exp(-((np.hypot(u, v) - 66) ** 2) / 4)
+
+
+def add_hits(image):
+    """Four clusters of 2 × 3 pixels, with up to twice the peak."""
+    rng = np.random.default_rng(int(image.sum()))
+    for row, column in rng.integers(PIXELS - 3, size=(4, 2)):
+        image[row : row + 2, column : column + 3] += rng.uniform(100, 2000)
+    return image
+
+
+def add_blotches(image):
+    """Noise of 0.75% that is correlated over 1.5 pixels."""
+    white = np.random.default_rng(int(image.sum())).normal(size=image.shape)
+    return image + 40 * gaussian_filter(white, 1.5)
+
+
+def add_dead_column(image):
+    return image * (np.arange(PIXELS) != PIXELS // 2 + 2)
+
+
 _SCREEN = Model(span=None, steps=7, noise=0.01)
 SCREEN_FAULTS = {
     "noise of 1%": _SCREEN,
@@ -331,5 +368,9 @@ SCREEN_FAULTS = {
     "zero under 5%": _SCREEN.but(faults=(lambda image: (image - 50) * (image > 100),)),
     "5% subtracted and clipped": _SCREEN.but(faults=(lambda image: np.maximum(image - 100, 0),)),
     "noise clipped at zero": _SCREEN.but(faults=(lambda image: np.maximum(image - 50, 0),)),
+    "reflections": _SCREEN.but(faults=(add_reflections,)),
+    "hits by radiation": _SCREEN.but(faults=(add_hits,)),
+    "correlated noise": _SCREEN.but(faults=(add_blotches,)),
+    "a dead column": _SCREEN.but(faults=(add_dead_column,)),
     "leaves the image": _SCREEN.but(pixel=1.5e-4, offset=3e-3),
 }

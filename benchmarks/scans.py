@@ -1,10 +1,11 @@
 """From scan files to a beam: accuracy under each fault, random and measured scans, and time.
 
-python benchmarks/scans.py [faults] [screens] [random] [measured] [ramps] [awa] [time]
+python benchmarks/scans.py [faults] [screens] [random] [measured] [ramps] [lcls] [awa] [time]
 
 The measured scans need AXIKDE_TEST_DATA. The ramps need AXIKDE_SNS_RAMPS, the folder
 emittance_measurement_4D/_saved of the repository austin-hoover/emittance-measurement. The
-measured screens need AXIKDE_AWA_SCAN, the file that awa_scan.py names.
+measured screens need AXIKDE_AWA_SCAN, the file that awa_scan.py names, and the whole archive of
+LCLS scans needs AXIKDE_LCLS_SCANS, the folder that lcls_scans.py names.
 """
 
 import json
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from awa_scan import awa_scan
+from lcls_scans import lcls_scan
 from scan_models import FAULTS, KINDS, SCREEN_FAULTS, Model, fitted_twiss, random_model
 from sns_ramps import RAMPS, ramp
 from timing import best_times, print_table, published
@@ -106,6 +108,33 @@ def ramps(folder):
     )
     header = ["Ramp", "Plane", "Ours / stored", "Step", "Ours / sums", "Sums / stored"]
     print_table(header, (row for name in RAMPS for row in rows(name)))
+
+
+def lcls(folder):
+    paths = sorted(Path(os.environ["AXIKDE_LCLS_SCANS"]).glob("Emittance-scan-*.mat"))
+    scans, stored = zip(*(lcls_scan(path, folder) for path in paths), strict=True)
+    reports = [ak.reconstruct_scan(scan).report for scan in scans]
+
+    def row(plane, stored):
+        ours, low, high = (
+            np.array(
+                [report[plane].get(end, report[plane])["norm_emittance_m"] for report in reports]
+            )
+            for end in ("fit", "low", "high")
+        )
+        spans = [np.quantile(ours[one > 0] / one[one > 0], [0, 0.5, 1]) for one in stored.T]
+        cells = [f"{middle:.2f} ({least:.2f} to {most:.2f})" for least, middle, most in spans]
+        return plane, *cells, f"{np.median(np.log(high / low)) / 2:.0%}"
+
+    print(
+        f"## An archive of measured scans\n\n`python benchmarks/scans.py lcls`: {len(reports)} "
+        "quadrupole scans from LCLS (SLAC), of which none is refused and "
+        f"{sum(bool(report['contradicting']) for report in reports)} name a profile that is off. "
+        "Our emittance is divided by the control room's, from its rms widths above a cut and of "
+        "the whole window. The table gives medians and ranges."
+    )
+    header = ["Plane", "Ours / above a cut", "Ours / whole window", "90% interval, ±"]
+    print_table(header, map(row, "xy", np.swapaxes(stored, 0, 1)))
 
 
 def awa(folder):
@@ -202,9 +231,10 @@ def timings(folder):
 
 
 if __name__ == "__main__":
-    parts = {job.__name__: job for job in (faults, screens, random, measured, ramps, awa)}
+    parts = {job.__name__: job for job in (faults, screens, random, measured, ramps, lcls, awa)}
     parts["time"] = timings
     needs = {"measured": "AXIKDE_TEST_DATA", "ramps": "AXIKDE_SNS_RAMPS", "awa": "AXIKDE_AWA_SCAN"}
+    needs["lcls"] = "AXIKDE_LCLS_SCANS"
     with tempfile.TemporaryDirectory() as scratch:
         for part in sys.argv[1:] or parts:
             if part in needs and needs[part] not in os.environ:

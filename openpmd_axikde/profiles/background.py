@@ -66,9 +66,9 @@ def _fall(readout: Readout, radii: Floats, is_outer: Mask) -> float:
     """−d(signal)/d(radius) in these samples, less twice its error. Each side has its own level."""
     sides = (readout.points[is_outer] > readout.core.centre) @ (1 + np.arange(len(readout.axes)))
     offsets = radii - (np.bincount(sides, radii) / np.maximum(np.bincount(sides), 1))[sides]
-    if (lever := np.linalg.norm(offsets)) < 1e-6:
+    if (lever := math.sqrt(offsets @ offsets)) < 1e-6:
         return math.inf
-    drop = -offsets @ readout.filled.ravel()[is_outer] / lever
+    drop = -float(offsets @ readout.filled.ravel()[is_outer]) / lever
     return max(drop - 2 * readout.noise, 0) / lever
 
 

@@ -1,8 +1,8 @@
-"""Noise that is correlated from sample to sample: a wandering baseline, hum, or a camera's blotches.
+"""Noise that is correlated from sample to sample: a wandering baseline, hum, or blotches.
 
-The differences of neighbours miss it, and its crests would be fitted as beam. It shows in the second
-differences of local means, away from the beam. Tails are convex and add to those, so only their
-negative side is used. It belongs to the detector, so all readouts of a scan are pooled.
+The differences of neighbours miss it, and its crests would be fitted as beam. It shows in the
+second differences of local means, away from the beam. Tails are convex and add to those, so only
+their negative side is used. It belongs to the detector, so all readouts of a scan are pooled.
 """
 
 import math
@@ -17,7 +17,7 @@ from .noise import DARK
 from .readout import Readout
 
 _QUANTILE = 0.1  # of the second differences
-_SEEN_SHARE = 0.5  # of the variance: means over half the core's σ miss the slower rest
+_SEEN_SHARE = 0.3  # of the variance: means over half the core's σ miss the slower rest
 
 
 def wander(readouts: Sequence[Readout]) -> list[float]:

@@ -203,7 +203,9 @@ def _profiles(report: Report) -> str:
         ]
         for fit in report["profiles"]
     ]
-    return f"Fit by {report['method']}\n" + aligned(rows)
+    has_screens = any(fit["name"].endswith(" screen") for fit in report["profiles"])
+    hint = " (a screen's rms is along x; it is off by that of its worse axis)" * has_screens
+    return f"Fit by {report['method']}{hint}\n" + aligned(rows)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -171,13 +171,16 @@ def test_a_long_bunch_is_written_as_it_crosses_the_plane(tmp_path):
     assert beam.t.std() * PROTON_BETA_GAMMA * 3e8 == pytest.approx(50, rel=0.03)
 
 
-def test_many_scans_without_a_charge_give_a_table_and_survive_a_failure(tmp_path, monkeypatch):
+@pytest.mark.parametrize("output", [[], ["-o", "out"], ["-o", "out/beam.h5"]])
+def test_many_scans_without_a_charge_give_a_table_and_survive_a_failure(
+    tmp_path, monkeypatch, output
+):
     monkeypatch.chdir(tmp_path)
     for name, steps in (("=good", 4), ("short", 2)):
         (tmp_path / name).mkdir()
         scan = Model(steps=steps).write(tmp_path / name)
         scan.write_text(scan.read_text().replace('charge = "1 fC"\nsigma_z = "3 mm"\n', ""))
-    run = CliRunner().invoke(axikde, ["reconstruct", "=good/scan.toml", "short/scan.toml"])
+    run = CliRunner().invoke(axikde, ["reconstruct", "=good/scan.toml", "short/scan.toml", *output])
     assert run.exit_code == 1
     assert 'add for example charge = "250 pC" and sigma_z' in run.output
     with (tmp_path / "out/beam_report/scans.csv").open(encoding="utf-8") as file:

@@ -68,6 +68,34 @@ def test_the_zeros_around_a_hard_edge_are_no_threshold(tmp_path, dimension):
     np.testing.assert_allclose(cleaned_sizes(tmp_path, images), 1, rtol=0, atol=0.015)
 
 
+@pytest.mark.parametrize("shape", ["disc", "waterbag"])
+def test_a_hard_edge_on_a_noisy_camera_gets_no_halo(tmp_path, shape):
+    rng, (y, x) = np.random.default_rng(0), np.indices((120, 120)) - 59.5
+    radii = [np.hypot(x / a, y / b) for a, b in ((20, 30), (28, 16), (14, 24), (32, 26))]
+    beams = [1000 * (r < 1) * (1 if shape == "disc" else 1 - r * r) for r in radii]
+    images = [(beam, 30 + beam + rng.normal(0, 2, beam.shape)) for beam in beams]
+    np.testing.assert_allclose(cleaned_sizes(tmp_path, images), 1, rtol=0, atol=0.015)
+
+
+def test_the_shot_noise_of_a_histogram_is_no_threshold(tmp_path):
+    rng = np.random.default_rng(0)
+    images = [2 * [histogram(*rng.normal(0, size, (2, 50_000)))] for size in (3, 5, 7, 9)]
+    np.testing.assert_allclose(cleaned_sizes(tmp_path, images), 1, rtol=0, atol=0.015)
+
+
+def test_a_beamlet_as_thin_as_a_speck_is_kept(tmp_path):
+    model = PLAIN.but(beam=[(0.97, np.zeros(4), 1.0), (0.03, np.array([4, 0, 3, 0]), 0.1)])
+    model = model.but(span=140, noise=0.003, pixel=3e-4)
+    found = fitted_twiss(model.write_screens(tmp_path))[:, 0, 0]
+    np.testing.assert_allclose(found, model.emittances(), rtol=0.03, atol=0)
+
+
+def test_a_beam_that_never_changes_is_no_fixed_light(tmp_path):
+    rng, beam = np.random.default_rng(0), PLAIN.but(noise=0).images()[1] - 50
+    images = [(beam, 50 + beam + rng.normal(0, 5, beam.shape)) for _ in range(4)]
+    np.testing.assert_allclose(cleaned_sizes(tmp_path, images), 1, rtol=0, atol=0.015)
+
+
 def test_a_long_thin_tail_is_neither_cropped_nor_stray_light(tmp_path):
     rng, images = np.random.default_rng(0), []
     g = rng.normal(size=(3, 400_000))

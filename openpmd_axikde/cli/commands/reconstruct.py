@@ -1,6 +1,6 @@
 """`axikde reconstruct`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ _OUTPUT = Path("out/beam.h5")
 
 @click.command("reconstruct")
 @click.argument("scans", type=PATH, nargs=-1, required=True)
-@click.option("--output", "-o", type=PATH, help=f"The beam to write.  [default: {_OUTPUT}]")
+@click.option(
+    "--output", "-o", type=PATH, help=f"The beam to write, or its folder.  [default: {_OUTPUT}]"
+)
 @code_option
 @click.option(
     "--report",
@@ -35,14 +37,35 @@ def command(
 
     if code.lower().replace("_", "-") not in CODES:
         raise ValueError(f"unknown code {code!r}: choose {', '.join(CODES)}")
-    options["needs_beam"] = output is not None
-    output = output or _OUTPUT
+    needs_beam = bool(output and output.suffix)
+    output = output if output and needs_beam else (output or _OUTPUT.parent) / _OUTPUT.name
     # FBPIC and openPMD-viewer open a whole folder, and take any JSON file in it for openPMD.
     folder = folder or output.with_name(f"{output.stem.replace('%T', '0')}_report")
-    if len(scans) == 1:
-        _run(scans[0], output, code, folder, **options)
-        return
+    faults: list[str] = []
 
+    def run(scan: Path, name: str = "") -> dict[str, Any]:
+        beam = output.parent / name / output.name
+        report, lacking = _run(scan, beam, code, folder / name, **options)
+        if lacking and needs_beam:
+            faults.append(f"{beam} was not written, since {lacking}")
+        elif lacking:
+            click.echo(f"No beam was written, since {lacking}.")
+        return report
+
+    if len(scans) == 1:
+        run(scans[0])
+    else:
+        OutputGuard(scans).check_openpmd(output)
+        faults += _run_all(scans, folder, run)
+    if faults:
+        raise ValueError("\n".join(faults))
+
+
+def _run_all(
+    scans: Sequence[Path], folder: Path, run: Callable[[Path, str], dict[str, Any]]
+) -> list[str]:
+    """Write the table and the trend, and return why any scan failed."""
+    from ...io import OutputGuard
     from ...scans.series import ScanSeries, by_short_name
 
     table, trend = folder / "scans.csv", folder / "trend.png"
@@ -50,16 +73,15 @@ def command(
         OutputGuard(scans).check(path)
     named = by_short_name(scans)
 
-    def run(name: str) -> dict[str, Any]:
+    def announced(name: str) -> dict[str, Any]:
         click.echo(f"\n=== {name} ===")
-        return _run(named[name], output.parent / name / output.name, code, folder / name, **options)
+        return run(named[name], name)
 
-    series = ScanSeries.of(named, run)
+    series = ScanSeries.of(named, announced)
     series.write(table)
     series.plot(trend)
     click.echo(f"\n{series}\n\nWrote the table to {table} and the trend to {trend}")
-    if failed := [f"{name}: {why}" for name, why in series.reports.items() if isinstance(why, str)]:
-        raise ValueError("\n".join(["these scans failed", *failed]))
+    return [f"{name} failed: {why}" for name, why in series.reports.items() if isinstance(why, str)]
 
 
 def _run(
@@ -68,10 +90,10 @@ def _run(
     code: str,
     folder: Path,
     *,
-    needs_beam: bool,
     leave_one_out: bool,
     verbose: bool,
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], str | None]:
+    """The report, and what [beam] lacks if no beam was written."""
     from dataclasses import replace
 
     from ...io import OutputGuard
@@ -110,8 +132,4 @@ def _run(
         charge = quantity(result.beam.total_charge, "C")
         click.echo(f"Wrote {len(result.beam)} particles, {charge}, to {output}")
     click.echo(f"Wrote the report to {picture}, {cleaning} and {numbers}")
-    if lacking and needs_beam:
-        raise ValueError(f"{output} was not written, since {lacking}")
-    if lacking:
-        click.echo(f"No beam was written, since {lacking}.")
-    return result.report
+    return result.report, lacking

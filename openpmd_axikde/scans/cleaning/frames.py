@@ -38,7 +38,7 @@ def without_other_light(
     cameras = defaultdict(list)
     for shot in shots:
         cameras[*shot.readout.signal.shape, *shot.readout.pitch].append(shot)
-    cleaned = {}
+    cleaned: dict[Acquisition, Readout] = {}
     for own in cameras.values():
         firsts = [own.index(step[0]) for step in by_profile(own)]
         frames = [shot.readout for shot in own]
