@@ -117,7 +117,7 @@ def model_of(fit: Fit) -> ProfileModel:
         readout=readout,
         targets=targets,
         beam=fit.unit * beam.reshape(shape),
-        halo=fit.unit * (fit.amounts[0] * fit.terms.values[0]).reshape(shape),
+        halo=fit.unit * (max(fit.amounts[0], 0) * fit.terms.values[0]).reshape(shape),
         background=readout.zero + fit.unit * fit.terms.background(fit.amounts).reshape(shape),
         pedestal=fit.unit * fit.terms.pedestal(fit.amounts).reshape(shape),
         error=fit.unit * fit.error.reshape(shape),

@@ -40,7 +40,9 @@ def _bends(readout: Readout, axis: int) -> tuple[Floats, int]:
     box = np.ones(np.clip(readout.core.sigma / readout.pitch / 2, 3, 15).round().astype(int))
     signal = readout.measured(readout.signal) - readout.zero
     means = ndimage.convolve(signal, box / box.size, mode="constant", cval=np.nan)
-    means = np.moveaxis(np.where(means < DARK * readout.core.peak, means, np.nan), axis, 0)
+    # Whatever a threshold has left is light.
+    is_dark = (means < DARK * readout.core.peak) & (readout.threshold is None)
+    means = np.moveaxis(np.where(is_dark, means, np.nan), axis, 0)
     lag = box.shape[axis]
     bends = means[2 * lag :] - 2 * means[lag:-lag] + means[: -2 * lag]
     return bends[np.isfinite(bends)] * math.sqrt(box.size / 6), box.size
