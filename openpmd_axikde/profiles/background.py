@@ -48,9 +48,9 @@ class LinearTerms:
         return amounts[1:] @ self.values[1:]
 
     def undermined(self, amounts: Floats) -> tuple[Floats, Floats]:
-        """How much deeper under the darkest sample than any beam explains the background lies.
+        """Where the background lies deeper under the darkest sample than any beam explains.
 
-        That is for the m samples where it does, (m,), and with the terms there, (t, m).
+        Returned are by how much it does at those samples, (m,), and its terms there, (t, m).
         """
         depths = self._lowest - self.background(amounts)
         is_deep = (depths > 0) & (self._readout.background and not self._readout.threshold)

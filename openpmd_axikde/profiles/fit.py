@@ -26,7 +26,7 @@ MAX_GAUSSIANS = {1: 14, 2: 8}
 DETECTION = {1: 9.0, 2: 20.0}  # by how much one more Gaussian must lower χ² and the priors' share
 SHAPE_ERROR = {1: 0.004, 2: 0.015}  # at the peak: the Gaussians need not fit more closely
 CLIFF_DROP, CLIFF_WIDTH = 0.1, 0.4  # an edge is hard if it falls to this within this many σ
-FAR_OFF = 10.0  # χ² a sample
+FAR_OFF = 10.0  # χ² a sample, above which a fit is far off
 MAX_ITERATIONS = 15
 FAINTEST = 1e-4  # of the peak: nor need they in the tails
 USUAL_BACKGROUND = (0.01, 0.003)  # of the peak: the prior σ of a slope, and of each hump
@@ -93,7 +93,7 @@ class Fit:
 
     @cached_property
     def _overshoot(self) -> Floats:
-        """What the Gaussians may spill over a hard edge, where the signal falls as none does."""
+        """What the Gaussians may spill over an edge that is steeper than any of them."""
         readout = self.readout
         signal = np.maximum(readout.filled - readout.zero, 0) / self.unit
         reach = np.round(CLIFF_WIDTH * readout.core.sigma / readout.pitch).astype(int)
@@ -101,12 +101,10 @@ class Fit:
         return np.maximum(spill - readout.noise / self.unit, 0).ravel()
 
     def misfit(self) -> float:
-        """The variance by which the fit misses the samples beyond their noise, over the signal."""
+        """The variance by which the fit misses the samples beyond their noise, at a signal of 1."""
         beam = self.beam(self.points, self.blur) * (self.weight > 0)
-        bright, residual = (
-            beam > 0.01 * beam.max(),
-            self.signal - self.predict(self.mixture, self.amounts)[0],
-        )
+        residual = self.signal - self.predict(self.mixture, self.amounts)[0]
+        bright = beam > 0.01 * beam.max()
         return max(np.sum(residual[bright] ** 2 - self.error[bright] ** 2) / beam[bright].sum(), 0)
 
     def _weigh(self, level: Floats, residual: Floats, gain: Floats | float) -> None:
@@ -248,9 +246,8 @@ class Fit:
         is_apart = self.beam(centres.T, self.blur) < 2 * self.error.min()
         promises = heights**2 * norms / np.where(is_apart, 2, 1 / 3)
         trials.parameters[:, 0] += np.log(np.clip(heights, 1e-9, 0.5) * 0.7)
-        return trials.parameters[
-            np.argsort(-promises)[: np.sum(promises > DETECTION[self.dimension])]
-        ]
+        order = np.argsort(-promises)
+        return trials.parameters[order[promises[order] > DETECTION[self.dimension]]]
 
     @cached_property
     def _kernels(self) -> list[list[Floats]]:

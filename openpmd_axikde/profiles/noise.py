@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import uniform_filter
 from scipy.special import ndtr
 
 from ..arrays import Floats
@@ -14,6 +13,7 @@ Mask = NDArray[np.bool_]
 
 DARK, BRIGHT = 0.03, 0.1  # of the peak: the levels that show each term of the noise
 QUARTILE_CHI2 = 0.1015  # of one degree of freedom
+ENOUGH = 100_000  # samples
 FEW_SAMPLES = 8  # fewer bright ones cannot tell noise from shape
 
 
@@ -27,18 +27,30 @@ class Noise(NamedTuple):
         return self.constant + np.fmax(self.proportional * level, 0)
 
 
+def _stride(values: Floats) -> int:
+    """The stride along each axis that leaves enough samples for a level or a noise."""
+    return math.ceil((values.size / ENOUGH) ** (1 / values.ndim))
+
+
+def thinned(values: Floats) -> Floats:
+    """Evenly spread samples of a large frame; all of a small one."""
+    return values[(slice(None, None, _stride(values)),) * values.ndim]
+
+
 def estimate_noise(values: Floats, level: Floats) -> Noise:
     """From the second differences of `values` along each axis, which a smooth signal hardly has.
 
     `level` is the signal over its peak. NaN marks a sample that does not count.
     """
-    for axis in range(values.ndim):
-        values = np.diff(values, 2, axis) / math.sqrt(6)
+    skip = _stride(values)
+    for _ in range(values.ndim):
+        left, middle, right = (values[k : len(values) - 2 + k : skip] for k in range(3))
+        values = (left - 2 * middle + right).T / math.sqrt(6)
+        level = np.mean([level[k : len(level) - 2 + k : skip] for k in range(3)], axis=0).T
     usable = np.isfinite(values)
     if not usable.any():
         return Noise(0.0, math.nan)
-    squares = values[usable] ** 2
-    level = uniform_filter(level, 3)[(slice(1, -1),) * level.ndim][usable]
+    squares, level = values[usable] ** 2, level[usable]
     constant = clipped_mean(squares[level <= max(DARK, np.quantile(level, 0.3))])
     bright = level > BRIGHT
     if bright.sum() < FEW_SAMPLES:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..arrays import Floats
-from .noise import Threshold, estimate_noise
+from .noise import Threshold, estimate_noise, thinned
 
 CORE_LEVEL = 0.25  # of the peak
 # Each dictionary is by the number of axes.
@@ -81,7 +81,7 @@ class Readout:
     @cached_property
     def noise(self) -> float:
         """The rms noise away from the beam, roughly."""
-        low = np.quantile(self.filled, 0.1)
+        low = np.quantile(thinned(self.filled), 0.1)
         level = (self.filled - low) / (self.filled.max() - low + 1e-300)
         return math.sqrt(estimate_noise(self.measured(self.signal), level).constant)
 
@@ -102,7 +102,7 @@ class Readout:
     def _smooth(self) -> Floats:
         """The signal, smoothed just enough that noise does not reach the core's level."""
         for size in (1, 3, 7, 15, 31):
-            smooth = ndimage.uniform_filter(self.filled, size)
+            smooth = ndimage.uniform_filter(self.filled, size) if size > 1 else self.filled
             is_quiet = CORE_LEVEL * np.ptp(smooth) > 7 * self.noise / size ** (smooth.ndim / 2)
             if is_quiet or 8 * size > min(smooth.shape):
                 break
@@ -111,26 +111,32 @@ class Readout:
     @cached_property
     def zero(self) -> float:
         """The level of the background, roughly."""
-        return float(np.quantile(self._smooth, 0.1)) if self.background else 0.0
+        return float(np.quantile(thinned(self._smooth), 0.1)) if self.background else 0.0
 
     @cached_property
     def core(self) -> Core:
         """Of the signal above `zero`."""
-        core = Core.of(self.points, self.cells, self._smooth.ravel() - self.zero)
+        signal = self._smooth - self.zero
+        bright = np.nonzero(signal >= min(CORE_LEVEL * signal.max(), signal.max()))
+        points, widths = (
+            np.transpose(list(map(np.take, one, bright))) for one in (self.axes, self.widths)
+        )
+        core = Core.of(points, widths.prod(axis=1), signal[bright])
         return core._replace(covariance=core.covariance + np.diag(self.pitch**2) / 6)
 
     @cached_property
     def area(self) -> float:
         """The integral of the signal above `zero`, near the core."""
-        near = (np.abs(self.points - self.core.centre) < 4 * self.core.sigma).all(axis=1)
-        return float((self.filled.ravel()[near] - self.zero) @ self.cells[near])
+        parts = zip(self.axes, self.widths, self.core.centre, self.core.sigma, strict=True)
+        sums = [[widths * (np.abs(u - centre) < 4 * sigma)] for u, widths, centre, sigma in parts]
+        return along_axes(list(map(np.array, sums)), self.filled - self.zero).item()
 
     def cropped(self) -> "Readout":
         """Without the empty stretches far from the beam."""
         size = np.ceil(3 * self.core.sigma / self.pitch).astype(int)
         smooth = ndimage.uniform_filter(self.filled, size, mode="wrap")
         least = 5 * self.noise / math.sqrt(size.prod()) + 1e-4 * self.core.peak
-        lit = smooth - np.median(smooth) * self.background > least
+        lit = smooth - np.median(thinned(smooth)) * self.background > least
         window = []
         for axis, position in enumerate(self.axes):
             distance = np.abs(position - self.core.centre[axis]) / self.core.sigma[axis]

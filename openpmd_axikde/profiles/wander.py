@@ -22,21 +22,18 @@ _SEEN_SHARE = 0.3  # of the variance: means over half the core's σ miss the slo
 
 def wander(readouts: Sequence[Readout]) -> list[float]:
     """For each, the rms of the white noise that would move its local means as much as that does."""
-    whites = np.array([readout.least_noise for readout in readouts])
     ratio = 1.0
     for axis in (0, -1):
         found = [_bends(readout, axis) for readout in readouts]
         if count := sum(len(bends) / size for bends, size in found):
-            pooled = np.concatenate(
-                [b / white for (b, _), white in zip(found, whites, strict=True)]
-            )
+            pooled = np.concatenate([bends for bends, _ in found])
             wary = min(_QUANTILE + 2 * math.sqrt(_QUANTILE / count), 1)  # two standard errors up
             ratio = max(ratio, np.quantile(pooled, wary) / ndtri(_QUANTILE))
-    return list(whites * math.sqrt((ratio**2 - 1) / _SEEN_SHARE))
+    return [readout.least_noise * math.sqrt((ratio**2 - 1) / _SEEN_SHARE) for readout in readouts]
 
 
 def _bends(readout: Readout, axis: int) -> tuple[Floats, int]:
-    """The second differences along `axis`, scaled to a sample's noise, and the samples a mean."""
+    """The second differences along `axis`, over their σ in white noise; the samples in a mean."""
     box = np.ones(np.clip(readout.core.sigma / readout.pitch / 2, 3, 15).round().astype(int))
     signal = readout.measured(readout.signal) - readout.zero
     means = ndimage.convolve(signal, box / box.size, mode="constant", cval=np.nan)
@@ -45,4 +42,4 @@ def _bends(readout: Readout, axis: int) -> tuple[Floats, int]:
     means = np.moveaxis(np.where(is_dark, means, np.nan), axis, 0)
     lag = box.shape[axis]
     bends = means[2 * lag :] - 2 * means[lag:-lag] + means[: -2 * lag]
-    return bends[np.isfinite(bends)] * math.sqrt(box.size / 6), box.size
+    return bends[np.isfinite(bends)] * math.sqrt(box.size / 6) / readout.least_noise, box.size

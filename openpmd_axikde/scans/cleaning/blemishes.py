@@ -12,13 +12,14 @@ from scipy import ndimage
 
 from ...arrays import Floats
 from ...profiles import Readout
-from ...profiles.noise import Mask
+from ...profiles.noise import Mask, thinned
 from ...profiles.readout import block_means
 from ...profiles.stray_light import CELLS
 
 _CLEAR, _SHORE = 6, 3  # σ of the noise: the height that makes an island, and that at which it ends
 _STEADY = 0.3  # of its light: by how much a fixed feature may exceed its darkest in a usual step
 _LEAST_CHANGE = 0.02  # of all the variance from step to step: an island with more is the beam
+_FLOOR_NOISE = 0.25  # of a pixel's: that of the darkest readings, averaged over 3 × 3 pixels
 _MOST_STEPS = 9  # that are compared
 _THIN = 4  # pixels: no square of this side in a speck keeps a tenth of its height
 _SAME_CHARGE = 0.2  # by how much that of a beamlet may seem to change
@@ -29,19 +30,21 @@ def fixed_features(readouts: Sequence[Readout]) -> Floats:
     if len(readouts) < 3:
         return np.zeros(readouts[0].signal.shape)
     chosen = readouts[:: math.ceil(len(readouts) / _MOST_STEPS)]
-    frames = np.array([one.signal - np.median(one.signal[::3, ::3]) for one in chosen], np.float32)
-    noise, variance = np.median([one.least_noise for one in chosen]), frames.var(axis=0)
-    variance *= variance > (_SHORE * noise) ** 2
+    noise = np.median([one.least_noise for one in chosen])
+    lights = [(one.signal - np.median(thinned(one.signal))) / noise for one in chosen]
+    frames = np.array(lights, np.float32)
+    variance = frames.var(axis=0)
+    variance *= variance > _SHORE**2
     # The beam only adds light, so the darkest reading of each pixel shows it at its smallest.
     darkest, usual = (one - np.median(one) for one in (frames.min(0), np.median(frames, axis=0)))
     floor = np.minimum(darkest, usual)  # pixels that were filled in have no noise to darken them
     floor -= _surroundings(floor)
-    islands = _islands(ndimage.uniform_filter(floor, 3), noise / 4)
+    islands = _islands(ndimage.uniform_filter(floor, 3), _FLOOR_NOISE)
     light, excess, change = (
         np.bincount(islands.ravel(), one.ravel()) for one in (floor, usual - darkest, variance)
     )
     is_fixed = (excess < _STEADY * light) & (change < _LEAST_CHANGE * change.sum())
-    return floor * is_fixed[islands] * (islands > 0)
+    return noise * floor * is_fixed[islands] * (islands > 0)
 
 
 def specks(readouts: Sequence[Readout]) -> list[Mask]:
@@ -59,7 +62,7 @@ def specks(readouts: Sequence[Readout]) -> list[Mask]:
 
 def _thin_islands(readout: Readout) -> tuple[np.ndarray, Mask, Floats]:
     """The `_islands`; whether each is thin in a beam that is not; its charge over the largest."""
-    light, noise = readout.signal - np.median(readout.signal[::3, ::3]), readout.least_noise
+    light, noise = readout.signal - np.median(thinned(readout.signal)), readout.least_noise
     islands = _islands(light, noise)
     owners, lit = islands[islands > 0], light[islands > 0]
     peaks, bodies = np.zeros((2, islands.max() + 1))

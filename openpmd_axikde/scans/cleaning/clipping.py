@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...arrays import Floats
-from ...profiles.noise import Mask
+from ...profiles.noise import Mask, thinned
 
 _THRESHOLDED = 0.05  # the share of the pixels at the lowest count that shows a threshold
 
@@ -31,7 +31,7 @@ def blanks(values: Floats) -> Mask:
     rest = finite[finite > (lowest := finite.min(initial=np.inf))]
     if len(finite) - len(rest) < 2 or not len(rest):
         return np.zeros(values.shape, bool)
-    first, low, level, top = np.quantile(rest, [0.002, 0.05, 0.3, 0.999])
+    first, low, level, top = np.quantile(thinned(rest), [0.002, 0.05, 0.3, 0.999])
     spread, depth = level - low, level - lowest
     is_apart = depth > 7 * spread or (depth > 3 * spread and low - first > 0.7 * spread)
     return (values == lowest) & (is_apart and top - level > depth and spread > 0)

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from ...arrays import Floats
 from ...profiles import Readout, Threshold
-from ...profiles.noise import Mask
+from ...profiles.noise import Mask, thinned
 from ...profiles.stray_light import stray_light
 from ..settings import Cleaning, DetectorSettings
 from ..trace import Image
@@ -61,7 +61,7 @@ def _without_specks(
     if not is_speck.any():
         return frame
     actions.append(Action("holes", shot.name, f"replaced {is_speck.sum()} pixels in specks"))
-    level, error = np.median(frame.signal), np.where(is_speck, 0, frame.error)
+    level, error = np.median(thinned(frame.signal)), np.where(is_speck, 0, frame.error)
     return replace(frame, signal=np.where(is_speck, level, frame.signal), error=error)
 
 
@@ -112,7 +112,7 @@ def _tidy(
         readout = _less(readout, image.background - image.background.mean() * options.baseline)
 
     around = ndimage.maximum_filter(readout.signal, footprint=_NEIGHBOURS, mode="mirror")
-    base = np.quantile(readout.signal[::3, ::3], 0.25)
+    base = np.quantile(thinned(readout.signal), 0.25)
     is_hot = readout.signal - base > 3 * np.maximum(around - base, 0) + 8 * readout.noise
     if (is_bad := is_missing | is_hot & options.holes).any():
         note("holes", f"replaced {is_bad.sum()} hot or missing pixels")

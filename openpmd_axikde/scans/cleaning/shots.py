@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy.ndimage import map_coordinates, uniform_filter
+from scipy.interpolate import make_interp_spline
+from scipy.ndimage import uniform_filter
 
 from ...profiles import Readout
 from ..trace import Shot
@@ -130,9 +131,11 @@ def _resampled(readout: Readout, onto: Readout, align: bool) -> np.ndarray:
     ):
         extended = np.r_[own[0] - pitch, own, own[-1] + pitch]
         indices.append(np.interp(wanted + shift, extended, np.arange(-1, len(own) + 1)))
-    grid = np.array(np.meshgrid(*indices, indexing="ij"))
-    signal = map_coordinates(readout.filled - readout.zero, grid, order=3, mode="nearest")
-    error = np.where(readout.error > 0, readout.error, readout.noise)
-    return np.array(
-        [signal, np.pad(error, 1, constant_values=np.inf)[*grid.round().astype(int) + 1]]
+    signal = readout.filled - readout.zero
+    for index in indices:
+        padded = np.pad(signal, [(2, 2)] + [(0, 0)] * (signal.ndim - 1), mode="edge")
+        signal = make_interp_spline(np.arange(len(padded)) - 2, padded)(index).T
+    error = np.pad(
+        np.where(readout.error > 0, readout.error, readout.noise), 1, constant_values=np.inf
     )
+    return np.array([signal, error[np.ix_(*(one.round().astype(int) + 1 for one in indices))]])
