@@ -126,8 +126,10 @@ def _log_likelihood(fit: Fit) -> Floats:
     freedom = np.minimum(PRIOR_SCALE[dimension], 0.5) * ~is_wide[:, None]
     freedom[:, 1 : 1 + dimension] = 1
     shapes = np.tensordot(_WINGS, _layers(fit, fit.points)).reshape(-1, len(left)) * gain
-    # What the Gaussians miss of the core's shape is no evidence for a wing.
-    misses = fit.misfit() * fit.beam(fit.points, fit.blur)
+    # What the Gaussians miss of the core's shape is no evidence for a wing. It is much alike in
+    # all the samples under one of them.
+    alike = np.prod(np.maximum(fit.extents(mixture)[1].min(axis=0) / fit.readout.pitch, 1))
+    misses = alike * fit.misfit() * fit.beam(fit.points, fit.blur)
     weight = fit.weight / np.sqrt(1 + fit.weight**2 * misses)
     columns, slopes = np.vstack([left, shapes]) * weight, slopes * weight
     information, overlaps = slopes @ slopes.T, slopes @ columns.T

@@ -184,7 +184,7 @@ def along_axes(matrices: list[Floats], values: Floats) -> Floats:
 
 def weighted_moments(points: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The mean, (d,), and the covariance, (d, d), of `points`, (n, d), with signed weights."""
-    shares = weights / max(weights.sum(), 1e-300)
+    shares = weights / max(weights.sum(), 1e-9 * np.abs(weights).sum() + 1e-300)
     mean = shares @ points
     offsets = points - mean
     return mean, (offsets.T * shares) @ offsets
