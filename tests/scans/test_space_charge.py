@@ -225,7 +225,7 @@ def test_a_profile_that_was_left_out_is_predicted_by_tracking(h_minus, tmp_path)
 
 
 def test_the_intervals_follow_the_stated_error_of_the_charge(h_minus, tmp_path, monkeypatch):
-    monkeypatch.setattr(rounds, "ROUNDS", 1)
+    monkeypatch.setattr(rounds, "PARTICLES", rounds.PARTICLES[:1])
     more = '[errors]\ncharge = "30 %"\nsigma_z = 0'
     outcome, _ = refitted(h_minus, scan_of("h_minus", tmp_path, more))
     low, high = Replicas(outcome).errors.interval("x")
