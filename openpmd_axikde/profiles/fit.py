@@ -98,7 +98,8 @@ class Fit:
         signal = np.maximum(readout.filled - readout.zero, 0) / self.unit
         reach = np.round(CLIFF_WIDTH * readout.core.sigma / readout.pitch).astype(int)
         spill = CLIFF_DROP * maximum_filter(signal, 2 * reach + 1) - signal
-        return np.maximum(spill - readout.noise / self.unit, 0).ravel()
+        # Without a background that they could sink, they had better follow the edge.
+        return np.maximum(spill - readout.noise / self.unit, 0).ravel() * readout.background
 
     def misfit(self) -> float:
         """The variance by which the fit misses the samples beyond their noise, at a signal of 1."""
